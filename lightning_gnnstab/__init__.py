@@ -1,0 +1,66 @@
+"""Prediction instability and explanation robustness of graph neural networks, in PyTorch Lightning.
+
+The names here, and those that ``core``, ``stability``, ``explanation``, ``callbacks``, ``zoo``, ``study`` and
+``report`` export, are public. Modules whose name starts with an underscore are not.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .callbacks import ChurnCallback, DisagreementCallback, OARCallback
+    from .core import CropToMask, ModelAdapter, SparseFeatures
+    from .explanation import OARMetric, SimOARMetric, compare_explainers, explain, fit_ood, score_explanations
+    from .stability import (
+        Disagreement,
+        EnsembleModule,
+        FalseDisagreement,
+        NormalizedDisagreement,
+        OutputMAE,
+        StabilityMetrics,
+        TrueDisagreement,
+        analyze_stability,
+        fit_seeds,
+    )
+
+__version__ = "0.1.0"
+__all__ = [
+    "ChurnCallback",
+    "CropToMask",
+    "Disagreement",
+    "DisagreementCallback",
+    "EnsembleModule",
+    "FalseDisagreement",
+    "ModelAdapter",
+    "NormalizedDisagreement",
+    "OARCallback",
+    "OARMetric",
+    "OutputMAE",
+    "SimOARMetric",
+    "SparseFeatures",
+    "StabilityMetrics",
+    "TrueDisagreement",
+    "analyze_stability",
+    "compare_explainers",
+    "explain",
+    "fit_ood",
+    "fit_seeds",
+    "score_explanations",
+]
+_HOMES = ("core", "stability", "explanation", "callbacks")
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `gnnstab --help` does not wait for torch.
+    if name in (*_HOMES, "zoo", "study", "report"):
+        return import_module(f".{name}", __name__)
+    for home in _HOMES if name in __all__ else ():
+        package = import_module(f".{home}", __name__)
+        if name in package.__all__:
+            globals()[name] = getattr(package, name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

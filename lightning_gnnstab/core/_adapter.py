@@ -1,0 +1,179 @@
+"""The only code that knows how a user's model is called and what its output means."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data, HeteroData
+
+from ._binding import call_forward, in_dtype_of
+from ._checks import check_choice, check_count
+from ._labels import UNLABELLED, class_labels
+from ._rows import Level, Stage, evaluated, label_key, locate
+
+
+@dataclass(frozen=True)
+class ModelAdapter:
+    """Describes how to call a model and how to read its output. It holds no model.
+
+    Args:
+        level: What a row of the output is. By default it follows from the number of rows.
+        output: ``"logits"``, which covers log-probabilities, or ``"probs"``.
+        forward: ``(module, data) -> output``, where ``forward(data)`` or ``forward(x, edge_index, ...)``
+            does not serve.
+        multilabel: Whether each column is a yes-or-no label. By default it is when the labels have the
+            shape of the output; pass ``False`` for one-hot labels.
+        target: The attribute with the labels; by default ``y``, or ``edge_label`` for links.
+        mask: The attribute with the rows to evaluate, in place of ``val_mask`` or ``test_mask``.
+        ignore_index: The label of rows that are not evaluated. NaN labels never are.
+        edge_keys: Attributes with one row per edge, where their size and name do not tell.
+        directed: Count ``u -> v`` and ``v -> u`` as two edges when explaining.
+        num_hops: The depth of a node classifier. By default its message-passing steps are counted.
+    """
+
+    level: Literal["node", "edge", "graph"] | None = None
+    output: Literal["logits", "probs"] = "logits"
+    forward: Callable[[Any, Any], Tensor] | None = None
+    multilabel: bool | None = None
+    target: str | None = None
+    mask: str | None = None
+    ignore_index: int | None = -100
+    edge_keys: tuple[str, ...] | None = None
+    directed: bool = False
+    num_hops: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("level", self.level, (None, "node", "edge", "graph"))
+        check_choice("output", self.output, ("logits", "probs"))
+        if self.forward is not None and not callable(self.forward):
+            raise TypeError(f"`forward` must be a callable (module, data) -> output; got {self.forward!r}.")
+        if self.num_hops is not None:
+            check_count("num_hops", self.num_hops, 0)
+        if self.edge_keys is not None:
+            keys = [self.edge_keys] if isinstance(self.edge_keys, str) else self.edge_keys
+            object.__setattr__(self, "edge_keys", tuple(keys))
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's answer for the evaluated rows of one batch.
+
+    ``logits`` is ``[rows, labels, classes]``: ``labels`` is 1, except for multi-label outputs, which have
+    two classes for each label. ``target`` is ``[rows, labels]``.
+    """
+
+    logits: Tensor
+    target: Tensor | None
+    rows: Tensor
+    num_rows: int
+    """Of the whole output, evaluated or not."""
+    store: Any
+    """The part of the batch that the rows belong to."""
+    adapter: ModelAdapter
+    """With the level settled, so that a later batch of ambiguous shape is no error."""
+
+
+def raw_output(adapter: ModelAdapter, model: nn.Module, data: Any) -> Tensor:
+    """The output as ``[rows, columns]``, in at least float32."""
+    data = in_dtype_of(model, data)
+    out = call_forward(model, data) if adapter.forward is None else adapter.forward(model, data)
+    if not isinstance(out, Tensor) or not out.is_floating_point() or out.dim() > 2:
+        tensor = isinstance(out, Tensor)
+        came = f"a {out.dtype} tensor of shape {list(out.shape)}" if tensor else f"a {type(out).__name__}"
+        raise TypeError(
+            f"The model returned {came}; expected floats of shape [rows, classes] or [rows]. Pick the class "
+            "scores with `adapter=ModelAdapter(forward=lambda module, data: ...)`."
+        )
+    out = out.reshape(-1, 1) if out.dim() < 2 else out
+    return out.to(torch.promote_types(out.dtype, torch.float32))
+
+
+def as_logits(adapter: ModelAdapter, out: Tensor) -> Tensor:
+    """``[rows, labels, classes]``, whose softmax over the last dimension gives the probabilities."""
+    binary = out.size(1) == 1 or adapter.multilabel
+    if adapter.output == "probs":
+        probs = torch.stack([1 - out, out], -1) if binary else out.unsqueeze(1)
+        return probs.clamp(min=torch.finfo(out.dtype).tiny).log()
+    # Finite logits keep a masked class (-inf) from turning differences into NaN.
+    out = out.clamp(min=-1e30)
+    return torch.stack([-out / 2, out / 2], -1) if binary else out.unsqueeze(1)
+
+
+def _check_scale(adapter: ModelAdapter, out: Tensor) -> None:
+    binary = out.size(1) == 1 or adapter.multilabel
+    unlike = ((out < 0) | (out > 1 + 1e-3)).any()
+    if not binary:
+        unlike |= ((out.sum(1) - 1).abs() > 2e-2).any()
+    if adapter.output == "probs" and bool(unlike):
+        raise ValueError(
+            f"`output` is 'probs', but the model returned values from {float(out.min()):.3g} to "
+            f"{float(out.max()):.3g} that are no probabilities. Use output='logits', or `multilabel=True` "
+            "if each column is a probability of its own."
+        )
+    enough = out.numel() >= (8 if binary else 2)
+    if adapter.output == "logits" and enough and not bool(unlike | out.isnan().any()):
+        warnings.warn(
+            "The model's outputs look like probabilities but are read as logits. If they are, pass "
+            "`adapter=ModelAdapter(output='probs')`.",
+            stacklevel=2,
+        )
+
+
+def _read_labels(adapter: ModelAdapter, store: Any, level: Level, out: Tensor) -> tuple[Tensor | None, bool]:
+    """The labels as ``[rows, labels]``, and whether the task is multi-label."""
+    key = label_key(store, level, adapter.target)
+    if key is None:
+        if adapter.target is not None:
+            raise ValueError(f"`target` names {adapter.target!r}; the batch has only {sorted(store.keys())}.")
+        return None, bool(adapter.multilabel)
+    y, (rows, columns) = store[key], out.shape
+    if level == "node" and "batch_size" in store:
+        y = y[:rows]
+    if columns > 1 and y.numel() == out.numel() and rows and y.size(-1) in (columns, out.numel()):
+        y = y.reshape(rows, columns)
+        labels = class_labels(y, 2, adapter.ignore_index, f"`{key}`")
+        if adapter.multilabel is False:
+            return labels.argmax(1, keepdim=True).where((labels == 1).any(1, True), UNLABELLED), False
+        if adapter.multilabel is None and rows > 1 and bool((labels.sum(1) == 1).all()):
+            warnings.warn(
+                f"`{key}` looks one-hot but is read as multi-label. Pass `ModelAdapter(multilabel=False)` "
+                "for one class a row, or `multilabel=True` to confirm.",
+                stacklevel=2,
+            )
+        return labels, True
+    if y.numel() != rows or (adapter.multilabel and columns > 1):
+        raise ValueError(
+            f"`{key}` has shape {list(y.shape)}, which does not fit an output of shape {list(out.shape)}. "
+            "Name the labels with `ModelAdapter(target=...)`."
+        )
+    return class_labels(y.reshape(rows, 1), max(columns, 2), adapter.ignore_index, f"`{key}`"), False
+
+
+def interpret(adapter: ModelAdapter, data: Any, out: Tensor, stage: Stage | None) -> Predictions:
+    """Read a raw output. With ``stage=None`` every row is kept, labelled or not."""
+    if not isinstance(data, Data | HeteroData):
+        raise TypeError(f"The batch must be a PyG Data, HeteroData or Batch; got {type(data).__name__}.")
+    level, store = locate(data, len(out), adapter.level, adapter.target)
+    target, multilabel = _read_labels(adapter, store, level, out)
+    adapter = replace(adapter, level=level, multilabel=multilabel or adapter.multilabel)
+    _check_scale(adapter, out)
+    rows = torch.arange(len(out), device=out.device)
+    if stage is not None:
+        keep = evaluated(store, level, out, stage, adapter.mask)
+        rows = rows[keep if target is None else keep & (target != UNLABELLED).any(1)]
+    target = None if target is None else target[rows]
+    return Predictions(as_logits(adapter, out[rows]), target, rows, len(out), store, adapter)
+
+
+def predict(adapter: ModelAdapter, model: nn.Module, data: Any, stage: Stage | None) -> Predictions:
+    """Call an isolated model and read its output."""
+    return interpret(adapter, data, raw_output(adapter, model, data), stage)
+
+
+def or_default(adapter: ModelAdapter | None) -> ModelAdapter:
+    if adapter is not None and not isinstance(adapter, ModelAdapter):
+        raise TypeError(f"`adapter` must be a ModelAdapter; got {type(adapter).__name__}.")
+    return adapter or ModelAdapter()

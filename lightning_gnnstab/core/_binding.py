@@ -1,0 +1,86 @@
+"""Filling a model's ``forward`` from a batch."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data, HeteroData
+
+_REMEDY = "Say how to call it: `adapter=ModelAdapter(forward=lambda module, data: ...)`."
+_FEATURES = ("x", "x_dict", "pos", "z")
+_ALIASES = {"edge_index": "adj_t", "adj_t": "edge_index"}
+
+
+def in_dtype_of(model: nn.Module, data: Any) -> Any:
+    """A shallow copy of the batch, so that a model may assign to it, with floats in the model's dtype."""
+    if not isinstance(data, Data | HeteroData):
+        return data
+    dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), None)
+    data = copy.copy(data)
+    for store in data.stores:
+        for key, value in store.items():
+            if isinstance(value, Tensor) and dtype not in (None, value.dtype) and value.is_floating_point():
+                store[key] = value.to(dtype)
+    return data
+
+
+@lru_cache(maxsize=256)
+def _signature(function: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
+    return tuple(inspect.signature(function).parameters.values())
+
+
+def _parameters(model: nn.Module) -> list[inspect.Parameter]:
+    forward = inspect.unwrap(model.forward)
+    if inspect.ismethod(forward):
+        parameters = _signature(forward.__func__)[1:]
+    else:
+        parameters = tuple(inspect.signature(model.forward).parameters.values())
+    return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+def _lookup(data: Data | HeteroData, name: str) -> Any:
+    if isinstance(data, HeteroData):
+        return data.collect(name.removesuffix("_dict"), allow_empty=True) or None
+    for key in (name, _ALIASES.get(name)):
+        if key in data:
+            return data[key]
+    return None
+
+
+def call_forward(model: nn.Module, data: Any) -> Any:
+    """Call ``forward(data)``, or ``forward(x, edge_index, ...)`` with arguments taken by name."""
+    owner = type(model).__name__
+    parameters = _parameters(model)
+    if not parameters:
+        raise TypeError(f"{owner} has no `forward` with named parameters. {_REMEDY}")
+    if not isinstance(data, Data | HeteroData):
+        raise TypeError(f"The batch is a {type(data).__name__}, not a PyG Data object. {_REMEDY}")
+
+    first = parameters[0].name
+    takes_data = first not in (*_FEATURES, *_ALIASES) and (first == "batch" or first not in data)
+    takes_data = takes_data and not any(p.name in _ALIASES for p in parameters[1:])
+    arguments = {}
+    for parameter in parameters[takes_data:]:
+        name, required = parameter.name, parameter.default is parameter.empty
+        value = _lookup(data, name)
+        if value is None and name == "batch" and required and isinstance(data, Data):
+            value = torch.zeros(data.num_nodes, dtype=torch.long, device=device_of_batch(data))
+        if required and value is None and not (name == "x" and isinstance(data, Data)):
+            raise TypeError(
+                f"Cannot fill the parameter `{name}` of {owner}.forward: the batch has only "
+                f"{sorted(data.keys())}. {_REMEDY}"
+            )
+        # An optional label is never handed over: such a `forward` returns a loss or reads the answer.
+        if required or (not takes_data and name != "y" and isinstance(value, Tensor | dict)):
+            arguments[name] = value
+    positional = [arguments.pop(p.name) for p in parameters[takes_data:] if p.kind == p.POSITIONAL_ONLY]
+    return model(data, *positional, **arguments) if takes_data else model(*positional, **arguments)
+
+
+def device_of_batch(data: Data | HeteroData) -> torch.device:
+    tensors = (value for store in data.stores for value in store.values() if isinstance(value, Tensor))
+    return next((tensor.device for tensor in tensors), torch.device("cpu"))

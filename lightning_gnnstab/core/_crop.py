@@ -1,0 +1,95 @@
+"""Cropping a graph to what a message-passing model can see from some nodes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import MessagePassing
+
+from ._graphs import Graphs
+from ._segments import pointers, ranges, segment_sum
+
+
+@contextmanager
+def recorded_steps(model: nn.Module) -> Iterator[list[str]]:
+    """Yield a list that gets the ``flow`` of every message-passing step that the model takes."""
+    flows: list[str] = []
+
+    def record(layer: MessagePassing, inputs: Any) -> None:
+        flows.append(layer.flow)
+
+    layers = [module for module in model.modules() if isinstance(module, MessagePassing)]
+    handles = [layer.register_propagate_forward_pre_hook(record) for layer in layers]
+    try:
+        yield flows
+    finally:
+        for handle in handles:
+            handle.remove()
+
+
+class _Adjacency:
+    """The edges at each node, by one of their two ends."""
+
+    def __init__(self, at: Tensor, far: Tensor, num_nodes: int) -> None:
+        self.at, self.far = at, far
+        self.order = at.argsort(stable=True)
+        self.degree = torch.bincount(at, minlength=num_nodes)
+        self.start = pointers(self.degree)
+
+    def edges(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        slots, owner = ranges(self.start[nodes], self.degree[nodes])
+        return self.order[slots], owner
+
+
+class Cropper:
+    """Cuts one small graph per target node out of a large one.
+
+    A crop holds the nodes within ``reach`` hops and every edge that touches one of them. The edges that
+    lead one hop further keep degrees, and so degree normalisation, exact.
+    """
+
+    def __init__(self, graphs: Graphs, flows: list[str]) -> None:
+        source, destination = graphs.edge_index
+        self.graphs = graphs
+        incoming = _Adjacency(destination, source, graphs.num_nodes)
+        outgoing = _Adjacency(source, destination, graphs.num_nodes)
+        self.sides = [incoming, outgoing]
+        by_flow = {"source_to_target": incoming, "target_to_source": outgoing}
+        self.senders = [by_flow[flow] for flow in sorted(set(flows))] or [incoming]
+
+    def size_bound(self, targets: Tensor, reach: int) -> Tensor:
+        """At least the number of edges in each crop, found by counting walks."""
+        degree = self.sides[0].degree + self.sides[1].degree
+        bound = degree
+        for _ in range(reach):
+            beyond = sum(segment_sum(bound[side.far], side.at, len(degree)) for side in self.senders)
+            bound = (degree + beyond).clamp(max=self.graphs.num_edges)
+        return bound[targets] + 1
+
+    def crop(self, targets: Tensor, num_hops: int, reach: int) -> Graphs:
+        """The crops. The note ``_target`` gives each target, and ``_field`` the nodes within ``num_hops``."""
+        size, num_edges = self.graphs.num_nodes, max(self.graphs.num_edges, 1)
+        # A node of a crop is the key `crop * size + node`.
+        roots = torch.arange(len(targets), device=targets.device) * size + targets
+        seen = frontier = field = roots
+        for hop in range(reach):
+            found = []
+            for side in self.senders:
+                edges, owner = side.edges(frontier % size)
+                found.append((frontier // size)[owner] * size + side.far[edges])
+            frontier = torch.cat(found).unique()
+            frontier = frontier[~torch.isin(frontier, seen, assume_unique=True)]
+            seen = torch.cat([seen, frontier])
+            field = seen if hop < num_hops else field
+
+        touching = [side.edges(seen % size) for side in self.sides]
+        keys = torch.cat([(seen // size)[owner] * num_edges + edges for edges, owner in touching]).unique()
+        edges = keys % num_edges
+        ends = (keys // num_edges) * size + self.graphs.edge_index[:, edges]
+        nodes, number = torch.cat([roots, ends.flatten()]).unique(return_inverse=True)
+        ends = number[len(roots) :].view(2, -1)
+        crops = self.graphs.gather(self.graphs.batch[targets], nodes % size, nodes // size, edges, ends)
+        crops = crops.noting("graph", _target=number[: len(roots)] - crops.ptr[:-1])
+        return crops.noting("node", _field=torch.isin(nodes, field, assume_unique=True))

@@ -1,0 +1,139 @@
+"""The one way to run a user's model: whatever happens inside, the model is as it was afterwards."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.parameter import is_lazy
+from torch_geometric.nn import MessagePassing
+
+from ._random import forked_rng
+
+_REGISTRIES = (
+    "_parameters",
+    "_buffers",
+    "_modules",
+    "_forward_hooks",
+    "_forward_pre_hooks",
+    "_backward_hooks",
+    "_propagate_forward_pre_hooks",
+    "_message_forward_hooks",
+)
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    """The module inside ``torch.compile`` and ``DistributedDataParallel``."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"`model` must be a torch.nn.Module; got {type(model).__name__}.")
+    if isinstance(model, nn.parallel.DistributedDataParallel):
+        return unwrap(model.module)
+    inner = model._modules.get("_orig_mod")
+    return model if inner is None else unwrap(inner)
+
+
+def device_of(model: nn.Module, default: torch.device | None = None) -> torch.device:
+    tensor = next(chain(model.parameters(), model.buffers()), None)
+    return (default or torch.device("cpu")) if tensor is None else tensor.device
+
+
+def has_lazy_weights(model: nn.Module, recurse: bool = True) -> bool:
+    return any(map(is_lazy, chain(model.parameters(recurse), model.buffers(recurse))))
+
+
+def weights_of(model: nn.Module) -> dict[str, Tensor]:
+    """A copy of the parameters and persistent buffers, for ``isolated(weights=...)``."""
+    with torch.inference_mode(False), torch.no_grad():
+        state = unwrap(model).state_dict()
+        return {name: v.clone() for name, v in state.items() if isinstance(v, Tensor) and not is_lazy(v)}
+
+
+@contextmanager
+def isolated(
+    model: nn.Module,
+    *,
+    seed: int = 0,
+    grad: bool = False,
+    weights: Mapping[str, Tensor] | None = None,
+    device: torch.device | None = None,
+) -> Iterator[nn.Module]:
+    """Yield the model in evaluation mode, frozen, eager, without caches, masks or autocast.
+
+    Random generators are private, and ``weights`` stand in for the model's own. Modes, attributes, hooks,
+    gradients and running statistics are restored on leaving, after an exception too.
+    """
+    model = unwrap(model)
+    device = device_of(model, device)
+    with ExitStack() as stack:
+        stack.enter_context(forked_rng(device, seed))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.set_grad_enabled(grad))
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        modules = list(model.modules())
+        for module in modules:
+            if not has_lazy_weights(module, recurse=False):
+                stack.enter_context(_attributes_restored(module))
+            stack.callback(setattr, module, "training", module.training)
+        stack.enter_context(_frozen(model))
+        for module in modules:
+            _clear(module)
+        model.eval()
+        if weights is not None:
+            _stand_in(model, weights)
+        yield model
+
+
+@contextmanager
+def _attributes_restored(module: nn.Module) -> Iterator[None]:
+    attributes = dict(vars(module))
+    registries = [(attributes[name], dict(attributes[name])) for name in _REGISTRIES if name in attributes]
+    try:
+        yield
+    finally:
+        for name in vars(module).keys() - attributes.keys():
+            del vars(module)[name]
+        vars(module).update(attributes)
+        for registry, entries in registries:
+            registry.clear()
+            registry.update(entries)
+
+
+@contextmanager
+def _frozen(model: nn.Module) -> Iterator[None]:
+    # Gradients are set aside too: explainers call `zero_grad()`, perhaps inside gradient accumulation.
+    saved = [(p, p.requires_grad, p.grad) for p in model.parameters() if p.is_leaf and not is_lazy(p)]
+    try:
+        for parameter, _, _ in saved:
+            parameter.requires_grad, parameter.grad = False, None
+        yield
+    finally:
+        for parameter, requires_grad, gradient in saved:
+            parameter.requires_grad, parameter.grad = requires_grad, gradient
+
+
+def _clear(module: nn.Module) -> None:
+    if isinstance(module, _NormBase) and not has_lazy_weights(module):
+        module._buffers.update({k: v.clone() for k, v in module._buffers.items() if v is not None})
+    if not isinstance(module, MessagePassing):
+        return
+    attributes = vars(module)
+    # PyG's GNNExplainer leaves this entry behind, and it cuts the gradient of every later mask.
+    module._parameters.pop("_edge_mask", None)
+    attributes["_edge_mask"] = None
+    if module.explain:
+        module.explain = None
+    if attributes.get("cached"):
+        attributes["cached"] = False
+        attributes.update({name: None for name in attributes if name.startswith("_cached")})
+
+
+def _stand_in(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    for prefix, module in model.named_modules(remove_duplicate=False):
+        for registry in (module._parameters, module._buffers):
+            for name, own in registry.items():
+                other = weights.get(f"{prefix}.{name}" if prefix else name)
+                if own is not None and other is not None:
+                    registry[name] = other.to(own.device, own.dtype)

@@ -1,0 +1,40 @@
+"""The two pictures that TensorBoard and the report share. They draw on axes that the caller made."""
+
+from typing import Any
+
+import networkx as nx
+import torch
+from torch import Tensor
+
+ACCENT, TRUTH, MUTED, INK = "#c2410c", "#93c5fd", "#b6bcc6", "#1f2937"
+
+
+def draw_pairs(axes: Any, pairs: Tensor) -> None:
+    """A heat map of the disagreement of each pair of members."""
+    percent = 100 * pairs.clone().fill_diagonal_(torch.nan)
+    image = axes.imshow(percent, cmap="Oranges", vmin=0, vmax=max(float(percent.nan_to_num().max()), 1))
+    axes.set(xlabel="Member", ylabel="Member")
+    axes.locator_params(integer=True)
+    axes.figure.colorbar(image, ax=axes, label="Disagreement, %", shrink=0.8)
+
+
+def draw_graph(
+    axes: Any, num_nodes: int, edges: Tensor, explained: Tensor, truth: Tensor | None, target: int | None
+) -> None:
+    """The explanation in orange, over a blue band where the true edges are known."""
+    graph = nx.empty_graph(num_nodes)
+    graph.add_edges_from(edges.t().tolist())
+    # Separate parts are tied together for the layout alone, or they would land on each other.
+    tied = nx.Graph(graph)
+    nx.add_path(tied, [min(part) for part in nx.connected_components(graph)], weight=2)
+    layout = nx.kamada_kawai_layout(tied)
+    points = torch.tensor([layout[node].tolist() for node in range(num_nodes)])
+    for chosen, colour, width in ((truth, TRUTH, 7.0), (~explained, MUTED, 1.2), (explained, ACCENT, 2.4)):
+        if chosen is not None and chosen.any():
+            ends = points[edges[:, chosen]]
+            axes.plot(ends[..., 0], ends[..., 1], color=colour, linewidth=width, solid_capstyle="round")
+    axes.scatter(*points.t(), s=14 if num_nodes < 50 else 6, color=INK, zorder=3)
+    if target is not None:
+        axes.scatter(*points[target], s=160, marker="*", color=INK, zorder=4)
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.set_axis_off()

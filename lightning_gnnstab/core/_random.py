@@ -1,0 +1,35 @@
+"""Borrowing the global random generators and giving them back."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+def reseed(seed: int, device: torch.device) -> None:
+    """Seed Python, NumPy, the CPU and this device. ``torch.manual_seed`` would seed every device."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        state = torch.Generator(device).manual_seed(seed).get_state()
+        torch.get_device_module(device).set_rng_state(state, device)
+
+
+@contextmanager
+def forked_rng(device: torch.device, seed: int | None = None) -> Iterator[None]:
+    """Put the generators that :func:`reseed` seeds back as they were on leaving."""
+    python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    accelerator = None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+    try:
+        if seed is not None:
+            reseed(seed, device)
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_rng_state(cpu)
+        if accelerator is not None:
+            torch.get_device_module(device).set_rng_state(accelerator, device)

@@ -1,0 +1,55 @@
+"""Vectorised work on ragged segments, such as the edges of each graph in a batch."""
+
+import torch
+from torch import Tensor
+
+
+def wide_float(device: torch.device) -> torch.dtype:
+    """The widest float that the device has."""
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def pointers(counts: Tensor) -> Tensor:
+    """``[0, c0, c0 + c1, ...]``: where each segment starts, and the total."""
+    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+
+
+def ranges(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Concatenate ``range(start, start + count)``; also return the range that each value is from."""
+    owner = torch.repeat_interleave(counts)
+    shift = starts - pointers(counts)[:-1]
+    return torch.arange(owner.numel(), device=owner.device) + shift.index_select(0, owner), owner
+
+
+def segment_sum(values: Tensor, segment: Tensor, size: int) -> Tensor:
+    """Sum the rows of each segment; booleans are counted."""
+    values = values.long() if values.dtype == torch.bool else values
+    return values.new_zeros((size, *values.shape[1:])).index_add(0, segment, values)
+
+
+def segment_mean(values: Tensor, segment: Tensor, size: int) -> Tensor:
+    """Average the rows of each segment; an empty segment gives 0."""
+    counts = segment_sum(torch.ones_like(segment), segment, size).clamp(min=1)
+    return segment_sum(values, segment, size) / counts.view(-1, *[1] * (values.dim() - 1))
+
+
+def positions(segment: Tensor, size: int) -> Tensor:
+    """The position of each element inside its segment; ``segment`` is sorted."""
+    starts = torch.searchsorted(segment, torch.arange(size, device=segment.device))
+    return torch.arange(segment.numel(), device=segment.device) - starts.index_select(0, segment)
+
+
+def ranks(order: Tensor, segment: Tensor, size: int) -> Tensor:
+    """The rank of each element inside its sorted segment, given an order that keeps segments together."""
+    return torch.empty_like(order).scatter_(0, order, positions(segment, size))
+
+
+def split_by_cost(costs: Tensor, budget: int) -> list[tuple[int, int]]:
+    """Cut a sequence into runs that cost at most ``budget``; a dearer element gets a run of its own."""
+    ends = pointers(costs).cpu()
+    runs, start = [], 0
+    while start < len(costs):
+        stop = max(start + 1, int(torch.searchsorted(ends, ends[start] + budget, right=True)) - 1)
+        runs.append((start, stop))
+        start = stop
+    return runs
