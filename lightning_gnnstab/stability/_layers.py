@@ -1,0 +1,70 @@
+"""Catching the members' hidden activations for CKA."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data
+from torch_geometric.nn import MessagePassing
+
+from ..core._adapter import Predictions
+from ..core._checks import check_choice
+from ..core._rows import count_graphs
+from ..core._segments import segment_mean
+from ._cka import MAX_COLUMNS, LinearCKA
+
+_CKA_MEMBERS = 10
+
+
+class LayerSimilarity:
+    def __init__(self, members: list[nn.Module], layers: Sequence[str] | None) -> None:
+        modules = dict(members[0].named_modules())
+        for name in layers or ():
+            check_choice("layers", name, [known for known in modules if known])
+        passing = [name for name, module in modules.items() if isinstance(module, MessagePassing)]
+        self.asked = layers is not None
+        self.metrics = {name: LinearCKA(sync_on_compute=False) for name in (passing if layers is None else layers)}
+        self.outputs: dict[str, dict[int, Any]] = {name: {} for name in self.metrics}
+
+    def watch(self, index: int, model: nn.Module) -> None:
+        """The isolation removes these hooks again."""
+        for name, module in model.named_modules() if index < _CKA_MEMBERS else ():
+            if name in self.metrics:
+                seen = self.outputs[name]
+                module.register_forward_hook(lambda m, i, out, seen=seen: seen.update({index: _copy(out)}))
+
+    def update(self, batch: Any, first: Predictions) -> None:
+        for name in list(self.metrics):
+            rows = [self._rows(out, batch, first) for out in self.outputs[name].values()]
+            self.outputs[name].clear()
+            shapes = {None if r is None else r.shape for r in rows}
+            if len(rows) > 1 and len(shapes) == 1 and rows[0] is not None and 2 * rows[0].size(1) <= MAX_COLUMNS:
+                self.metrics[name].update(torch.stack(rows[: MAX_COLUMNS // rows[0].size(1)]))  # type: ignore[arg-type]
+            elif self.asked:
+                raise ValueError(
+                    f"`layers` names {name!r}, but it does not return one row for each item or node, of the "
+                    f"same width of at most {MAX_COLUMNS // 2} in every member."
+                )
+            else:
+                del self.metrics[name]
+
+    @staticmethod
+    def _rows(out: Tensor | None, batch: Any, first: Predictions) -> Tensor | None:
+        level = first.adapter.level
+        if out is None or level == "edge" or not isinstance(batch, Data):
+            return None
+        if level == "graph" and len(out) == batch.num_nodes:
+            graph = batch.batch.cpu() if "batch" in batch else torch.zeros(len(out), dtype=torch.long)
+            out = segment_mean(out, graph, count_graphs(batch))
+        return (
+            out[first.rows.cpu()] if len(out) == (batch.num_nodes if level == "node" else count_graphs(batch)) else None
+        )
+
+    def compute(self) -> dict[str, float]:
+        return {name: float(metric.compute()) for name, metric in self.metrics.items()}
+
+
+def _copy(out: Any) -> Tensor | None:
+    """A copy, since the model may go on to change its activations in place."""
+    return out.flatten(1).to("cpu", copy=True) if isinstance(out, Tensor) and out.dim() > 1 else None

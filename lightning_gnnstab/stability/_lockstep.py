@@ -1,0 +1,92 @@
+"""Which of a member's hooks lock-step training honours, and the refusal of all others."""
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.callbacks import StochasticWeightAveraging
+from lightning.pytorch.core.hooks import CheckpointHooks, DataHooks, ModelHooks
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from torch import nn
+
+LOADER_HOOKS = ("train_dataloader", "val_dataloader", "test_dataloader", "predict_dataloader")
+_LOOP_HOOKS = (
+    f"on_{loop}_{event}"
+    for loop in ("train", "validation", "test", "predict")
+    for event in ("start", "end", "epoch_start", "epoch_end", "batch_start", "batch_end")
+)
+_HONOURED = {
+    *LOADER_HOOKS,
+    *_LOOP_HOOKS,
+    *("prepare_data", "setup", "teardown", "on_fit_start", "on_fit_end"),
+    *("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad"),
+}
+_ALL_HOOKS = {name for mixin in (ModelHooks, DataHooks, CheckpointHooks) for name in vars(mixin)}
+_REFUSED = sorted(
+    {name for name in _ALL_HOOKS - _HONOURED if not name.startswith("_")}
+    | {"backward", "optimizer_step", "optimizer_zero_grad", "configure_callbacks"}
+)
+
+
+def refuse(what: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"EnsembleModule trains its members in lock-step and cannot honour {what}. Use `fit_seeds`, which "
+        "gives each seed a Trainer of its own."
+    )
+
+
+def overrides(owner: object, hook: str) -> bool:
+    if not isinstance(owner, LightningModule | LightningDataModule):
+        return False
+    inherited = getattr(LightningModule, hook)
+    return vars(owner).get(hook, getattr(type(owner), hook)) not in (inherited, None)
+
+
+@lru_cache(maxsize=1024)
+def _arity(function: Callable[..., Any]) -> int | None:
+    parameters = inspect.signature(function).parameters.values()
+    if any(p.kind == p.VAR_POSITIONAL for p in parameters):
+        return None
+    return sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters) - 1
+
+
+def call_hook(member: nn.Module, hook: str, *args: Any) -> Any:
+    """Call with as many arguments as the hook takes: ``batch_idx`` and ``dataloader_idx`` are optional."""
+    method = getattr(member, hook)
+    return method(*args[: _arity(method.__func__)] if inspect.ismethod(method) else args)
+
+
+def check_trainable(member: nn.Module) -> LightningModule:
+    if not isinstance(member, LightningModule):
+        raise TypeError(
+            f"To be trained, members must be `lightning.LightningModule`s; {type(member).__name__} is not. If "
+            "it derives from `pytorch_lightning`, import `lightning.pytorch` instead."
+        )
+    return member
+
+
+def check_member(member: nn.Module, training: bool) -> None:
+    if not training and not isinstance(member, LightningModule):
+        return
+    member, name = check_trainable(member), type(member).__name__
+    if training and not member.automatic_optimization:
+        raise refuse(f"manual optimisation (`automatic_optimization = False` in {name})")
+    if training and not overrides(member, "training_step"):
+        raise TypeError(f"{name} has no `training_step`.")
+    for hook in _REFUSED:
+        if overrides(member, hook) and (training or "batch" in hook or "_model_" in hook):
+            raise refuse(f"the hook `{name}.{hook}`")
+    for step in ("training_step", "validation_step", "test_step"):
+        if "dataloader_iter" in inspect.signature(getattr(member, step)).parameters:
+            raise refuse(f"`{name}.{step}(dataloader_iter)`")
+
+
+def check_trainer(trainer: Trainer) -> None:
+    if type(trainer.strategy) not in (SingleDeviceStrategy, DDPStrategy):
+        raise refuse(f"{type(trainer.strategy).__name__}, which is untested; one device and DDP are")
+    if getattr(trainer.precision_plugin, "scaler", None) is not None:
+        raise refuse("precision='16-mixed', whose loss scale would couple the members ('bf16-mixed' works)")
+    if any(isinstance(callback, StochasticWeightAveraging) for callback in trainer.callbacks):  # type: ignore[attr-defined]
+        raise refuse("StochasticWeightAveraging")

@@ -1,0 +1,132 @@
+"""From a tally to pair matrices, means and intervals."""
+
+import math
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..core._estimate import Estimate, t_quantile
+from ._tally import Tally
+
+MEASURES = (
+    "disagreement",
+    "lower_bound",
+    "upper_bound",
+    "normalized",
+    "true",
+    "false",
+    "mae",
+    "symmetric_kl",
+    "stable_fraction",
+    "accuracy",
+)
+NEED_TARGET = ("lower_bound", "upper_bound", "normalized", "true", "false", "accuracy")
+NEED_SCORES = ("mae", "symmetric_kl")
+_UNDEFINED = {
+    "normalized": "in every pair a member is always right or always wrong, so the bounds coincide",
+    "true": "no member gets any item right",
+    "false": "no member gets any item wrong",
+}
+
+
+@dataclass(frozen=True)
+class StabilitySummary:
+    """Every measure with its spread. ``summary["disagreement"]`` is an :class:`Estimate`.
+
+    ``std`` is over pairs (over members for ``accuracy``). Pairs share members, so the interval comes from a
+    jackknife over members; it covers the choice of seeds, not of items.
+    """
+
+    estimates: dict[str, Estimate]
+    pairs: dict[str, Tensor]
+    """``[M, M]`` for each pairwise measure, NaN where undefined. Row i of ``true`` conditions on i."""
+    num_items: int
+
+    def __getitem__(self, measure: str) -> Estimate:
+        return self.estimates[measure]
+
+
+def available(measures: Iterable[str], labelled: bool, scores: bool) -> list[str]:
+    return [m for m in measures if (labelled or m not in NEED_TARGET) and (scores or m not in NEED_SCORES)]
+
+
+def _values(total: Tally, measure: str) -> Tensor:
+    """One value for each pair, for each member, or in all. A ratio of 0/0 gives NaN."""
+    dtype = total.kl.dtype
+    items, differ, both = total.items.to(dtype), total.differ.to(dtype), total.both_right.to(dtype)
+    right = both.diag().unsqueeze(1)
+    wrong = items - right
+    lower, upper = (wrong - wrong.t()).abs(), torch.minimum(items, wrong + wrong.t())
+    part, whole = {
+        "disagreement": (differ, items),
+        "lower_bound": (lower, items),
+        "upper_bound": (upper, items),
+        "normalized": (differ - lower, upper - lower),
+        "true": (right - both, right),
+        "false": (differ - (right - both), wrong),
+        "mae": (total.absolute, items),
+        "symmetric_kl": (total.kl.clamp(min=0), items),
+        "stable_fraction": (total.unanimous.to(dtype), items),
+        "accuracy": (right.flatten(), items),
+    }[measure]
+    values, broken = part / whole, total.invalid > 0
+    spoilt = [broken.any(), broken, broken.unsqueeze(0) | broken.unsqueeze(1)][values.dim()]
+    return values.masked_fill(spoilt, math.nan)
+
+
+def _off_diagonal(values: Tensor) -> Tensor:
+    return values.clone().fill_diagonal_(math.nan) if values.dim() == 2 else values
+
+
+def _warn_undefined(total: Tally, undefined: list[str]) -> None:
+    if total.invalid.any():
+        members = total.invalid.nonzero().flatten().tolist()
+        why = f"member(s) {members} returned NaN or infinity, so they have probably diverged"
+    elif not total.items:
+        why = "no labelled item was seen"
+    else:
+        why = "; ".join(_UNDEFINED[measure] for measure in undefined)
+    warnings.warn(f"{', '.join(undefined)} is NaN: {why}.", stacklevel=3)
+
+
+def means(total: Tally, measures: Iterable[str], *, warn: bool = True) -> dict[str, Tensor]:
+    """The mean over the pairs that are defined; NaN if any member returned NaN."""
+    broken = total.invalid.any()
+    out = {m: _off_diagonal(_values(total, m)).nanmean().masked_fill(broken, math.nan) for m in measures}
+    undefined = [measure for measure, value in out.items() if value.isnan()]
+    if undefined and warn:
+        _warn_undefined(total, undefined)
+    return {measure: value.to(torch.get_default_dtype()) for measure, value in out.items()}
+
+
+def _estimate(values: Tensor, ceiling: float) -> Estimate:
+    if not values.dim():
+        return Estimate(float(values))
+    members, values = len(values), _off_diagonal(values)
+    defined, filled = ~values.isnan(), values.nan_to_num()
+    mean = float(values.nanmean())
+    if values.dim() == 2:
+        own, own_count = filled.sum(0) + filled.sum(1), defined.sum(0) + defined.sum(1)
+    else:
+        own, own_count = filled, defined.long()
+    without = (filled.sum() - own) / (defined.sum() - own_count)
+    half = t_quantile(members - 1) * float(((members - 1) * without.var(correction=0)).sqrt())
+    std = float(values[defined].std(correction=0)) if defined.any() else math.nan
+    if not math.isfinite(half):
+        return Estimate(mean, std)
+    return Estimate(mean, std, max(0.0, mean - half), min(ceiling, mean + half))
+
+
+def summarize(total: Tally, measures: Iterable[str], *, warn: bool = True) -> StabilitySummary:
+    defined = means(total, measures, warn=warn)
+    values = {measure: _values(total, measure).cpu().double() for measure in defined}
+    estimates = {
+        measure: Estimate(math.nan)
+        if mean.isnan()
+        else _estimate(values[measure], math.inf if measure == "symmetric_kl" else 1.0)
+        for measure, mean in defined.items()
+    }
+    return StabilitySummary(estimates, {m: v for m, v in values.items() if v.dim() == 2}, int(total.items))

@@ -1,0 +1,54 @@
+"""Passing the members' ``self.log`` calls on, and averaging them."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+
+_KEY = re.compile(r"member_(\d+)/((.+?)(?:_epoch)?(?:/dataloader_idx_\d+)?)")
+
+
+def member_key(member: int, name: str) -> str:
+    return f"member_{member}/{name}"
+
+
+class MemberLogs:
+    """Member 3's ``val_loss`` becomes ``member_3/val_loss``; ``val_loss`` is the mean over members."""
+
+    def __init__(self) -> None:
+        self.on_bar: dict[bool, dict[str, bool]] = {True: {}, False: {}}
+
+    def log(self, ensemble: LightningModule, member: int, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
+        prog_bar = args[0] if args else kwargs.pop("prog_bar", False)
+        self.on_bar[ensemble.trainer.training][name] = prog_bar
+        if kwargs.get("metric_attribute"):
+            kwargs["metric_attribute"] = f"members.{member}.{kwargs['metric_attribute']}"
+        ensemble.log(member_key(member, name), value, False, *args[1:], **kwargs)
+
+    def restart_evaluation(self) -> None:
+        self.on_bar[False] = {}
+
+    def collect(self, ensemble: LightningModule) -> dict[int, dict[str, float]]:
+        """What each member logged in the epoch that is ending, averaged over ranks."""
+        trainer = ensemble.trainer
+        names = self.on_bar[trainer.training]
+        found = {}
+        for key, value in sorted(trainer.callback_metrics.items()):
+            match = _KEY.fullmatch(key)
+            if match and (match[2] in names or match[3] in names):
+                found[int(match[1]), match[2]] = value
+        logged: dict[int, dict[str, float]] = defaultdict(dict)
+        if found:
+            values = torch.stack([value.to(ensemble.device) for value in found.values()])
+            for (member, name), mean in zip(found, trainer.strategy.reduce(values).tolist(), strict=True):
+                logged[member][name] = mean
+        return logged
+
+    def log_means(self, ensemble: LightningModule, logged: dict[int, dict[str, float]]) -> None:
+        on_bar = self.on_bar[ensemble.trainer.training]
+        for name in sorted({name for values in logged.values() for name in values}):
+            values = [member[name] for member in logged.values() if name in member]
+            mean = sum(values) / len(values)
+            ensemble.log(name, mean, on_bar.get(name, False), sync_dist=True, add_dataloader_idx=False)

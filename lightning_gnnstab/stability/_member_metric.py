@@ -1,0 +1,60 @@
+"""A Metric whose states get their shape from the first update, on every rank."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics.utilities.distributed import gather_all_tensors
+
+from ..core._metric import SummedMetric
+
+
+def _common_layout(layouts: Tensor) -> Tensor:
+    known = layouts[layouts[:, 0] > 0].unique(dim=0)
+    if len(known) > 1:
+        first, second = (_describe(*layout) for layout in known[:2].tolist())
+        raise ValueError(
+            f"Shapes differ between updates: one has {first}, another {second}. Keep them the same, or "
+            "call `reset()` in between."
+        )
+    return layouts.amax(0)
+
+
+def _describe(members: int, columns: int, labelled: int) -> str:
+    outputs = f"{columns} columns" if columns else "labels"
+    return f"{members} members with {outputs} and {'a' if labelled else 'no'} target"
+
+
+class MemberMetric(SummedMetric):
+    """``layout`` is ``[members, columns, whether a target came]``, or zeros before the first update."""
+
+    layout: Tensor
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.add_state("layout", torch.zeros(3, dtype=torch.long), dist_reduce_fx=_common_layout)
+
+    def _shapes(self, members: int, columns: int) -> dict[str, tuple[int, ...]]:
+        raise NotImplementedError
+
+    def _settle(self, members: int, columns: int, labelled: bool, device: torch.device) -> None:
+        layout = torch.tensor([members, columns, labelled], device=device)
+        self.layout = _common_layout(torch.stack([self.layout.to(device), layout]))
+        self.configuration = self.configuration.to(device)  # type: ignore[has-type]
+
+    def sync(
+        self,
+        dist_sync_fn: Any = None,
+        process_group: Any = None,
+        should_sync: bool = True,
+        distributed_available: Any = None,
+    ) -> None:
+        """Sum the states over ranks. A rank without any update first learns their shapes from the others."""
+        available = distributed_available or self.distributed_available_fn
+        if should_sync and available():
+            gather = dist_sync_fn or gather_all_tensors
+            layouts = gather(self.layout, group=process_group or self.process_group)
+            members, columns, _ = _common_layout(torch.stack(layouts)).tolist()
+            for name, shape in self._shapes(members, columns).items() if members else ():
+                setattr(self, name, getattr(self, name).expand(shape).contiguous())
+        super().sync(dist_sync_fn, process_group, should_sync, distributed_available)

@@ -1,0 +1,86 @@
+"""The members' optimisers and schedulers, presented to Lightning as one optimiser.
+
+Optimisation so stays automatic, and the Trainer's accumulation, clipping and scheduling work as usual.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from ._lockstep import refuse
+
+
+class JointOptimizer:
+    """Satisfies Lightning's ``Optimizable``. ``step_members`` steps those that still train."""
+
+    def __init__(self, optimizers: list[Optimizer], step_members: Callable[[], None]) -> None:
+        self.optimizers, self.step_members = optimizers, step_members
+        self.defaults = optimizers[0].defaults
+
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
+
+    @property
+    def state(self) -> dict[Any, Any]:
+        return {key: value for optimizer in self.optimizers for key, value in optimizer.state.items()}
+
+    def step(self, closure: Callable[[], Any]) -> Any:
+        loss = closure()
+        self.step_members()
+        return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for optimizer in self.optimizers:
+            optimizer.zero_grad(set_to_none)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"members": [optimizer.state_dict() for optimizer in self.optimizers]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for optimizer, saved in zip(self.optimizers, state["members"], strict=True):
+            optimizer.load_state_dict(saved)
+
+
+@dataclass
+class MemberScheduler:
+    member: int
+    scheduler: Any
+    optimizer: JointOptimizer
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.scheduler.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.scheduler.load_state_dict(state)
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def read_configuration(returned: Any) -> tuple[Optimizer, list[dict[str, Any]]]:
+    """The optimiser and the scheduler configurations in any form that ``configure_optimizers`` may take."""
+    parts = _listed(returned)
+    if parts and isinstance(parts[0], list | tuple):
+        optimizers, schedulers = list(parts[0]), _listed(parts[1] if len(parts) > 1 else None)
+        monitor = None
+    else:
+        entries = [part if isinstance(part, dict) else {"optimizer": part} for part in parts]
+        optimizers = [entry["optimizer"] for entry in entries]
+        schedulers = [entry["lr_scheduler"] for entry in entries if "lr_scheduler" in entry]
+        monitor = entries[0].get("monitor") if entries else None
+    if len(optimizers) != 1:
+        raise refuse(f"`configure_optimizers` returning {len(optimizers)} optimisers")
+    closure = inspect.signature(optimizers[0].step).parameters.get("closure")
+    if closure is not None and closure.default is closure.empty:
+        raise refuse(f"{type(optimizers[0]).__name__}, which re-evaluates the loss in a closure")
+    configs = [dict(entry) if isinstance(entry, dict) else {"scheduler": entry} for entry in schedulers]
+    for config in configs:
+        config.setdefault("reduce_on_plateau", isinstance(config["scheduler"], ReduceLROnPlateau))
+        config.setdefault("monitor", monitor)
+    return optimizers[0], configs

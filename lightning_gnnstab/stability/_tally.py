@@ -1,0 +1,113 @@
+"""The sums from which every pairwise measure follows. Their size depends on the members alone."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor
+
+from ..core._segments import wide_float
+
+_CHUNK_VALUES = {"cpu": 2**18}
+_ACCELERATOR_CHUNK_VALUES = 2**24
+_SUM_TOLERANCE = 2e-2
+_LOG_FLOOR = -87.0  # the smallest float32 probability; keeps the KL of a zero finite
+
+
+@dataclass
+class Tally:
+    items: Tensor
+    unanimous: Tensor
+    invalid: Tensor
+    """``[M]``: items on which the member's output was NaN."""
+    differ: Tensor
+    both_right: Tensor
+    absolute: Tensor
+    kl: Tensor
+
+    @classmethod
+    def zeros(cls, members: int, device: torch.device) -> "Tally":
+        shapes = cls.shapes(members)
+        dtypes = {name: wide_float(device) if name in REAL else torch.long for name in shapes}
+        return cls(**{name: torch.zeros(shapes[name], dtype=dtypes[name], device=device) for name in shapes})
+
+    @staticmethod
+    def shapes(members: int) -> dict[str, tuple[int, ...]]:
+        ranks = {"items": 0, "unanimous": 0, "invalid": 1}
+        return {field.name: (members,) * ranks.get(field.name, 2) for field in fields(Tally)}
+
+
+REAL = ("absolute", "kl")
+
+
+def tally(preds: Tensor, target: Tensor | None, from_logits: bool, measures: Collection[str]) -> Tally:
+    """Count over the output of ``as_items``, in chunks that fit the cache."""
+    members, items = preds.shape[:2]
+    total = Tally.zeros(members, preds.device)
+    total.items += items
+    budget = _CHUNK_VALUES.get(preds.device.type, _ACCELERATOR_CHUNK_VALUES)
+    with torch.autocast(preds.device.type, enabled=False):
+        if preds.dim() == 3:
+            labels = _tally_scores(total, preds, from_logits, measures, budget)
+        else:
+            labels = preds
+            total.invalid += preds.isnan().sum(1)
+        step = max(1, budget // members)
+        for start in range(0, items, step):
+            span = slice(start, start + step)
+            _tally_labels(total, labels[:, span].float(), None if target is None else target[span])
+    return total
+
+
+def _square(condensed: Tensor, size: int) -> Tensor:
+    rows, columns = torch.triu_indices(size, size, 1, device=condensed.device)
+    upper = condensed.new_zeros(size, size).index_put_((rows, columns), condensed)
+    return upper + upper.t()
+
+
+def _tally_labels(total: Tally, labels: Tensor, target: Tensor | None) -> None:
+    split = labels.amin(0) != labels.amax(0)
+    total.unanimous += (~split).sum()
+    contested = labels.index_select(1, split.nonzero().flatten())
+    if contested.numel():
+        total.differ += _square(torch.pdist(contested, p=0).nan_to_num(), len(labels)).long()
+    if target is not None:
+        right = (contested == target[split]).float()
+        total.both_right += (right @ right.t()).long() + ((labels[0] == target) & ~split).sum()
+
+
+def _tally_scores(total: Tally, scores: Tensor, logits: bool, measures: Collection[str], budget: int) -> Tensor:
+    """Add the measures on probabilities, and return the predicted labels."""
+    members, items, classes = scores.shape
+    labels = scores.new_empty(members, items)
+    absolute = total.absolute.new_zeros(members * (members - 1) // 2)
+    unlike = torch.zeros((), dtype=torch.bool, device=scores.device)
+    countdown = torch.arange(classes, 0, -1, dtype=scores.dtype, device=scores.device).unsqueeze(1)
+    step = max(1, budget // (members * classes))
+    for start in range(0, items, step):
+        # With items last, reductions over a few classes are vectorised.
+        chunk = scores[:, start : start + step].transpose(1, 2).contiguous()
+        highest = chunk.amax(1, keepdim=True)
+        first = torch.eq(chunk, highest, out=torch.empty_like(chunk)).mul_(countdown).amax(1)
+        labels[:, start : start + step] = classes - first
+        total.invalid += (~highest.isfinite()).sum((1, 2))
+        if not logits:
+            unlike |= (chunk.amin() < 0) | ((chunk.sum(1) - 1).abs_() > _SUM_TOLERANCE).any()
+        if "mae" not in measures and "symmetric_kl" not in measures:
+            continue
+        probs = (chunk.softmax(1) if logits else chunk).flatten(1)
+        if "mae" in measures:
+            absolute += torch.pdist(probs, p=1)
+        if "symmetric_kl" in measures:
+            logs = (chunk.log_softmax(1) if logits else chunk.log()).flatten(1).clamp_(min=_LOG_FLOOR)
+            # Differences from one member, so that the products below do not cancel. Its NaN stays its own.
+            cross = (probs - probs[0].nan_to_num()) @ logs.sub_(logs[0].nan_to_num()).t()
+            cross = cross.to(total.kl.dtype)
+            total.kl += cross.diag().unsqueeze(0) + cross.diag().unsqueeze(1) - cross - cross.t()
+    if bool(unlike):
+        raise ValueError(
+            "`preds` are no probabilities: they are negative or do not sum to 1 over the classes. Pass "
+            "`from_logits=True` for logits, or `multilabel=True` if each column is a label of its own."
+        )
+    total.absolute += _square(absolute, members) / classes
+    return labels
