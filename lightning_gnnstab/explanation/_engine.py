@@ -1,0 +1,114 @@
+"""The one engine behind every perturbation score: a sampler says which edges change, and it runs them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..core._graphs import Graphs
+from ..core._segments import segment_sum, split_by_cost
+from ._subjects import Subjects, log_confidence, target_nodes
+
+_CELLS_PER_CHUNK = 32  # a sampler's flags are far smaller than a model's activations
+
+
+@dataclass(frozen=True)
+class Draw:
+    toggle: Tensor
+    """``[samples, units]``: deleted, or inserted if absent."""
+    valid: Tensor | None = None
+    """``[graphs, samples]``; by default all are."""
+
+
+Sampler = Callable[[Subjects, range], Draw]
+Loss = Callable[[Graphs], Tensor]
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Each ``[graphs, samples]``, and NaN where a sample is not valid."""
+
+    confidence: Tensor
+    log_confidence: Tensor
+    margin: Tensor
+    """How far the explained class leads; -inf once another is predicted."""
+    loss: Tensor
+
+
+def run(
+    subjects: Subjects, sampler: Sampler, num_samples: int, loss: Loss | None = None, drop_isolated: bool = False
+) -> Outcomes:
+    """Evaluate the perturbed graphs in chunks. Equal samples of a graph are evaluated once."""
+    evaluator = _Evaluator(subjects.caller.chunk_size, loss, drop_isolated)
+    cells = _CELLS_PER_CHUNK * subjects.caller.chunk_size
+    rows = []
+    for group in subjects.split(subjects.graphs.sizes * num_samples, cells):
+        step = max(1, cells // (group.graphs.num_nodes + group.graphs.num_edges))
+        windows = (range(start, min(start + step, num_samples)) for start in range(0, num_samples, step))
+        rows.append(torch.cat([evaluator.evaluate(group, sampler(group, window)) for window in windows], 1))
+    return Outcomes(*torch.cat(rows).unbind(-1))
+
+
+def _distinct(subjects: Subjects, draw: Draw) -> tuple[Tensor, Tensor, Tensor]:
+    """The graph and the sample of each distinct copy, and ``[graphs, samples]`` the copy that serves each."""
+    units, samples = subjects.units, len(draw.toggle)
+    sample, unit = draw.toggle.nonzero().t()
+    signature = segment_sum(units.key[unit], units.graph[unit] * samples + sample, len(subjects) * samples)
+    signature = signature.view(-1, samples) & -2
+    signature, order = (signature if draw.valid is None else signature.where(draw.valid, 1)).sort(1)
+    first = (signature.diff(prepend=signature[:, :1] - 1) != 0) & (signature != 1)
+    serving = (first.flatten().cumsum(0) - 1).view_as(first).where(signature != 1, -1)
+    graph, place = first.nonzero().t()
+    return graph, order[graph, place], torch.empty_like(serving).scatter_(1, order, serving)
+
+
+class _Evaluator:
+    def __init__(self, budget: int, loss: Loss | None, drop_isolated: bool) -> None:
+        self.budget, self.loss, self.drop_isolated = budget, loss, drop_isolated
+
+    def evaluate(self, subjects: Subjects, draw: Draw) -> Tensor:
+        graph, sample, serving = _distinct(subjects, draw)
+        keep = (draw.toggle == subjects.absent).flatten()
+        graphs = subjects.graphs.without_notes("_target", "_field")
+        costs = graphs.sizes[graph]
+        results = subjects.confidence.new_full((len(graph) + 1, 4), math.nan)  # the last row: not valid
+        runs = split_by_cost(costs, self.budget)[::-1]
+        while runs:
+            start, stop = runs.pop()
+            try:
+                edges, copy = graphs.edges_in(graph[start:stop])
+                cell = (sample[start:stop] * len(subjects.units)).index_select(0, copy)
+                cell += subjects.units.of_edge.index_select(0, edges)
+                kept = keep.index_select(0, cell).nonzero().flatten()
+                stack = graphs.select(graph[start:stop], (edges.index_select(0, kept), copy.index_select(0, kept)))
+                results[start:stop] = self._measure(subjects, stack, subjects.classes[graph[start:stop]])
+            except torch.OutOfMemoryError:
+                if stop - start == 1:
+                    raise
+                self.budget = int(costs[start:stop].sum()) // 2
+                runs = [(start + a, start + b) for a, b in split_by_cost(costs[start:], self.budget)][::-1]
+        return results[serving]
+
+    def _measure(self, subjects: Subjects, stack: Graphs, classes: Tensor) -> Tensor:
+        stack = _without_isolated(stack) if self.drop_isolated else stack
+        logits = subjects.caller.logits(stack)
+        logs = log_confidence(logits, classes)
+        lead = logits.gather(-1, classes.unsqueeze(-1)).squeeze(-1)
+        lead = lead - logits.scatter(-1, classes.unsqueeze(-1), -math.inf).amax(-1)
+        margin = lead.masked_fill((logits.argmax(-1) != classes) & ~lead.isnan(), -math.inf).amin(1)
+        loss = torch.ones_like(margin)
+        if self.loss is not None:
+            loss = self.loss(stack.with_nodes(stack.node["_field"]) if "_field" in stack.node else stack)
+        return torch.stack([logs.exp().mean(1), logs.mean(1), margin, loss.to(margin.dtype)], 1)
+
+
+def _without_isolated(graphs: Graphs) -> Graphs:
+    """A target node always stays, and so do the nodes of a graph that has no edge left."""
+    keep = torch.zeros_like(graphs.batch, dtype=torch.bool).index_fill_(0, graphs.edge_index.flatten(), True)
+    targets = target_nodes(graphs)
+    if targets is None:
+        return graphs.with_nodes(keep | (graphs.edge_ptr.diff() == 0)[graphs.batch])
+    smaller = graphs.with_nodes(keep.index_fill_(0, targets, True))
+    return smaller.noting("graph", _target=(keep.cumsum(0) - 1)[targets] - smaller.ptr[:-1])

@@ -1,0 +1,172 @@
+"""From a user's model and batch to subjects, with the checks that stacking and cropping change nothing."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from ..core._adapter import ModelAdapter, interpret, or_default, raw_output
+from ..core._binding import device_of_batch
+from ..core._checks import check_choice, check_count
+from ..core._crop import Cropper, recorded_steps
+from ..core._graphs import Graphs, check_homogeneous
+from ..core._isolation import device_of, isolated
+from ..core._labels import UNLABELLED
+from ..core._rows import count_graphs
+from ..core._segments import split_by_cost
+from ._subjects import Caller, RowCountError, Subjects
+
+Target = Literal["predicted", "label"]
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**22
+_CHUNKS_IN_A_GROUP = 4
+_TOLERANCE = {torch.float64: 1e-7, torch.float32: 1e-4}
+_HALF_TOLERANCE, _TF32_TOLERANCE = 5e-2, 5e-3
+
+
+def refuse_links(level: str | None) -> None:
+    if level == "edge":
+        raise NotImplementedError("Explanations of link or edge predictions are not supported.")
+
+
+class Scene:
+    """A batch, and an isolated model's answer to it."""
+
+    def __init__(
+        self, model: nn.Module, batch: Any, adapter: ModelAdapter, expected: str | None, chunk_size: int | None
+    ) -> None:
+        self.batch, self.graphs = batch, Graphs.from_data(batch, adapter)
+        with recorded_steps(model) as self._flows:
+            self.output = raw_output(adapter, model, batch)
+        rows = {"graph": count_graphs(batch), "node": batch.num_nodes}
+        fitting = [level for level in (expected, *rows) if level and rows[level] == len(self.output)]
+        if adapter.level is None and fitting:
+            adapter = replace(adapter, level=fitting[0])  # type: ignore[arg-type]
+        self.answer = interpret(adapter, batch, self.output, None)
+        self.level = self.answer.adapter.level
+        refuse_links(self.level)
+        steps = len(self._flows) if adapter.num_hops is None else adapter.num_hops
+        self.num_hops = steps if self.level == "node" else None
+        if self.answer.logits.isnan().any():
+            warnings.warn("The model returned NaN, so these explanations score NaN. Has it diverged?", stacklevel=2)
+        default = _CPU_CHUNK if self.graphs.device.type == "cpu" else _ACCELERATOR_CHUNK
+        self.caller = Caller(model, self.answer.adapter, chunk_size or default)
+        self.index: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.graphs if self.index is None else self.index)
+
+    def aim(self, index: Any) -> "Scene":
+        """Choose the target nodes; ``None`` in a graph task."""
+        if self.level == "graph":
+            if index is not None:
+                raise ValueError("`index` chooses target nodes, but the model classifies graphs. Leave it out.")
+            return self
+        if index is None:
+            raise ValueError("The model classifies nodes, so `index` must say which of them to explain.")
+        size, index = self.graphs.num_nodes, torch.as_tensor(index, device=self.graphs.device)
+        if index.dtype == torch.bool and index.shape == (size,):
+            index = index.nonzero().flatten()
+        whole = not index.is_floating_point() and index.dtype != torch.bool and index.dim() <= 1
+        if index.numel() and not (whole and 0 <= int(index.min()) <= int(index.max()) < size):
+            raise ValueError(f"`index` must be node ids from 0 to {size - 1}, or a mask of {size}; got {index}.")
+        self.index = index.long().flatten().clone()
+        return self
+
+    def subjects(self, target: Target = "predicted", *, inserting: bool = False) -> Iterator[Subjects]:
+        """Groups of subjects, in order, each of bounded size in a node task."""
+        check_choice("target", target, ("predicted", "label"))
+        for graphs, rows in self._groups(inserting):
+            caller, logits = self.caller, self.answer.logits[rows]
+            if not self._stacks(graphs, logits):
+                caller = replace(caller, alone=True)
+                logits = self._each_alone(caller, graphs)
+            classes = logits.argmax(-1) if target == "predicted" else self._labels(rows)
+            subjects = Subjects.of(graphs.noting("graph", _logits=logits, _classes=classes), caller)
+            yield from subjects.split(torch.ones_like(rows), 1) if caller.alone else [subjects]
+
+    def _labels(self, rows: Tensor) -> Tensor:
+        if self.answer.target is None or bool((self.answer.target[rows] == UNLABELLED).any()):
+            raise ValueError("`target` is 'label', but a label is missing. Give `y`, or use target='predicted'.")
+        return self.answer.target[rows]
+
+    def _groups(self, inserting: bool) -> Iterator[tuple[Graphs, Tensor]]:
+        numbers = torch.arange(len(self), device=self.graphs.device)
+        hops = self.num_hops
+        if self.index is None or hops is None:
+            yield self.graphs.noting("graph", _row=numbers), numbers
+            return
+        # An inserted edge can bring the rim of the field to within one hop of the target.
+        reach = max(hops, 2 * hops - 1) if inserting else hops
+        cropper = Cropper(self.graphs, self._flows)
+        budget = _CHUNKS_IN_A_GROUP * self.caller.chunk_size
+        for start, stop in split_by_cost(cropper.size_bound(self.index, reach), budget):
+            rows = self.index[start:stop]
+            crops = cropper.crop(rows, hops, reach).noting("graph", _row=numbers[start:stop])
+            if not self._agree(self.caller.logits(crops), self.answer.logits[rows]):
+                raise ValueError(
+                    f"The model's output at a target node changes when the graph is cropped to {hops} hops "
+                    "around it. If the model sees further, give its depth as `ModelAdapter(num_hops=...)`. "
+                    "Models that are random in evaluation mode, or that read the whole graph (global pooling "
+                    "or normalisation, a virtual node, an embedding by position), cannot be explained by node."
+                )
+            yield crops, rows
+
+    def _agree(self, found: Tensor, expected: Tensor) -> bool:
+        dtype = next((p.dtype for p in self.caller.model.parameters()), found.dtype)
+        tolerance = _TOLERANCE.get(dtype, _HALF_TOLERANCE)
+        if dtype == torch.float32 and torch.get_float32_matmul_precision() != "highest":
+            tolerance = _TF32_TOLERANCE
+        scale = 1 + expected.abs().where(expected > -1e29, 0).amax((1, 2), keepdim=True)
+        close = ((found - expected).abs() <= tolerance * scale) | (
+            (found.softmax(-1) == 0) & (expected.softmax(-1) == 0)
+        )
+        return bool((close | expected.isnan()).all())
+
+    def _stacks(self, graphs: Graphs, logits: Tensor) -> bool:
+        """Whether a graph keeps its output beside a copy of itself that has lost its edges."""
+        probe = graphs.edge_ptr.diff().argmax().view(1)
+        edges = graphs.edges_in(probe)
+        stack = graphs.without_notes("_target").select(probe.repeat(2), edges)
+        try:
+            return self._agree(self.caller.logits(stack)[:1], logits[probe])
+        except RowCountError:  # it pools all that it gets into one row
+            return False
+
+    def _each_alone(self, caller: Caller, graphs: Graphs) -> Tensor:
+        logits = caller.logits(graphs)
+        if not self._agree(caller.logits(graphs), logits):
+            raise ValueError(
+                "The model gives different outputs for the same graph in evaluation mode. Is a dropout "
+                "missing `training=self.training`?"
+            )
+        warnings.warn(
+            "The model's output for a graph depends on the other graphs in the batch, as with normalisation "
+            "by batch statistics or without `batch`. Each graph is therefore run alone, which is slow.",
+            stacklevel=2,
+        )
+        return logits
+
+
+@contextmanager
+def staged(
+    model: nn.Module,
+    batch: Any,
+    adapter: ModelAdapter | None,
+    expected: str | None = None,
+    *,
+    seed: int = 0,
+    chunk_size: int | None = None,
+) -> Iterator[Scene]:
+    """Isolate the model and run it on the batch. ``expected`` settles a level that shapes leave open."""
+    check_homogeneous(batch)
+    if chunk_size is not None:
+        check_count("chunk_size", chunk_size)
+    device = device_of_batch(batch)
+    with isolated(model, seed=seed, device=device) as eager:
+        if device_of(eager, device) != device:
+            raise ValueError(f"The model is on {device_of(eager)} and the batch on {device}. Move one of them.")
+        yield Scene(eager, batch, or_default(adapter), expected, chunk_size)

@@ -1,0 +1,48 @@
+"""Walking over a whole data set, one scene at a time."""
+
+from collections.abc import Generator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..core._adapter import ModelAdapter, interpret
+from ..core._hashing import mix
+from ..core._isolation import device_of
+from ..core._loading import batches, dataset_order, on_device
+from ..core._random import forked_rng
+from ..core._rows import Stage
+from ._scene import Scene, staged
+
+
+def tour(
+    model: nn.Module,
+    data: Any,
+    adapter: ModelAdapter | None,
+    stage: Stage,
+    limit: int | None,
+    chunk_size: int | None = None,
+) -> Generator[tuple[Scene, Tensor], None, None]:
+    """Scenes aimed at up to ``limit`` graphs or nodes of the stage, with their positions or node ids.
+
+    The model is isolated while a scene is out, so close the iterator: use ``contextlib.closing``.
+    """
+    order, seen, left = dataset_order(data, limit), 0, limit
+    with forked_rng(torch.device("cpu"), 0):
+        for batch in batches(data, "data", limit):
+            batch = on_device(batch, device_of(model))
+            with staged(model, batch, adapter, chunk_size=chunk_size) as scene:
+                adapter, rows = scene.answer.adapter, scene.answer.rows
+                if scene.level == "graph":
+                    ids = rows + seen if order is None else torch.tensor(order[seen : seen + len(rows)])
+                else:
+                    chosen = interpret(adapter, batch, scene.output, stage).rows
+                    chosen = chosen[mix(chosen, 0).argsort()[:left]].sort().values
+                    scene.aim(chosen)
+                    ids = batch.n_id[chosen] if "n_id" in batch else chosen + seen
+                seen += len(rows)
+                if len(ids):
+                    yield scene, ids.cpu()
+            left = None if left is None else left - len(ids)
+            if left is not None and left <= 0:
+                return

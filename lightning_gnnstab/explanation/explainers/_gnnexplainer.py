@@ -1,0 +1,47 @@
+"""GNNExplainer for a whole batch, equal to PyG's on each graph alone."""
+
+import torch
+from torch import Tensor
+
+from ...core._checks import check_count
+from ...core._hashing import derive, mix, uniform
+from ...core._segments import segment_sum
+from .._subjects import Subjects
+from ._base import BatchedExplainer
+from ._probes import Masked, binary_entropy
+
+
+class GNNExplainer(BatchedExplainer):
+    """A mask optimised for each graph (Ying et al. 2019, https://arxiv.org/abs/1903.03894).
+
+    The arguments and their defaults are PyG's: ``edge_size`` weighs the mask's sum, and ``edge_ent`` its
+    mean entropy. Edges that the prediction does not depend on get 0.
+    """
+
+    def __init__(self, epochs: int = 100, lr: float = 0.01, edge_size: float = 0.005, edge_ent: float = 1.0) -> None:
+        super().__init__()
+        check_count("epochs", epochs)
+        self.epochs, self.lr, self.edge_size, self.edge_ent = epochs, lr, edge_size, edge_ent
+
+    def _start(self, subjects: Subjects, seed: int) -> Tensor:
+        graphs = subjects.graphs
+        source, destination = graphs.edge_index
+        hashes = mix(subjects.hashes(derive("mask", seed))[subjects.units.of_edge], (source < destination).long())
+        spread = (2 / graphs.ptr.diff()).sqrt()[graphs.edge_batch]
+        return (torch.special.ndtri(uniform(hashes)) * spread).to(subjects.confidence.dtype)
+
+    def _attribute(self, subjects: Subjects, seed: int) -> Tensor:
+        graphs, masked = subjects.graphs, Masked(subjects, "GNNExplainer")
+        logits = self._start(subjects, seed).requires_grad_()
+        optimizer = torch.optim.Adam([logits], self.lr)
+        used = share = torch.zeros_like(logits)  # known from the first gradient
+        for epoch in range(self.epochs):
+            mask = logits.sigmoid()
+            # Sums over graphs, not means, keep each graph's gradient what it is alone.
+            penalty = self.edge_size * used * mask + self.edge_ent * share * binary_entropy(mask)
+            (logits.grad,) = torch.autograd.grad(masked.loss(mask).sum() + penalty.sum(), logits)
+            optimizer.step()
+            if epoch == 0:
+                used = (logits.grad != 0).to(logits.dtype)
+                share = used / segment_sum(used, graphs.edge_batch, len(graphs)).clamp(min=1)[graphs.edge_batch]
+        return logits.sigmoid() * used
