@@ -1,0 +1,7 @@
+"""Lightning callbacks: when to measure, and what to log."""
+
+from ._churn import ChurnCallback
+from ._disagreement import DisagreementCallback
+from ._oar import OARCallback
+
+__all__ = ["ChurnCallback", "DisagreementCallback", "OARCallback"]

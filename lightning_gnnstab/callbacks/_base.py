@@ -1,0 +1,129 @@
+"""What the callbacks share: the evaluation loops, running a model on their batches, and log keys."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor, nn
+
+from ..core._adapter import ModelAdapter, Predictions, or_default, predict
+from ..core._isolation import device_of, isolated, unwrap
+from ..core._labels import UNLABELLED
+from ..core._loading import on_device
+from ..core._rows import Stage
+from ..stability import EnsembleModule
+from ._ranks import Padding, check_strategy, without_padding
+
+
+def models_in(module: nn.Module) -> list[nn.Module]:
+    """An ensemble's members, or the module itself."""
+    module = unwrap(module)
+    return list(module.members) if isinstance(module, EnsembleModule) else [module]
+
+
+def as_items(logits: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """``[..., rows, labels, classes]`` as ``[..., items, classes]``, without the unlabelled items."""
+    logits = logits.flatten(-3, -2)
+    if target is None:
+        return logits, None
+    labelled = target.flatten() != UNLABELLED
+    return logits[..., labelled, :], target.flatten()[labelled]
+
+
+def listed_loaders(loaders: Any) -> list[Any]:
+    if isinstance(loaders, Mapping):
+        return list(loaders.values())
+    several = isinstance(loaders, list | tuple) and loaders and not hasattr(loaders[0], "stores")
+    return list(loaders) if several else [loaders]
+
+
+class EvaluationCallback(Callback):
+    """Runs ``_begin``, ``_batch`` and ``_end`` in validation and test, but not in the sanity check."""
+
+    def __init__(self, adapter: ModelAdapter | None, name: str | None) -> None:
+        self.adapter, self.name = or_default(adapter), name
+        self._stage: Stage = "val"
+        self._loaders: list[Any] = []
+        self._paddings: list[Padding] = []
+        self._real: int | None = None
+        self._settled = self.adapter
+        self._suffix = name
+        self._running, self._device = False, torch.device("cpu")
+
+    @property
+    def state_key(self) -> str:
+        return self._generate_state_key(name=self.name or self._label())
+
+    def _label(self) -> str | None:
+        """What tells this callback from another of its class that has no ``name``."""
+        return None
+
+    def _is_due(self, trainer: Trainer) -> bool:
+        return not trainer.sanity_checking
+
+    def _begin(self, trainer: Trainer, module: LightningModule) -> None:
+        raise NotImplementedError
+
+    def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
+        raise NotImplementedError
+
+    def _end(self, trainer: Trainer, module: LightningModule) -> None:
+        raise NotImplementedError
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        check_strategy(trainer, type(self).__name__)
+        twins = [other for other in trainer.callbacks if type(other) is type(self) and other is not self]  # type: ignore[attr-defined]
+        if any(other.state_key == self.state_key for other in twins):
+            raise ValueError(f"Two {type(self).__name__}s would log the same keys. Give each a `name`.")
+        self._suffix = self.name or (self._label() if twins else None)
+        self._settled = self.adapter
+
+    def _predict(self, model: nn.Module, batch: Any, weights: Mapping[str, Tensor] | None = None) -> Predictions:
+        with isolated(model, weights=weights) as eager:
+            predictions = predict(self._settled, eager, on_device(batch, device_of(eager, self._device)), self._stage)
+        self._settled = predictions.adapter
+        return without_padding(batch, predictions, self._real)
+
+    def _key(self, name: str, loader: int) -> str:
+        place = f"dataloader_idx_{loader}" if len(self._loaders) > 1 else None
+        return "/".join(part for part in (self._stage, name, self._suffix, place) if part)
+
+    def _log(self, module: LightningModule, values: Mapping[str, Tensor], loader: int) -> None:
+        for name, value in values.items():
+            # Every rank has this value already; `sync_dist` only keeps Lightning from warning.
+            module.log(self._key(name, loader), value.to(module.device), sync_dist=True, add_dataloader_idx=False)
+
+    def _start(self, trainer: Trainer, module: LightningModule, stage: Stage, loaders: Any) -> None:
+        self._running = self._is_due(trainer)
+        if self._running:
+            self._stage, self._loaders, self._device = stage, listed_loaders(loaders), module.device
+            self._paddings = [Padding(loader, trainer) for loader in self._loaders]
+            self._begin(trainer, module)
+
+    def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._start(trainer, pl_module, "val", trainer.val_dataloaders)
+
+    def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._start(trainer, pl_module, "test", trainer.test_dataloaders)
+
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if self._running:
+            self._real = self._paddings[dataloader_idx].advance(batch)
+            self._batch(pl_module, batch, dataloader_idx)
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._running:
+            self._end(trainer, pl_module)
+            self._loaders = []
+
+    on_test_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_validation_epoch_end

@@ -1,0 +1,76 @@
+"""Pictures for TensorBoard. Other loggers get the scalars alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+
+from ..core._plots import draw_graph, draw_pairs
+from ..core._random import forked_rng
+from ..explanation import Drawing
+
+
+class Boards:
+    """Drawing is slow beside a small model's epoch, so pictures come at validations 1, 2, 4, 8, ... and the last."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled, self._count = enabled, 0
+        self._pending: dict[str, Callable[[Trainer], None]] = {}
+
+    def wanted(self, trainer: Trainer) -> bool:
+        return self._enabled and any(_is_board(logger) for logger in trainer.loggers)
+
+    def pairs(self, key: str, pairs: Tensor, step: int) -> None:
+        self._figure(key, step, (4.2, 3.4), lambda figure: draw_pairs(figure.subplots(), pairs))
+
+    def drawings(self, key: str, drawings: list[Drawing], step: int) -> None:
+        def draw(figure: Any) -> None:
+            for axes, d in zip(figure.subplots(1, len(drawings), squeeze=False)[0], drawings, strict=True):
+                draw_graph(axes, d.num_nodes, d.edges, d.explained, d.truth, d.target)
+                axes.set_title(f"class {d.predicted}, score {d.score:.3f}", fontsize=10)
+
+        if drawings:
+            self._figure(key, step, (3 * len(drawings), 3), draw)
+
+    def histogram(self, trainer: Trainer, key: str, counts: Tensor) -> None:
+        """``counts`` are of equal bins from 0 to 1."""
+        limits = [(index + 1) / len(counts) for index in range(len(counts))]
+        centres, total = counts.new_tensor(limits) - 0.5 / len(counts), float(counts.sum())
+        for writer in _writers(trainer) if total else ():
+            moments = float(counts @ centres), float(counts @ centres**2)
+            writer.add_histogram_raw(key, 0.0, 1.0, total, *moments, limits, counts.tolist(), trainer.global_step)
+
+    def _figure(self, key: str, step: int, size: tuple[float, float], draw: Callable[[Any], None]) -> None:
+        def write(trainer: Trainer) -> None:
+            from matplotlib.backends.backend_agg import FigureCanvasAgg
+            from matplotlib.figure import Figure
+
+            for writer in _writers(trainer):
+                canvas = FigureCanvasAgg(Figure(size, layout="constrained"))
+                draw(canvas.figure)
+                canvas.draw()
+                writer.add_image(key, np.asarray(canvas.buffer_rgba())[..., :3], step, dataformats="HWC")
+
+        self._pending[key] = write
+
+    def validated(self, trainer: Trainer) -> None:
+        self._count += 1
+        if trainer.state.fn != "fit" or self._count.bit_count() == 1:
+            self.flush(trainer)
+
+    def flush(self, trainer: Trainer) -> None:
+        pending, self._pending = self._pending, {}
+        with forked_rng(torch.device("cpu")):
+            for write in pending.values():
+                write(trainer)
+
+
+def _is_board(logger: Any) -> bool:
+    return any(cls.__name__ == "TensorBoardLogger" for cls in type(logger).__mro__)
+
+
+def _writers(trainer: Trainer) -> list[Any]:
+    return [logger.experiment for logger in trainer.loggers if _is_board(logger) and trainer.is_global_zero]  # type: ignore[attr-defined]

@@ -1,0 +1,172 @@
+"""Whether the model's explanations hold, as it trains."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+
+from ..core._adapter import ModelAdapter
+from ..core._checkpoints import check_version
+from ..core._checks import check_count
+from ..core._graphs import check_homogeneous
+from ..explanation import OODScorer, fit_ood
+from ..explanation._explain import Explainer, resolve_all, trained
+from ..explanation._scene import refuse_links, staged
+from ..explanation._settings import OOD, Settings
+from ..explanation.explainers._base import TrainedExplainer
+from ._base import EvaluationCallback, models_in
+from ._boards import Boards
+from ._ranks import gathered
+from ._reservoir import Reservoir
+from ._score_tally import ScoreTally
+from ._training_data import TrainingData
+
+_VERSION = 1
+
+
+class OARCallback(EvaluationCallback):
+    """Explains a fixed sample of the evaluated graphs or nodes, and logs how well the explanations hold.
+
+    It logs ``oar``, ``simoar`` and ``oar_ess``, and ``recall`` where the batches have true edges. On an
+    ensemble it logs the mean over members.
+
+    Args:
+        explainer: As for ``explain``; a dict of them compares explainers. One that learns is trained anew
+            for the current weights each time.
+        ood: ``"fit"`` trains a VGAE once on the training data and keeps it in the checkpoint. ``None``
+            gives SimOAR alone. A scorer from ``fit_ood``, or any callable, is used as it is.
+        every_n_epochs: During ``fit``, score at the first validation and then in every n-th epoch.
+        max_explanations: The size of the sample, over all ranks; ``None`` for every item.
+        num_samples: Perturbed graphs for each explanation.
+        ratio: The share of edges that each loses.
+        top_k: How many edges explain: a count, a share or ``"truth"``.
+        truth_key: The edge attribute that flags true edges; by default ``edge_truth``, if there is one.
+        seed: For the samples, the VGAE and the explainers.
+        adapter: How to call the model.
+        train_graphs: What the VGAE and the explainers learn from, in place of the training loader's data.
+        figures: In TensorBoard, also draw the worst and best explanations.
+        name: Appended to the keys, to tell two of these callbacks apart.
+        options: The further options of ``score_explanations``.
+    """
+
+    def __init__(
+        self,
+        explainer: Explainer | Mapping[str, Explainer] = "saliency",
+        ood: Literal["fit"] | OOD | None = "fit",
+        every_n_epochs: int = 1,
+        max_explanations: int | None = 128,
+        *,
+        num_samples: int = 20,
+        ratio: float | tuple[float, float] = 0.1,
+        top_k: int | float | Literal["truth"] = 0.2,
+        truth_key: str | None = None,
+        seed: int = 0,
+        adapter: ModelAdapter | None = None,
+        train_graphs: Any = None,
+        figures: bool = True,
+        name: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(adapter, name)
+        check_count("every_n_epochs", every_n_epochs)
+        if max_explanations is not None:
+            check_count("max_explanations", max_explanations)
+        if isinstance(ood, str) and ood != "fit":
+            raise ValueError(f"`ood` must be 'fit', None or a scorer from `fit_ood`; got {ood!r}.")
+        self.every_n_epochs, self.max_explanations = every_n_epochs, max_explanations
+        self.ood = None if isinstance(ood, str) else ood
+        self._fits_ood, self._needs_truth = isinstance(ood, str), truth_key is not None
+        self._explainers, self._train_graphs = resolve_all(explainer), train_graphs
+        named = {"num_samples": num_samples, "ratio": ratio, "top_k": top_k, "seed": seed, "ood": self.ood}
+        self._settings = Settings.of(options | named, truth_key=truth_key or Settings.truth_key)
+        self._learns = any(isinstance(each, TrainedExplainer) for each in self._explainers.values())
+        self._boards, self._data, self._has_logged = Boards(figures), TrainingData(), False
+        self._reservoirs: list[Reservoir] = []
+        self._has_truth: list[bool] = []
+        self._num_hops: int | None = None
+
+    def _label(self) -> str:
+        return "+".join(self._explainers)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        self._has_logged, self._data = False, TrainingData()
+
+    def _is_due(self, trainer: Trainer) -> bool:
+        in_turn = trainer.state.fn != "fit" or (trainer.current_epoch + 1) % self.every_n_epochs == 0
+        return super()._is_due(trainer) and (in_turn or not self._has_logged)
+
+    def _observe(self, trainer: Trainer, batch: Any, evaluating: bool) -> None:
+        if self._train_graphs is None and (self._learns or (self._fits_ood and self.ood is None)):
+            self._data.observe(trainer, batch, evaluating)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        self._observe(trainer, batch, False)
+
+    def _begin(self, trainer: Trainer, module: LightningModule) -> None:
+        self._reservoirs = [Reservoir(self.max_explanations) for _ in self._loaders]
+        self._has_truth = [self._needs_truth] * len(self._loaders)
+
+    def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
+        check_homogeneous(batch)
+        model = models_in(module)[0]
+        if self._settled.level is None or (self._settled.level == "node" and self._num_hops is None):
+            with staged(model, batch, self._settled) as scene:
+                self._settled, self._num_hops = scene.answer.adapter, scene.num_hops
+        refuse_links(self._settled.level)
+        self._observe(module.trainer, batch, True)
+        self._has_truth[loader] |= self._settings.truth_key in batch
+        self._reservoirs[loader].add(batch, self._predict(model, batch))
+
+    def _graphs(self, trainer: Trainer, purpose: str) -> Any:
+        return self._data.get(trainer, purpose) if self._train_graphs is None else self._train_graphs
+
+    def _fit_ood(self, trainer: Trainer) -> OODScorer:
+        state = None
+        if trainer.is_global_zero:
+            graphs = self._graphs(trainer, "the VGAE")
+            state = fit_ood(graphs, seed=self._settings.seed, num_hops=self._num_hops, device=self._device).state_dict()
+        return OODScorer.from_state_dict(gathered(trainer, state)[0])
+
+    def _end(self, trainer: Trainer, module: LightningModule) -> None:
+        with torch.inference_mode(False):
+            self._score(trainer, module)
+        self._has_logged = True
+        self._boards.validated(trainer)
+
+    def _score(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._fits_ood and self.ood is None:
+            self.ood = self._fit_ood(trainer)
+        settings = replace(self._settings, ood=self.ood, adapter=self._settled)
+        graphs = self._graphs(trainer, "the explainer") if self._learns else None
+        ready = [
+            (model, {n: trained(e, model, graphs, self._settled, settings.seed) for n, e in self._explainers.items()})
+            for model in models_in(module)
+        ]
+        for loader, reservoir in enumerate(self._reservoirs):
+            reservoir.settle(trainer)
+            names = ["oar", "simoar", "oar_ess"] if self.ood is not None else ["simoar"]
+            names += ["recall"] * any(gathered(trainer, self._has_truth[loader]))
+            tally = ScoreTally(list(self._explainers), names, settings, module.device, self._boards.wanted(trainer))
+            for batch, index in reservoir.drain():
+                for model, explainers in ready:
+                    tally.add(model, explainers, batch, index, draw=model is ready[0][0])
+            for explainer, metrics in tally.metrics.items():
+                suffix = f"/{explainer}" if len(self._explainers) > 1 else ""
+                self._log(module, {name + suffix: metric.compute() for name, metric in metrics.items()}, loader)
+                key = self._key(f"explanations{suffix}", loader)
+                self._boards.drawings(key, tally.drawings[explainer], trainer.global_step)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._boards.flush(trainer)
+
+    def state_dict(self) -> dict[str, Any]:
+        fitted = self.ood.state_dict() if self._fits_ood and isinstance(self.ood, OODScorer) else None
+        return {"version": _VERSION, "ood": fitted}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        check_version(state_dict, _VERSION, "OARCallback's state in this checkpoint")
+        if self._fits_ood and state_dict["ood"] is not None:
+            self.ood = OODScorer.from_state_dict(state_dict["ood"])

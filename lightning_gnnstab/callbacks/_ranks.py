@@ -1,0 +1,76 @@
+"""Making several processes count what one process would."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+from torch.utils.data import DistributedSampler
+
+from ..core._adapter import Predictions
+from ..core._rows import count_graphs
+
+_STRATEGIES = ("SingleDeviceStrategy", "DDPStrategy")  # by name, since `pytorch_lightning` has its own classes
+
+
+def check_strategy(trainer: Trainer, owner: str) -> None:
+    name = type(trainer.strategy).__name__
+    if name not in _STRATEGIES:
+        raise NotImplementedError(f"{owner} is tested on one device and under DDP, and refuses {name}.")
+
+
+def gathered(trainer: Trainer, value: Any) -> list[Any]:
+    """The value from every rank, in their order."""
+    if trainer.world_size == 1:
+        return [value]
+    values = [None] * trainer.world_size
+    with torch.inference_mode(False):
+        torch.distributed.all_gather_object(values, value)
+    return values
+
+
+class Padding:
+    """Finds the items that ``DistributedSampler`` repeats to even out the ranks: each rank's last."""
+
+    def __init__(self, loader: Any, trainer: Trainer) -> None:
+        samplers = (getattr(loader, "sampler", None), getattr(getattr(loader, "batch_sampler", None), "sampler", None))
+        sampler = next((s for s in samplers if isinstance(s, DistributedSampler)), None)
+        self._left: int | None = None
+        if sampler is not None and trainer.world_size > 1:
+            self._left = len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))  # type: ignore[arg-type]
+
+    def advance(self, batch: Any) -> int | None:
+        """How many of the batch's items are real, if not all."""
+        if self._left is None:
+            return None
+        seeds = _seeds(batch)
+        items = count_graphs(batch) if seeds is None else seeds
+        real, self._left = min(self._left, items), max(self._left - items, 0)
+        return real if real < items else None
+
+
+def _seeds(batch: Any) -> int | None:
+    return next((len(store["input_id"]) for store in batch.stores if "input_id" in store), None)
+
+
+def _real_rows(batch: Any, predictions: Predictions, real: int) -> Tensor:
+    rows, level, seeds = predictions.rows, predictions.adapter.level, _seeds(batch)
+    if seeds is not None:
+        return (rows < real) | (rows >= seeds)  # sampled negative links follow the seeds
+    if level == "graph" or not real:
+        return rows < real
+    store = predictions.store
+    if level == "node":
+        return store["batch"][rows] < real
+    links = store["edge_label_index"] if "edge_label_index" in store else store["edge_index"]
+    sources = batch[store._key[0]] if store._key else store
+    return sources["batch"][links[0, rows]] < real
+
+
+def without_padding(batch: Any, predictions: Predictions, real: int | None) -> Predictions:
+    if real is None:
+        return predictions
+    keep = _real_rows(batch, predictions, real)
+    target = None if predictions.target is None else predictions.target[keep]
+    return replace(predictions, logits=predictions.logits[keep], target=target, rows=predictions.rows[keep])

@@ -1,0 +1,99 @@
+"""Choosing which graphs or nodes to explain, the same whatever the order, the batches and the ranks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+
+from ..core._adapter import Predictions
+from ..core._graphs import Graphs
+from ..core._hashing import mix
+from ..core._lazy import dense
+from ..core._rows import is_sampled
+from ..core._segments import segment_sum, split_by_cost
+from ._ranks import gathered
+
+_GRAPHS_AT_ONCE = 256
+
+
+def _graph_keys(graphs: Graphs, features: bool) -> Tensor:
+    local = torch.arange(graphs.num_nodes, device=graphs.device) - graphs.ptr[graphs.batch]
+    source, destination = local[graphs.edge_index]
+    keys = segment_sum(mix(source << 32, destination), graphs.edge_batch, len(graphs))
+    x = graphs.node.get("x")
+    if features and x is not None:
+        bits = dense(x).to_dense().reshape(len(x), -1).float().contiguous().view(torch.int32)
+        local = local + (bits * mix(torch.arange(bits.size(1), device=x.device), 2)).sum(1)
+    return keys + segment_sum(mix(local, 3), graphs.batch, len(graphs))
+
+
+@dataclass
+class _Entry:
+    source: Any
+    """The graphs themselves, or in a node task the batch."""
+    rows: Tensor
+    keys: Tensor
+
+    def keep(self, chosen: Tensor) -> None:
+        self.rows, self.keys = self.rows[chosen], self.keys[chosen]
+
+
+class Reservoir:
+    """Keeps the items whose content has the smallest hashes, and only the batches that hold one."""
+
+    def __init__(self, size: int | None) -> None:
+        self._size = size
+        self._entries: list[_Entry] = []
+
+    def add(self, batch: Any, predictions: Predictions) -> None:
+        rows = predictions.rows
+        if not len(rows):
+            return
+        graphs = Graphs.from_data(batch, predictions.adapter)
+        if predictions.adapter.level == "graph":
+            keys = _graph_keys(graphs, features=True)[rows]
+            keys = keys if predictions.target is None else mix(keys, predictions.target.sum(1))
+            self._entries.append(_Entry(graphs, rows, keys))
+        elif is_sampled(batch):
+            self._entries.append(_Entry(batch, rows, mix(batch.n_id[rows], 4)))
+        else:
+            graph = graphs.batch[rows]
+            self._entries.append(_Entry(batch, rows, mix(_graph_keys(graphs, False)[graph], rows - graphs.ptr[graph])))
+        if self._size is not None and sum(len(entry.rows) for entry in self._entries) > 4 * self._size:
+            self._keep_smallest(self._size)
+
+    def _keys(self) -> Tensor:
+        return torch.cat([torch.zeros(0, dtype=torch.long), *(entry.keys.cpu() for entry in self._entries)])
+
+    def _keep_smallest(self, count: int) -> None:
+        keys = self._keys()
+        chosen = torch.zeros_like(keys, dtype=torch.bool).index_fill_(0, keys.argsort(stable=True)[:count], True)
+        for entry, part in zip(self._entries, chosen.split([len(e.rows) for e in self._entries]), strict=True):
+            entry.keep(part.to(entry.rows.device))
+            if isinstance(entry.source, Graphs) and len(entry.rows):
+                entry.source, entry.rows = (
+                    entry.source.select(entry.rows),
+                    torch.arange(len(entry.rows)).to(entry.rows),
+                )
+        self._entries = [entry for entry in self._entries if len(entry.rows)]
+
+    def settle(self, trainer: Trainer) -> None:
+        """Agree with the other ranks on the items."""
+        if self._size is not None:
+            everyone = gathered(trainer, self._keys())
+            rank = torch.repeat_interleave(torch.tensor([len(keys) for keys in everyone]))
+            mine = rank[torch.cat(everyone).argsort(stable=True)[: self._size]] == trainer.global_rank
+            if self._entries:
+                self._keep_smallest(int(mine.sum()))
+
+    def drain(self) -> Iterator[tuple[Any, Tensor | None]]:
+        """Batches to explain, each with its target nodes in a node task."""
+        entries, self._entries = self._entries, []
+        if entries and isinstance(entries[0].source, Graphs):
+            for start, stop in split_by_cost(torch.tensor([len(e.rows) for e in entries]), _GRAPHS_AT_ONCE):
+                yield Graphs.concat([e.source.select(e.rows) for e in entries[start:stop]]).to_data(), None
+        else:
+            yield from ((entry.source, entry.rows) for entry in entries)
