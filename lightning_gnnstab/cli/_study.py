@@ -1,0 +1,139 @@
+"""``gnnstab study``: from options to a model, data, trained seeds and a result."""
+
+import inspect
+import pathlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from .. import zoo
+from ..callbacks import DisagreementCallback
+from ..core import ModelAdapter
+from ..core._checkpoints import check_fit, read_weights
+from ..explanation._explain import resolve_all
+from ..explanation._settings import Settings
+from ..stability import EnsembleModule, fit_seeds
+from ..stability._lockstep import overrides
+from ..study import StudyResult, examine, sweep
+from ..study._fitting import fit_quietly, held_out, seeded_data, set_up
+from ..study._sweep import route, sweep_settings
+from ._classes import Builder, import_class, split_spec
+
+_MODELS = {"GCN": zoo.GCN, "GAT": zoo.GAT, "GIN": zoo.GIN}
+_DATASETS = (*zoo.NODE_DATASETS, *zoo.GRAPH_DATASETS)
+
+
+def _data_factory(options: Any, depth: int | None) -> Callable[..., LightningDataModule]:
+    """Its signature names what a sweep may change. ``depth`` is that of a built-in model."""
+    name, arguments = split_spec(options.data, "data")
+
+    def nodes(train_share: float | None = None, depth: int | None = depth) -> LightningDataModule:
+        graph = zoo.node_dataset(name, options.root, train_share=train_share)
+        return zoo.NodeDataModule(graph, depth if cropped else None)
+
+    def graphs(num_graphs: int | None = None, batch_size: int = 64) -> LightningDataModule:
+        return zoo.GraphDataModule(zoo.graph_dataset(name, options.root, num_graphs=num_graphs), batch_size)
+
+    if name in _DATASETS:
+        cropped, build = depth is not None, nodes if name in zoo.NODE_DATASETS else graphs
+        for key in arguments.keys() - inspect.signature(build).parameters.keys():
+            raise ValueError(f"The data set {name} takes no argument {key!r}.")
+        return partial(build, **arguments)
+    builder = Builder(import_class(name, LightningDataModule, "data", _DATASETS), arguments, "data")
+
+    def own(**changed: Any) -> LightningDataModule:
+        return builder(**changed)
+
+    own.__signature__ = inspect.signature(builder.cls)  # type: ignore[attr-defined]
+    return own
+
+
+def _model_factory(options: Any, data: LightningDataModule) -> Builder:
+    name, arguments = split_spec(options.model, "model")
+    if name not in _MODELS:
+        return Builder(import_class(name, LightningModule, "model", tuple(_MODELS)), arguments, "model")
+    if isinstance(data, zoo.NodeDataModule | zoo.GraphDataModule):
+        graphs = [data.data] if isinstance(data, zoo.NodeDataModule) else [*data.train, *data.val, *data.test]
+        if (name == "GIN") == isinstance(data, zoo.NodeDataModule):
+            raise ValueError(f"{name} does not fit this data set: GCN and GAT classify nodes, and GIN graphs.")
+        sizes = {"in_channels": graphs[0].num_features, "num_classes": 1 + max(int(g.y.max()) for g in graphs)}
+        arguments = sizes | arguments
+    return Builder(_MODELS[name], arguments, "model")
+
+
+def _train(
+    options: Any, factory: Builder, data: LightningDataModule, shared: dict[str, Any], trainer: dict[str, Any]
+) -> EnsembleModule:
+    out = pathlib.Path(options.out)
+    if options.checkpoints:
+        return EnsembleModule.from_checkpoints(factory, options.checkpoints)
+    if options.method == "separate":
+        running = {"dirpath": out / "seeds", "n_jobs": options.n_jobs, "progress": options.progress}
+        return fit_seeds(
+            factory, datamodule=data, seeds=options.seeds, base_seed=options.seed, **running, **shared, **trainer
+        )
+    ensemble = EnsembleModule(factory, options.seeds, seed=options.seed, **shared)
+    logging = {
+        "logger": TensorBoardLogger(out, "logs", default_hp_metric=False),
+        "callbacks": [DisagreementCallback(adapter=ModelAdapter(**options.adapter))],
+    }
+    fit_quietly(ensemble, data, "Training" if options.progress else None, **logging | trainer)
+    return ensemble
+
+
+def run_study(options: Any) -> Iterator[StudyResult]:
+    """Yield the result as it grows. Everything that can be checked is checked before any training."""
+    adapter = Builder(ModelAdapter, options.adapter, "adapter")()
+    scoring = {"adapter": adapter, "ratio": options.ratio, "top_k": options.top_k, "seed": options.seed}
+    Settings.of(scoring)
+    explainers = resolve_all(options.explainers) if options.explainers else {}
+    trainer = {"max_epochs": options.max_epochs} | options.trainer
+    Builder(Trainer, trainer, "trainer").parse()
+    name, arguments = split_spec(options.model, "model")
+    make_data = _data_factory(options, arguments.get("depth", 2) if name in _MODELS else None)
+    data = seeded_data(make_data)
+    factory = _model_factory(options, data)
+    reference = factory()
+    for argument, values in options.sweeps.items():
+        for setting in sweep_settings(argument, values):
+            factory.parse(**route(setting, factory, make_data)[0])
+    if options.reference is not None:
+        weights = read_weights(options.reference)
+        check_fit(weights, reference, options.reference)
+        reference.load_state_dict(weights)
+
+    shared = {"vary": options.vary, "patience": options.patience, "monitor": options.monitor, "mode": options.mode}
+    ensemble = _train(options, factory, data, shared, trainer)
+    train_graphs = None
+    if explainers and overrides(data, "train_dataloader"):
+        set_up(data, "fit")
+        train_graphs = [data.data] if isinstance(data, zoo.NodeDataModule) else data.train_dataloader()
+    loader, stage = held_out(data)
+    result = examine(
+        ensemble,
+        loader,
+        explainers=explainers,
+        train_graphs=train_graphs,
+        reference=None if options.reference is None else reference,
+        stage=stage,
+        max_explanations=options.max_explanations,
+        title=options.title or f"{factory.cls.__name__} on {split_spec(options.data, 'data')[0]}",
+        class_names=options.class_names,
+        **scoring,
+    )
+    shared |= {"seed": options.seed, "vary": [source for source in options.vary if source != "data"]}
+    sweeping = {
+        "num_members": options.seeds,
+        "adapter": adapter,
+        "ensemble_options": shared,
+        "progress": options.progress,
+    }
+    yield result
+    for argument, values in options.sweeps.items():
+        swept = sweep(factory, make_data, argument, values, **sweeping, **trainer)
+        result = replace(result, sweeps=[*result.sweeps, swept])
+        yield result

@@ -1,0 +1,128 @@
+"""The page's figures, each an SVG in a data URL."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from torch import Tensor
+
+from ..core import Estimate
+from ..core._estimate import estimate_mean
+from ..core._plots import ACCENT, INK, draw_graph, draw_pairs
+from ..explanation import Drawing, ExplainerTable, ExplanationAgreement
+from ..stability import EnsembleSize, Group
+from ..study import SweepResult
+from ._words import SCORES, span
+
+P = ParamSpec("P")
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a user's dollar signs stay text
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "report",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_LABEL_LENGTH = 28
+
+
+def _figure(
+    width: float = 4.2, height: float = 2.9
+) -> Callable[[Callable[Concatenate[Any, P], None]], Callable[P, str]]:
+    def decorate(draw: Callable[Concatenate[Any, P], None]) -> Callable[P, str]:
+        @wraps(draw)
+        def url(*args: P.args, **kwargs: P.kwargs) -> str:
+            svg = io.BytesIO()
+            with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser sets the text
+                figure = Figure((width, height), layout="constrained")
+                draw(figure.subplots(), *args, **kwargs)
+                figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+            return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+        return url
+
+    return decorate
+
+
+def _short(labels: Sequence[str]) -> list[str]:
+    return [label if len(label) <= _LABEL_LENGTH else label[: _LABEL_LENGTH - 1] + "…" for label in labels]
+
+
+def _points(
+    axes: Any, labels: Sequence[str], estimates: Sequence[Estimate], colour: str, name: str | None = None
+) -> None:
+    places = range(len(estimates))
+    axes.vlines(places, [e.low for e in estimates], [e.high for e in estimates], color=colour, alpha=0.45, linewidth=3)
+    axes.plot(places, [e.mean for e in estimates], "o-", color=colour, label=name, clip_on=False)
+    crowded = len(labels) * max(map(len, labels)) > 36
+    axes.set_xticks(places, _short(labels), **({"rotation": 35, "ha": "right"} if crowded else {}))
+
+
+def _percent_axis(axes: Any, label: str) -> None:
+    axes.set(ylabel=label, ylim=(0, max(axes.get_ylim()[1], 0.01)))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+@_figure(height=3.3)
+def pairs(axes: Any, matrix: Tensor) -> None:
+    draw_pairs(axes, matrix)
+
+
+@_figure(height=3.3)
+def sizes(axes: Any, found: list[EnsembleSize]) -> None:
+    _points(axes, [str(each.size) for each in found], [Estimate(each.disagreement) for each in found], ACCENT)
+    axes.set_xlabel("Models averaged in each ensemble")
+    _percent_axis(axes, "Disagreement")
+
+
+@_figure()
+def septiles(axes: Any, name: str, groups: list[Group]) -> None:
+    _points(axes, [span(group) for group in groups], [group.summary["disagreement"] for group in groups], ACCENT)
+    axes.set_xlabel(name[0].upper() + name[1:] if name != "k-core" else name)
+    _percent_axis(axes, "Disagreement")
+
+
+@_figure()
+def sweep(axes: Any, swept: SweepResult) -> None:
+    labels = [point.label for point in swept.points]
+    for key, colour, name in (("disagreement", ACCENT, "Disagreement"), ("error_rate", INK, "Error rate")):
+        if key in swept.points[0].estimates:
+            _points(axes, labels, [point.estimates[key] for point in swept.points], colour, name)
+    axes.set_xlabel(swept.name)
+    axes.legend(frameon=False)
+    _percent_axis(axes, "")
+
+
+def _intervals(axes: Any, rows: dict[str, Estimate], label: str) -> None:
+    places, estimates = range(len(rows)), list(rows.values())
+    axes.axvline(0, color=INK, linewidth=0.8)
+    axes.hlines(places, [e.low for e in estimates], [e.high for e in estimates], color=ACCENT, alpha=0.45, linewidth=3)
+    axes.plot([e.mean for e in estimates], places, "o", color=ACCENT)
+    axes.set_yticks(places, _short(list(rows)))
+    axes.set(xlabel=label, ylim=(len(rows) - 0.5, -0.5))
+    axes.locator_params("x", nbins=5)
+
+
+@_figure(height=2.4)
+def lifts(axes: Any, table: ExplainerTable) -> None:
+    score = table.scores[0]
+    _intervals(axes, {name: table.lift(name, score) for name in table.lifts}, f"{SCORES[score]} lift over random")
+
+
+@_figure()
+def member_lifts(axes: Any, agreement: ExplanationAgreement) -> None:
+    rows = {f"member {index}": estimate_mean(row) for index, row in enumerate(agreement.lifts)}
+    _intervals(axes, rows, f"{SCORES[agreement.score]} lift over random")
+
+
+@_figure(2.6, 2.2)
+def graph(axes: Any, drawing: Drawing) -> None:
+    draw_graph(axes, drawing.num_nodes, drawing.edges, drawing.explained, drawing.truth, drawing.target)

@@ -1,0 +1,67 @@
+"""Filling the template. Everything in it is escaped, so users' names and labels stay text."""
+
+import pathlib
+import warnings
+from functools import partial
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..core._checkpoints import Path
+from ..core._estimate import estimate_mean
+from ..core._files import replacing
+from ..explanation import ExplainerTable, ExplanationAgreement
+from ..explanation._scores import direction
+from ..stability import StabilityResult
+from ..study import StudyResult, SweepResult
+from . import _figures, _words
+from ._findings import findings
+
+Result = StudyResult | StabilityResult | ExplainerTable | ExplanationAgreement | SweepResult
+
+
+def as_study(result: Result) -> StudyResult:
+    """A part of a study as a study of its own."""
+    match result:
+        case StudyResult():
+            return result
+        case StabilityResult():
+            return StudyResult(stability=result)
+        case ExplainerTable():
+            return StudyResult(explainers=result)
+        case ExplanationAgreement():
+            return StudyResult(agreement=result)
+        case SweepResult():
+            return StudyResult(sweeps=[result])
+    raise TypeError(f"`result` must be a StudyResult or a part of one; got {type(result).__name__}.")
+
+
+def render_report(result: Result) -> str:
+    """The page as one HTML text without scripts or links. Sections without data are left out."""
+    study = as_study(result)
+    environment = Environment(
+        loader=PackageLoader("lightning_gnnstab.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": _words.percent, "number": _words.number, "interval": _words.interval}
+    environment.filters |= {"class_name": partial(_words.class_name, study), "mean": estimate_mean}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* is NaN: ")  # the page says so
+        return environment.get_template("page.html.jinja").render(
+            study=study,
+            findings=findings(study),
+            items=_words.items(study),
+            words=_words,
+            figures=_figures,
+            direction=direction,
+        )
+
+
+def write_report(result: Result, path: Path) -> pathlib.Path:
+    """Write :func:`render_report` to a file, and return its path."""
+    page, path = render_report(result), pathlib.Path(path)
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+    return path

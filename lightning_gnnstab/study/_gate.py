@@ -1,0 +1,65 @@
+"""Limits on a study's results, for a release check."""
+
+from dataclasses import dataclass
+
+from ..core._checks import check_choice, check_share
+from ..explanation._compare import RANDOM
+from ._result import StudyResult
+
+
+@dataclass(frozen=True)
+class Verdict:
+    what: str
+    value: float
+    limit: float
+    passed: bool
+    """A value of NaN never passes."""
+
+
+def _negative_flips(result: StudyResult) -> tuple[str, float]:
+    if "negative_flips" in result.flips:
+        return "negative flips against the reference", result.flips["negative_flips"]
+    if result.stability is None or result.stability.target is None:
+        raise ValueError("`max_negative_flips` cannot be checked: the result has no labelled predictions.")
+    # Over ordered pairs, the share that the first gets right and the second wrong.
+    right = (result.stability.votes.gather(1, result.stability.target.unsqueeze(1))).double()
+    members = len(result.stability.probs)
+    return "negative flips between seeds", float((right * (members - right)).mean() / (members * (members - 1)))
+
+
+def check_limits(
+    result: StudyResult,
+    *,
+    max_disagreement: float | None = None,
+    max_negative_flips: float | None = None,
+    min_lift: float | None = None,
+    explainer: str | None = None,
+) -> list[Verdict]:
+    """Compare the means in a result with limits.
+
+    ``min_lift`` applies to the first score of the explainer table, for ``explainer`` or else for every one.
+    A limit on something that the result lacks is an error, never a pass.
+    """
+    verdicts = []
+    if max_disagreement is not None:
+        check_share("max_disagreement", max_disagreement, allow_zero=True)
+        if result.stability is None:
+            raise ValueError("`max_disagreement` cannot be checked: the result has no predictions.")
+        value = result.stability.summary["disagreement"].mean
+        verdicts.append(Verdict("disagreement", value, max_disagreement, value <= max_disagreement))
+    if max_negative_flips is not None:
+        check_share("max_negative_flips", max_negative_flips, allow_zero=True)
+        what, value = _negative_flips(result)
+        verdicts.append(Verdict(what, value, max_negative_flips, value <= max_negative_flips))
+    if min_lift is not None:
+        table = result.explainers
+        names = [] if table is None else [name for name in table.lifts if name != RANDOM]
+        if table is None or not names:
+            raise ValueError("`min_lift` cannot be checked: the result has no explainers.")
+        check_choice("explainer", explainer or names[0], names)
+        for name in [explainer] if explainer else names:
+            value = float(table.lifts[name][table.scores[0]].mean())
+            verdicts.append(Verdict(f"{table.scores[0]} lift of {name}", value, min_lift, value >= min_lift))
+    if not verdicts:
+        raise ValueError("No limit was given. Set `max_disagreement`, `max_negative_flips` or `min_lift`.")
+    return verdicts

@@ -1,0 +1,98 @@
+"""Results on disk: ``result.json`` describes them, and one safetensors file holds their tensors."""
+
+import hashlib
+import json
+import math
+import pathlib
+from dataclasses import fields
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from ..core import Estimate
+from ..core._checkpoints import Path, check_version
+from ..core._files import replacing
+from ..explanation import Drawing, ExplainerTable, ExplanationAgreement, ExplanationScores, Lift, MinimumPerturbation
+from ..stability import StabilityResult, StabilitySummary
+from ._result import StudyResult
+from ._sweep import SweepPoint, SweepResult
+
+VERSION = 1
+_INDEX = "result.json"
+# The names of these classes and of their fields are part of the format.
+_TYPES: dict[str, Any] = {
+    cls.__name__: cls
+    for cls in (
+        *(StudyResult, SweepResult, SweepPoint, Estimate, StabilityResult, StabilitySummary),
+        *(ExplainerTable, ExplanationAgreement, ExplanationScores, Drawing, Lift, MinimumPerturbation),
+    )
+}
+
+
+def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
+    if isinstance(value, Tensor):
+        name = str(len(tensors))
+        tensors[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        return {"tensor": name}
+    if type(value) in _TYPES.values():
+        return {type(value).__name__: {f.name: _encode(getattr(value, f.name), tensors) for f in fields(value)}}
+    if isinstance(value, dict):
+        return {"dict": {key: _encode(item, tensors) for key, item in value.items()}}
+    if isinstance(value, list | tuple):
+        return [_encode(item, tensors) for item in value]
+    return {"float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _decode(value: Any, tensors: dict[str, Tensor]) -> Any:
+    if isinstance(value, list):
+        return [_decode(item, tensors) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    if kind in ("tensor", "float"):
+        return tensors[content] if kind == "tensor" else float(content)
+    items = {key: _decode(item, tensors) for key, item in content.items()}
+    return items if kind == "dict" else _TYPES[kind](**items)
+
+
+def _tensor_file(content: bytes) -> str:
+    return f"result-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
+
+
+def save_result(result: Any, dirpath: Path) -> None:
+    """Save a ``StudyResult``, or any result that is part of one. An interrupted save keeps the earlier one."""
+    if type(result) not in _TYPES.values():
+        raise TypeError(f"`result` must be one of {', '.join(_TYPES)}; got {type(result).__name__}.")
+    folder, tensors = pathlib.Path(dirpath), dict[str, Tensor]()
+    tree = _encode(result, tensors)
+    content = safetensors.torch.save(tensors)
+    name = _tensor_file(content)
+    index = json.dumps({"version": VERSION, "tensors": name, "result": tree}, indent=1, allow_nan=False)
+    for file, payload in ((name, content), (_INDEX, index.encode())):
+        with replacing(folder / file) as scratch:
+            scratch.write_bytes(payload)
+    for earlier in folder.glob(f"result-{'[0-9a-f]' * 16}.safetensors"):
+        if earlier.name != name:
+            earlier.unlink()
+
+
+def load_result(dirpath: Path) -> Any:
+    """Load what ``save_result`` wrote. Nothing is unpickled, and no model is needed."""
+    path = pathlib.Path(dirpath) / _INDEX
+    if not path.is_file():
+        raise FileNotFoundError(f"{dirpath} holds no {_INDEX}. Give the folder that a study was saved to.")
+    try:
+        index = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path} is truncated or damaged: {error}") from error
+    check_version(index, VERSION, str(path))
+    try:
+        file = path.with_name(index["tensors"])
+        content = file.read_bytes()
+        if _tensor_file(content) == file.name:
+            return _decode(index["result"], safetensors.torch.load(content))
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}") from error
+    raise ValueError(f"{file} is truncated or damaged: its checksum is not the one in its name.")

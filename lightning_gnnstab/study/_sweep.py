@@ -1,0 +1,116 @@
+"""What helps: disagreement beside the error rate as one setting changes."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from lightning.pytorch import LightningDataModule
+from torch import nn
+from tqdm.auto import tqdm
+
+from ..core import Estimate, ModelAdapter
+from ..core._checks import check_choice
+from ..stability import EnsembleModule, StabilityResult, analyze_stability
+from ._fitting import fit_quietly, held_out, seeded_data
+
+Settings = Sequence[Mapping[str, Any]]
+
+
+def _each(argument: str, *values: Any) -> Settings:
+    return [{argument: value} for value in values]
+
+
+PAPER_SWEEPS: dict[str, Settings] = {
+    "train_share": _each("train_share", 0.01, 0.05, 0.1, 0.2, 0.4, 0.6),
+    "optimizer": _each("optimizer", "adam", "sgd", "sgd_momentum"),
+    "weight_decay": _each("weight_decay", 0.0, 1e-6, 1e-5, 1e-4, 1e-3),
+    "dropout": _each("dropout", 0.0, 0.2, 0.4, 0.6, 0.8),
+    "width": _each("width", 8, 16, 32, 64, 128, 256),
+    "depth": _each("depth", 2, 3, 4, 5, 6),
+    "combination": [{}, {"width": 256, "dropout": 0.2, "weight_decay": 1e-4}],
+}
+
+
+@dataclass(frozen=True)
+class SweepPoint:
+    label: str
+    estimates: dict[str, Estimate]
+    """The instability measures, and ``error_rate`` where there are labels."""
+    cka: dict[str, float]
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    name: str
+    points: list[SweepPoint]
+
+
+def sweep_settings(name: str, values: Sequence[Any] | None) -> Settings:
+    if values is None:
+        check_choice("name", name, PAPER_SWEEPS)
+        return PAPER_SWEEPS[name]
+    if isinstance(values, str) or not values:
+        raise ValueError(f"`values` must be a list with at least one value for {name!r}; got {values!r}.")
+    return [value if isinstance(value, Mapping) else {name: value} for value in values]
+
+
+def route(setting: Mapping[str, Any], factory: Any, data: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The parts of a setting that go to the model and to the data."""
+    of_data = {} if isinstance(data, LightningDataModule) else inspect.signature(data).parameters
+    of_model = inspect.signature(factory).parameters
+    open_ended = any(parameter.kind == parameter.VAR_KEYWORD for parameter in of_model.values())
+    for key in setting:
+        if key not in of_model and key not in of_data and not open_ended:
+            raise ValueError(f"Cannot sweep {key!r}: the model and data take only {[*of_model, *of_data]}.")
+    to_model = {key: value for key, value in setting.items() if key in of_model or key not in of_data}
+    return to_model, {key: value for key, value in setting.items() if key in of_data}
+
+
+def _point(label: str, result: StabilityResult) -> SweepPoint:
+    estimates = dict(result.summary.estimates)
+    if "accuracy" in estimates:
+        right = estimates["accuracy"]
+        estimates["error_rate"] = Estimate(1 - right.mean, right.std, 1 - right.high, 1 - right.low)
+    return SweepPoint(label, estimates, result.cka)
+
+
+def sweep(
+    factory: Callable[..., nn.Module],
+    data: LightningDataModule | Callable[..., LightningDataModule],
+    name: str,
+    values: Sequence[Any] | None = None,
+    *,
+    num_members: int = 10,
+    adapter: ModelAdapter | None = None,
+    ensemble_options: Mapping[str, Any] | None = None,
+    progress: bool = True,
+    **trainer_options: Any,
+) -> SweepResult:
+    """Train an ensemble for each value of one argument, and measure it on the held-out data.
+
+    Args:
+        factory: Builds a LightningModule, and takes the swept argument by name.
+        data: A data module, or a function that builds one and may take the swept argument too.
+        name: The argument. Without ``values``, a key of ``PAPER_SWEEPS``.
+        values: Its values, or dicts that set several arguments at once.
+        num_members: The members of each ensemble; the same seeds serve every value.
+        adapter: How to call the members.
+        ensemble_options: Arguments of ``EnsembleModule``, such as ``patience``.
+        progress: Show a progress bar.
+        trainer_options: Arguments of ``Trainer``, such as ``max_epochs``.
+    """
+    routed = [(setting, *route(setting, factory, data)) for setting in sweep_settings(name, values)]
+    points = []
+    for setting, to_model, to_data in tqdm(routed, f"Sweep over {name}", disable=not progress):
+        module = data if isinstance(data, LightningDataModule) else seeded_data(data, **to_data)
+        ensemble = EnsembleModule(partial(factory, **to_model), num_members, **(ensemble_options or {}))
+        fit_quietly(ensemble, module, None, **copy.deepcopy(trainer_options))
+        loader, stage = held_out(module)
+        label = ", ".join(str(v) if key == name else f"{key}={v}" for key, v in setting.items()) or "default"
+        points.append(
+            _point(label, analyze_stability(ensemble, loader, stage=stage, adapter=adapter, statistics=False))
+        )
+    return SweepResult(name, points)
