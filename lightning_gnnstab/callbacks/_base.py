@@ -49,11 +49,8 @@ class EvaluationCallback(Callback):
         self._real: int | None = None
         self._settled = self.adapter
         self._suffix = name
+        self._logged: dict[str, float] = {}
         self._running, self._device = False, torch.device("cpu")
-
-    @property
-    def state_key(self) -> str:
-        return self._generate_state_key(name=self.name or self._label())
 
     def _label(self) -> str | None:
         """What tells this callback from another of its class that has no ``name``."""
@@ -73,10 +70,11 @@ class EvaluationCallback(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         check_strategy(trainer, type(self).__name__)
-        twins = [other for other in trainer.callbacks if type(other) is type(self) and other is not self]  # type: ignore[attr-defined]
-        if any(other.state_key == self.state_key for other in twins):
-            raise ValueError(f"Two {type(self).__name__}s would log the same keys. Give each a `name`.")
-        self._suffix = self.name or (self._label() if twins else None)
+        family = [each for each in trainer.callbacks if type(each) is type(self)]  # type: ignore[attr-defined]
+        suffixes = [each.name or (each._label() if len(family) > 1 else None) for each in family]
+        place = family.index(self)
+        earlier = suffixes[:place].count(suffixes[place])  # Lightning would average equal keys
+        self._suffix = f"{suffixes[place] or ''}_{earlier + 1}".lstrip("_") if earlier else suffixes[place]
         self._settled = self.adapter
 
     def _predict(self, model: nn.Module, batch: Any, weights: Mapping[str, Tensor] | None = None) -> Predictions:
@@ -91,6 +89,7 @@ class EvaluationCallback(Callback):
 
     def _log(self, module: LightningModule, values: Mapping[str, Tensor], loader: int) -> None:
         for name, value in values.items():
+            self._logged[self._key(name, loader)] = float(value)
             # Every rank has this value already; `sync_dist` only keeps Lightning from warning.
             module.log(self._key(name, loader), value.to(module.device), sync_dist=True, add_dataloader_idx=False)
 
@@ -119,6 +118,10 @@ class EvaluationCallback(Callback):
         if self._running:
             self._real = self._paddings[dataloader_idx].advance(batch)
             self._batch(pl_module, batch, dataloader_idx)
+        elif trainer.sanity_checking and batch_idx == 0:
+            # Nothing is logged, but a model that cannot be called fails now and not after an epoch.
+            self._stage, self._real, self._device = "val", None, pl_module.device
+            self._predict(models_in(pl_module)[0], batch)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._running:

@@ -113,8 +113,13 @@ class ChurnCallback(EvaluationCallback):
         if self._stage == "val":
             self._remember(module)
 
+    @property
+    def state_key(self) -> str:
+        fixed = id(self.reference) if isinstance(self.reference, nn.Module) else self.reference and str(self.reference)
+        return self._generate_state_key(name=self.name, reference=fixed)
+
     def state_dict(self) -> dict[str, Any]:
-        return {"version": _VERSION, "previous": self._previous}
+        return {"version": _VERSION, "previous": self._previous} if self.reference is None else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_version(state_dict, _VERSION, "ChurnCallback's state in this checkpoint")

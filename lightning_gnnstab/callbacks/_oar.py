@@ -82,7 +82,8 @@ class OARCallback(EvaluationCallback):
         named = {"num_samples": num_samples, "ratio": ratio, "top_k": top_k, "seed": seed, "ood": self.ood}
         self._settings = Settings.of(options | named, truth_key=truth_key or Settings.truth_key)
         self._learns = any(isinstance(each, TrainedExplainer) for each in self._explainers.values())
-        self._boards, self._data, self._has_logged = Boards(figures), TrainingData(), False
+        self._boards, self._data = Boards(figures), TrainingData()
+        self._provisional = False
         self._reservoirs: list[Reservoir] = []
         self._has_truth: list[bool] = []
         self._num_hops: int | None = None
@@ -92,11 +93,13 @@ class OARCallback(EvaluationCallback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        self._has_logged, self._data = False, TrainingData()
+        self._logged, self._data = {}, TrainingData()  # a checkpoint is loaded after this
+        if self._provisional:
+            self.ood, self._provisional = None, False
 
     def _is_due(self, trainer: Trainer) -> bool:
         in_turn = trainer.state.fn != "fit" or (trainer.current_epoch + 1) % self.every_n_epochs == 0
-        return super()._is_due(trainer) and (in_turn or not self._has_logged)
+        return super()._is_due(trainer) and (in_turn or not self._logged)
 
     def _observe(self, trainer: Trainer, batch: Any, evaluating: bool) -> None:
         if self._train_graphs is None and (self._learns or (self._fits_ood and self.ood is None)):
@@ -133,12 +136,13 @@ class OARCallback(EvaluationCallback):
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
         with torch.inference_mode(False):
             self._score(trainer, module)
-        self._has_logged = True
         self._boards.validated(trainer)
 
     def _score(self, trainer: Trainer, module: LightningModule) -> None:
         if self._fits_ood and self.ood is None:
             self.ood = self._fit_ood(trainer)
+            # One that learnt from the evaluated graphs gives way in the next run.
+            self._provisional = self._train_graphs is None and trainer.train_dataloader is None
         settings = replace(self._settings, ood=self.ood, adapter=self._settled)
         graphs = self._graphs(trainer, "the explainer") if self._learns else None
         ready = [
@@ -162,11 +166,26 @@ class OARCallback(EvaluationCallback):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._boards.flush(trainer)
 
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self._running and not trainer.sanity_checking:
+            # Monitors find the latest values in between, after a resume too. Loggers do not get them twice.
+            for key, value in self._logged.items():
+                trainer.callback_metrics.setdefault(key, torch.tensor(value))
+        super().on_validation_epoch_end(trainer, pl_module)
+
+    @property
+    def state_key(self) -> str:
+        plain = {k: v for k, v in vars(self._settings).items() if isinstance(v, int | float | str | tuple)}
+        changed = {key: value for key, value in plain.items() if value != getattr(Settings, key)}
+        sample = (self.every_n_epochs, self.max_explanations)
+        return self._generate_state_key(name=self.name or self._label(), fit=self._fits_ood, sample=sample, **changed)
+
     def state_dict(self) -> dict[str, Any]:
         fitted = self.ood.state_dict() if self._fits_ood and isinstance(self.ood, OODScorer) else None
-        return {"version": _VERSION, "ood": fitted}
+        return {"version": _VERSION, "ood": fitted, "logged": dict(self._logged)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_version(state_dict, _VERSION, "OARCallback's state in this checkpoint")
+        self._logged = dict(state_dict["logged"])
         if self._fits_ood and state_dict["ood"] is not None:
             self.ood = OODScorer.from_state_dict(state_dict["ood"])

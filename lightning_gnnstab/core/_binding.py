@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 
+from ._isolation import dtype_of
+
 _REMEDY = "Say how to call it: `adapter=ModelAdapter(forward=lambda module, data: ...)`."
 _FEATURES = ("x", "x_dict", "pos", "z")
 _ALIASES = {"edge_index": "adj_t", "adj_t": "edge_index"}
@@ -19,12 +21,13 @@ def in_dtype_of(model: nn.Module, data: Any) -> Any:
     """A shallow copy of the batch, so that a model may assign to it, with floats in the model's dtype."""
     if not isinstance(data, Data | HeteroData):
         return data
-    dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), None)
-    data = copy.copy(data)
+    data, dtype = copy.copy(data), dtype_of(model)
     for store in data.stores:
         for key, value in store.items():
             if isinstance(value, Tensor) and dtype not in (None, value.dtype) and value.is_floating_point():
                 store[key] = value.to(dtype)
+            elif type(value) is Tensor and value.is_inference():  # it could be neither changed nor viewed
+                store[key] = value.clone()
     return data
 
 

@@ -51,8 +51,14 @@ class Cropper:
     """
 
     def __init__(self, graphs: Graphs, flows: list[str]) -> None:
-        source, destination = graphs.edge_index
         self.graphs = graphs
+        # A sampler numbers the nodes anew in each batch. In the order of their ids, a crop is always the same.
+        self.order = torch.arange(graphs.num_nodes, device=graphs.device)
+        if "n_id" in graphs.node:
+            self.order = graphs.node["n_id"].argsort(stable=True)
+        self.place = torch.empty_like(self.order).scatter_(0, self.order, torch.arange(graphs.num_nodes).to(self.order))
+        self.edge_index = self.place[graphs.edge_index] if "n_id" in graphs.node else graphs.edge_index
+        source, destination = self.edge_index
         incoming = _Adjacency(destination, source, graphs.num_nodes)
         outgoing = _Adjacency(source, destination, graphs.num_nodes)
         self.sides = [incoming, outgoing]
@@ -66,13 +72,13 @@ class Cropper:
         for _ in range(reach):
             beyond = sum(segment_sum(bound[side.far], side.at, len(degree)) for side in self.senders)
             bound = (degree + beyond).clamp(max=self.graphs.num_edges)
-        return bound[targets] + 1
+        return bound[self.place[targets]] + 1
 
     def crop(self, targets: Tensor, num_hops: int, reach: int) -> Graphs:
         """The crops. The note ``_target`` gives each target, and ``_field`` the nodes within ``num_hops``."""
         size, num_edges = self.graphs.num_nodes, max(self.graphs.num_edges, 1)
         # A node of a crop is the key `crop * size + node`.
-        roots = torch.arange(len(targets), device=targets.device) * size + targets
+        roots = torch.arange(len(targets), device=targets.device) * size + self.place[targets]
         seen = frontier = field = roots
         for hop in range(reach):
             found = []
@@ -87,9 +93,9 @@ class Cropper:
         touching = [side.edges(seen % size) for side in self.sides]
         keys = torch.cat([(seen // size)[owner] * num_edges + edges for edges, owner in touching]).unique()
         edges = keys % num_edges
-        ends = (keys // num_edges) * size + self.graphs.edge_index[:, edges]
+        ends = (keys // num_edges) * size + self.edge_index[:, edges]
         nodes, number = torch.cat([roots, ends.flatten()]).unique(return_inverse=True)
         ends = number[len(roots) :].view(2, -1)
-        crops = self.graphs.gather(self.graphs.batch[targets], nodes % size, nodes // size, edges, ends)
+        crops = self.graphs.gather(self.graphs.batch[targets], self.order[nodes % size], nodes // size, edges, ends)
         crops = crops.noting("graph", _target=number[: len(roots)] - crops.ptr[:-1])
         return crops.noting("node", _field=torch.isin(nodes, field, assume_unique=True))

@@ -24,7 +24,7 @@ def edges_of(data: Data) -> Tensor:
     if "edge_index" in data:
         return data.edge_index.as_tensor() if hasattr(data.edge_index, "as_tensor") else data.edge_index
     if isinstance(data.get("adj_t"), Tensor) and data.adj_t.layout in (torch.sparse_csr, torch.sparse_coo):
-        return data.adj_t.to_sparse_coo().coalesce().indices().flip(0)
+        return _usable(data.adj_t).to_sparse_coo().coalesce().indices().flip(0)
     raise ValueError(
         f"The batch has neither `edge_index` nor an `adj_t` in torch's CSR or COO layout, only "
         f"{sorted(data.keys())}. Explanations are sets of edges."
@@ -96,7 +96,7 @@ class Graphs:
                 groups[group][key] = value
         adjacency = None if "edge_index" in data else data.adj_t.layout
         if adjacency is not None:
-            groups["edge"][_ADJ_VALUES] = _usable(data.adj_t.to_sparse_coo().coalesce().values())
+            groups["edge"][_ADJ_VALUES] = _usable(data.adj_t).to_sparse_coo().coalesce().values()
         groups["edge"]["_id"] = torch.arange(num_edges, device=batch.device)
         data_class = next(c for c in type(data).__mro__ if not issubclass(c, Batch) and issubclass(c, Data))
         node, edge, graph, other = groups.values()

@@ -39,6 +39,12 @@ def device_of(model: nn.Module, default: torch.device | None = None) -> torch.de
     return (default or torch.device("cpu")) if tensor is None else tensor.device
 
 
+def dtype_of(model: nn.Module) -> torch.dtype | None:
+    """That of the weights; PyG's explainers register their mask as one."""
+    weights = (p for name, p in model.named_parameters() if not name.endswith("_edge_mask"))
+    return next((p.dtype for p in weights if p.is_floating_point()), None)
+
+
 def has_lazy_weights(model: nn.Module, recurse: bool = True) -> bool:
     return any(map(is_lazy, chain(model.parameters(recurse), model.buffers(recurse))))
 

@@ -14,7 +14,7 @@ from ..core._binding import device_of_batch
 from ..core._checks import check_choice, check_count
 from ..core._crop import Cropper, recorded_steps
 from ..core._graphs import Graphs, check_homogeneous
-from ..core._isolation import device_of, isolated
+from ..core._isolation import device_of, dtype_of, isolated
 from ..core._labels import UNLABELLED
 from ..core._rows import count_graphs
 from ..core._segments import split_by_cost
@@ -116,7 +116,7 @@ class Scene:
             yield crops, rows
 
     def _agree(self, found: Tensor, expected: Tensor) -> bool:
-        dtype = next((p.dtype for p in self.caller.model.parameters()), found.dtype)
+        dtype = dtype_of(self.caller.model) or found.dtype
         tolerance = _TOLERANCE.get(dtype, _HALF_TOLERANCE)
         if dtype == torch.float32 and torch.get_float32_matmul_precision() != "highest":
             tolerance = _TF32_TOLERANCE

@@ -17,7 +17,7 @@ from ._inputs import MAX_MEMBERS
 from ._lockstep import LOADER_HOOKS, call_hook, check_member, check_trainer, overrides, refuse
 from ._member_hooks import MemberHooks
 from ._member_logs import member_key
-from ._optimizers import JointOptimizer, MemberScheduler, read_configuration
+from ._optimizers import JointOptimizer, MemberScheduler, due_plateaus, read_configuration
 from ._stopping import Progress, StoppingRule
 from ._streams import Streams, sources
 
@@ -75,6 +75,7 @@ class EnsembleModule(MemberHooks):
         self._rule, self._varies_init = rule, "init" in vary
         self._progress = [Progress() for _ in streams]
         self._losses: dict[int, Tensor] = {}
+        self._first_epoch = 0
         for hook in LOADER_HOOKS:
             if overrides(self.members[0], hook):
                 setattr(self, hook, getattr(self.members[0], hook))
@@ -130,6 +131,7 @@ class EnsembleModule(MemberHooks):
             check_trainer(self.trainer)
             self._check_independent()
             self._progress = [Progress() for _ in self.members]  # a checkpoint is loaded after this
+            reseed(self._streams[0].data, self.device)  # workers draw the first epoch's order before it starts
 
     def _check_independent(self) -> None:
         first, second = ([p for p in member.parameters() if p.requires_grad] for member in self.members[:2])
@@ -195,11 +197,12 @@ class EnsembleModule(MemberHooks):
                     self._optimizers[index].step()
 
     def lr_scheduler_step(self, scheduler: MemberScheduler, metric: Any) -> None:  # type: ignore[override]
-        if not self._progress[scheduler.member].stopped:
+        if not self._progress[scheduler.member].stopped and scheduler.stepped_in != self.current_epoch:
             call_hook(self.members[scheduler.member], "lr_scheduler_step", scheduler.scheduler, metric)
 
     def on_train_start(self) -> None:
         self._rule.check_validation(self.trainer)
+        self._first_epoch = self.current_epoch
         for member, progress in zip(self.members, self._progress, strict=True):
             progress.resume(member)
         self._each("on_train_start")
@@ -208,6 +211,8 @@ class EnsembleModule(MemberHooks):
     def on_train_epoch_start(self) -> None:
         # Loaders shuffle with the global generator. Seeding it here makes a resumed run repeat the order.
         reseed(derive(self._streams[0].data, self.current_epoch, self.global_rank), self.device)
+        if self.current_epoch == self._first_epoch > 0:
+            torch.empty((), dtype=torch.long).random_()  # the draw of a loader's `iter`, which came earlier this time
         self._train_batch = 0
         self._each("on_train_epoch_start")
 
@@ -225,6 +230,12 @@ class EnsembleModule(MemberHooks):
                     logged[index] = progress.best_logs
             self.trainer.should_stop |= not self._active("training_step")
         self._logs.log_means(self, logged)
+
+    def on_train_epoch_end(self) -> None:
+        super().on_train_epoch_end()
+        for scheduler, metric in due_plateaus(self.trainer):
+            self.lr_scheduler_step(scheduler, metric)
+            scheduler.stepped_in = self.current_epoch
 
     def on_train_end(self) -> None:
         for member, progress in zip(self.members, self._progress, strict=True):

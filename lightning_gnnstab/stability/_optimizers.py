@@ -4,10 +4,11 @@ Optimisation so stays automatic, and the Trainer's accumulation, clipping and sc
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from lightning.pytorch import Trainer
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
@@ -51,12 +52,25 @@ class MemberScheduler:
     member: int
     scheduler: Any
     optimizer: JointOptimizer
+    stepped_in: int | None = None
 
     def state_dict(self) -> dict[str, Any]:
         return self.scheduler.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.scheduler.load_state_dict(state)
+
+
+def due_plateaus(trainer: Trainer) -> Iterator[tuple[Any, Any]]:
+    """The plateau schedulers of this epoch, with their metrics.
+
+    Lightning steps them after the checkpoint is saved, so a resumed run would miss a step.
+    """
+    metrics = trainer.callback_metrics
+    for config in trainer.lr_scheduler_configs if trainer.is_last_batch else ():
+        due = config.interval == "epoch" and (trainer.current_epoch + 1) % config.frequency == 0
+        if due and config.reduce_on_plateau and config.monitor in metrics:
+            yield config.scheduler, metrics[config.monitor]
 
 
 def _listed(value: Any) -> list[Any]:

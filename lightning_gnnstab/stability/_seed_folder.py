@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import lightning
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
@@ -48,9 +47,9 @@ class SeedFolder:
     def checkpoint(self, seed: int) -> Path:
         return self.path / f"seed_{seed}.ckpt"
 
-    def write(self, seed: int, weights: dict[str, Any]) -> None:
+    def write(self, seed: int, content: bytes) -> None:
         with replacing(self.checkpoint(seed)) as scratch:
-            torch.save({"state_dict": weights, "pytorch-lightning_version": lightning.__version__}, scratch)
+            scratch.write_bytes(content)
 
 
 def plain(value: Any, depth: int = 2) -> Any:

@@ -1,13 +1,16 @@
 """One seed in a Trainer of its own."""
 
 import copy
+import io
 import logging
+import pickle
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import lightning
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import nn
@@ -101,14 +104,7 @@ class SeedRun:
     rule: StoppingRule
     trainer_options: dict[str, Any]
 
-    def __call__(self, seed: int, streams: Streams) -> tuple[int, dict[str, Any] | str]:
-        """The trained weights, or the traceback, so that one failure ends no other seed."""
-        try:
-            return seed, self._fit(streams)
-        except Exception:
-            return seed, traceback.format_exc()
-
-    def _fit(self, streams: Streams) -> dict[str, Any]:
+    def fit(self, streams: Streams) -> dict[str, Any]:
         module: Any = streams.build(self.factory)
         options = QUIET_TRAINER | copy.deepcopy(self.trainer_options)
         with forked_rng(torch.device("cpu"), DATA_SEED), quiet_lightning(), ExitStack() as exits:
@@ -117,3 +113,17 @@ class SeedRun:
             callbacks += [] if self.rule.patience is None else [_Stopping(self.rule)]
             Trainer(callbacks=callbacks, **options).fit(module, **self.data)
         return module.cpu().state_dict()
+
+
+def attempt(run: SeedRun | bytes, seed: int, streams: Streams) -> tuple[int, bytes | str]:
+    """The saved weights or the traceback, so that one failure ends no other seed.
+
+    A pickled run is loaded in here, since joblib waits for ever on a Dask task that a worker cannot unpickle.
+    """
+    try:
+        weights = (pickle.loads(run) if isinstance(run, bytes) else run).fit(streams)
+        file = io.BytesIO()
+        torch.save({"state_dict": weights, "pytorch-lightning_version": lightning.__version__}, file)
+        return seed, file.getvalue()
+    except Exception:
+        return seed, traceback.format_exc()

@@ -4,8 +4,9 @@ import pathlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
+import cloudpickle
 import torch
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 from lightning.pytorch import LightningDataModule, LightningModule
 from torch import nn
 from tqdm.auto import tqdm
@@ -15,7 +16,7 @@ from ..core._random import forked_rng
 from ._ensemble import EnsembleModule
 from ._lockstep import check_trainable, overrides
 from ._seed_folder import SeedFolder, describe_data, describe_model, describe_optimizers, plain
-from ._seed_run import DATA_SEED, SeedRun
+from ._seed_run import DATA_SEED, SeedRun, attempt
 from ._stopping import StoppingRule
 from ._streams import Streams, sources
 
@@ -31,7 +32,7 @@ def fit_seeds(
     *,
     seeds: int | Iterable[int],
     dirpath: Path,
-    n_jobs: int = 1,
+    n_jobs: int | None = None,
     vary: Sequence[str] = ("init", "train", "data"),
     patience: int | None = None,
     monitor: str = "val_loss",
@@ -47,7 +48,7 @@ def fit_seeds(
         seeds: A number of seeds, or the seeds themselves.
         dirpath: Each finished seed is kept here, and a rerun trains only those that are missing. A folder
             from another model, optimiser, data set or setting is refused.
-        n_jobs: Processes, as in joblib. Inside ``joblib.parallel_config(backend="dask")`` the seeds run on
+        n_jobs: Processes, as in joblib; by default one. Inside ``joblib.parallel_config(backend="dask")`` the seeds run on
             the cluster, which needs no shared file system.
         vary: What differs between seeds, of ``"init"``, ``"train"`` (dropout and other noise) and
             ``"data"`` (the order of batches). The rest is held.
@@ -70,7 +71,8 @@ def fit_seeds(
     folder = SeedFolder(pathlib.Path(dirpath), _describe(run) | {"vary": sorted(vary), "base_seed": base_seed})
 
     missing = [seed for seed in chosen if not folder.checkpoint(seed).exists()]
-    jobs = (delayed(run)(seed, Streams.of(seed, vary, base_seed)) for seed in missing)
+    job = run if effective_n_jobs(n_jobs) == 1 else cloudpickle.dumps(run)
+    jobs = (delayed(attempt)(job, seed, Streams.of(seed, vary, base_seed)) for seed in missing)
     finished = Parallel(n_jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)(jobs)
     failures = {}
     done = len(chosen) - len(missing)

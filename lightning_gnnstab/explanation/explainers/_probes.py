@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.nn import MessagePassing
 
+from ...core._isolation import dtype_of
 from .._subjects import Subjects, log_confidence
 
 _REMEDY = "Use 'saliency', or a callable of your own; scoring needs no masks."
@@ -78,7 +79,7 @@ class Masked:
         """``[graphs]``: the cross-entropy of the explained class with each message scaled by its mask."""
         subjects = self.subjects
         model = subjects.caller.model
-        dtype = next((p.dtype for p in model.parameters()), mask.dtype)
+        dtype = dtype_of(model) or mask.dtype
         set_masks(model, mask.index_select(0, self.order).to(dtype), self.data.edge_index, apply_sigmoid=False)
         with self.refusing_misfits():
             logits = subjects.caller.read(subjects.graphs, self.data)

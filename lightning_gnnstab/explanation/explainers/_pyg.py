@@ -1,6 +1,7 @@
 """PyG's own algorithms, on any model that the adapter can call."""
 
 import copy
+import warnings
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch_geometric.explain.algorithm import ExplainerAlgorithm
 
 from ...core._adapter import as_logits, raw_output
 from ...core._hashing import derive
-from ...core._isolation import isolated
+from ...core._isolation import dtype_of, isolated
 from ...core._lazy import dense
 from .._corpus import minibatches
 from .._subjects import Subjects, target_nodes
@@ -96,7 +97,7 @@ class PGExplainer(TrainedExplainer):
         algorithm = pyg.PGExplainer(self.epochs, self.lr)
         algorithm.coeffs = algorithm.coeffs | self.coefficients  # PyG's dict is shared by all instances
         model, edge_size = subjects.caller.model, algorithm.coeffs["edge_size"]
-        algorithm.to(subjects.graphs.device, next((p.dtype for p in model.parameters()), torch.float32))
+        algorithm.to(subjects.graphs.device, dtype_of(model))
         size = _BATCH_SIZE if subjects.caller.adapter.level == "graph" else 1
         for epoch in range(self.epochs):
             for chosen in minibatches(len(subjects), size, 1, subjects.graphs.device):
@@ -104,7 +105,8 @@ class PGExplainer(TrainedExplainer):
                 if batch.graphs.num_edges:
                     wrapped = _AsPyG(batch, "PGExplainer")
                     algorithm.coeffs["edge_size"] = edge_size / len(batch)  # PyG sums it but averages the rest
-                    with wrapped.masked.refusing_misfits():
+                    with wrapped.masked.refusing_misfits(), warnings.catch_warnings():
+                        warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")  # PyG's own
                         algorithm.train(epoch, **wrapped.connect(algorithm))
         self._held = (algorithm,)  # no submodule: it overrides `train`
 

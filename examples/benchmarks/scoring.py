@@ -1,0 +1,93 @@
+"""SimOAR and OAR on 256 graphs with 20 samples, and SimOAR on nodes of Cora."""
+
+from functools import partial
+
+import torch
+from common import ROOT, GraphModel, NodeModel, device_argument, medians, report, trainer
+from torch_geometric.data import Batch, Data
+from torch_geometric.utils import k_hop_subgraph
+
+import lightning_gnnstab as gs
+from lightning_gnnstab import zoo
+
+DEVICE, SAMPLES, SEEDS = device_argument(__doc__), 20, 8
+torch.manual_seed(0)
+
+
+def perturbed(graph, explained, field=None):
+    """Independent samples as edge lists. Both directions of an edge go together."""
+    forward = graph.edge_index[0] < graph.edge_index[1]
+    pairs, inside = graph.edge_index[:, forward], forward[forward] if field is None else field[forward]
+    free = (inside & ~explained[forward]).nonzero().flatten()
+    count = max(1, round(0.1 * int(inside.sum())))
+    for _ in range(SAMPLES):
+        keep = torch.ones_like(inside)
+        keep[free[torch.randperm(len(free), device=DEVICE)[:count]]] = False
+        yield torch.cat([pairs[:, keep], pairs[:, keep].flip(0)], 1)
+
+
+def copies(graph):
+    return [Data(graph.x, edges) for edges in perturbed(graph, graph.explained)]
+
+
+@torch.no_grad()
+def graph_by_graph(model, graphs):
+    scores = []
+    for graph in graphs:
+        batch = Batch.from_data_list([Data(graph.x, graph.edge_index), *copies(graph)])
+        probs = model(batch.x, batch.edge_index, batch.batch).softmax(1)
+        followed = probs[:, probs[0].argmax()]
+        scores.append(followed[1:].mean() - followed[0])
+    return torch.stack(scores)
+
+
+@torch.no_grad()
+def bare_forward(model, batches):
+    for batch in batches:
+        model(batch.x, batch.edge_index, batch.batch)
+
+
+def graph_task(name, classes):
+    data = zoo.GraphDataModule(zoo.graph_dataset(name, ROOT))
+    model = GraphModel(data.train[0].num_features, classes)
+    trainer(DEVICE, 20).fit(model, data)
+    model, graphs = model.eval().to(DEVICE), [graph.to(DEVICE) for graph in data.test[:256]]
+    for graph in graphs:  # a fifth of the edges, by saliency
+        importance = gs.explain(model, graph, "saliency")
+        graph.explained = importance > importance.quantile(0.8)
+    batch, ood = Batch.from_data_list(graphs), gs.fit_ood(data.train)
+    ours = partial(gs.score_explanations, model, batch, batch.explained)
+
+    slow, fast = medians(partial(graph_by_graph, model, graphs), ours)
+    report(f"{name}, SimOAR", slow, fast)
+    independent = torch.stack([graph_by_graph(model, graphs) for _ in range(SEEDS)])
+    balanced = torch.stack([ours(seed=seed).score for seed in range(SEEDS)])
+    gain = independent.var(0).mean() / balanced.var(0).mean()
+    print(f"  means {independent.mean():.4f} and {balanced.mean():.4f}; variance ratio {gain:.1f}; at equal error {gain * slow / fast:.0f}x")
+
+    prebuilt = [copy for graph in graphs for copy in copies(graph)]
+    chunked = [[Batch.from_data_list(prebuilt[i : i + size]) for i in range(0, len(prebuilt), size)] for size in (640, 5120)]
+    *bare, fast, weighted = medians(*(partial(bare_forward, model, b) for b in chunked), ours, partial(ours, ood=ood), repeats=21)
+    print(f"  bare forward, in the faster of two batch sizes, {1000 * min(bare):.1f} ms; ours takes {fast / min(bare):.2f} of that")
+    print(f"  OAR {1000 * weighted:.1f} ms, {weighted / fast:.1f} times SimOAR's {1000 * fast:.1f} ms")
+
+
+def node_task():
+    graph = zoo.node_dataset("Cora", ROOT).to(DEVICE)
+    model = NodeModel("GCN", graph.num_features, 7).eval().to(DEVICE)
+    index = graph.test_mask.nonzero().flatten()[:32]
+    importance = gs.explain(model, graph, "saliency", index=index)
+    masks = torch.stack([row > row[row > 0].quantile(0.8) for row in importance])
+
+    @torch.no_grad()
+    def full_forwards():
+        for node, mask in zip(index.tolist(), masks, strict=True):
+            for edges in perturbed(graph, mask, k_hop_subgraph(node, 2, graph.edge_index)[3]):
+                model(graph.x, edges)[node].softmax(0)
+
+    report("Cora, 32 nodes", *medians(full_forwards, partial(gs.score_explanations, model, graph, masks, index=index), repeats=3))
+
+
+graph_task("TR3", 3)
+graph_task("Mutagenicity", 2)
+node_task()

@@ -1,0 +1,1 @@
+"""Models, graphs and slow references that the tests share."""

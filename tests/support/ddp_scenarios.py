@@ -1,0 +1,70 @@
+"""Runs each scenario on the given number of processes, and writes what every rank saw."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+from support.graphs import batch_of, graphs, node_graph, sampled
+from support.models import GraphNet, NodeNet, make_trainer
+from torch.utils.data import DistributedSampler
+from torch_geometric.loader import DataLoader
+
+import lightning_gnnstab as gs
+from lightning_gnnstab import explanation, stability
+
+DEVICES, OUT = int(sys.argv[1]), Path(sys.argv[2])
+torch.set_num_threads(1)
+seen = {}
+
+
+def trainer_with(*callbacks, **options):
+    return make_trainer(*callbacks, devices=DEVICES, strategy="ddp" if DEVICES > 1 else "auto", **options)
+
+
+def validate(name, build, loader, train, **options):
+    torch.manual_seed(0)
+    explainers = {"saliency": "saliency", "cxplain": explanation.CXPlain(1)}
+    oar = gs.OARCallback(explainers, train_graphs=train, num_samples=50, **options)
+    trainer = trainer_with(gs.ChurnCallback(build()), gs.DisagreementCallback([build(), build()]), oar)
+    logged = trainer.validate(build(), loader, verbose=False)[0]
+    seen[name] = {key: value for key, value in logged.items() if key.startswith("val/")}
+    return trainer
+
+
+rank = validate("uneven", GraphNet, DataLoader(graphs(5), 2), graphs(9)).global_rank
+share = DistributedSampler(graphs(31), DEVICES, rank, shuffle=True)
+validate("shuffled", GraphNet, DataLoader(graphs(31), 4, sampler=share), graphs(9), max_explanations=6)
+halves = [graph.update({"y": torch.tensor([-100])}) if i % 2 else graph for i, graph in enumerate(graphs(8))]
+validate("unlabelled rank", GraphNet, DataLoader(halves, 3), graphs(9))
+nodes = node_graph()
+validate("full batch", NodeNet, DataLoader([nodes]), nodes, max_explanations=6)
+validate("node graphs", NodeNet, DataLoader([node_graph(seed) for seed in range(3)], 2), nodes, max_explanations=9)
+share = DistributedSampler(range(13), DEVICES, rank, shuffle=False)
+validate("sampled", NodeNet, sampled(nodes, nodes.val_mask, sampler=share), nodes, max_explanations=6)
+
+# Metrics, with one rank never updated.
+torch.manual_seed(0)
+probs, target, model, batch = torch.randn(3, 20, 4).softmax(-1), torch.randint(4, (20,)), GraphNet(), batch_of(4)
+updates = {
+    gs.StabilityMetrics: (probs, target),
+    gs.Disagreement: (probs,),
+    stability.FlipMetrics: (probs[0], probs[1], target),
+    stability.LinearCKA: (probs,),
+    gs.SimOARMetric: (model, batch, batch.edge_truth),
+}
+for build, arguments in updates.items():
+    metric = build()
+    if rank == DEVICES - 1:
+        metric.update(*arguments)
+    value = metric.compute()
+    seen[build.__name__] = {k: float(v) for k, v in (value if isinstance(value, dict) else {"": value}).items()}
+
+# Each rank takes half of one batch, so the mean gradient is that of one process.
+ensemble, oar = gs.EnsembleModule(lambda: GraphNet(dropout=0, norm=False, lr=0.05), 3, patience=2), gs.OARCallback()
+trainer = trainer_with(gs.ChurnCallback(), gs.DisagreementCallback(), oar, max_epochs=30)
+trainer.fit(ensemble, DataLoader(graphs(24), 24 // DEVICES), DataLoader(graphs(12, start=100), 12))
+seen["ensemble"] = {key: float(value) for key, value in trainer.callback_metrics.items() if "val" in key}
+seen["ensemble"] |= {"epochs": trainer.current_epoch, "vgae": float(oar.ood(batch).sum())}
+seen["ensemble"] |= {f"weights {i}": float(m.head.weight.detach().sum()) for i, m in enumerate(ensemble.members)}
+(OUT / f"{DEVICES}-{rank}.json").write_text(json.dumps(seen))
