@@ -28,7 +28,11 @@ def test_measures():
 @pytest.mark.parametrize("options", [{}, {"ratio": (0.1, 0.4), "insert_ratio": 0.1, "edge_fill": {"edge_attr": 0}}])
 def test_graph_scores(options):
     ood = gs.fit_ood(graphs(20), epochs=2)
-    on_both(lambda m, b: vars(gs.score_explanations(m, b, b.edge_truth, ood=ood, **options)), GraphNet(), batch_of(9, nodes=14, edges=30))
+    on_both(
+        lambda m, b: vars(gs.score_explanations(m, b, b.edge_truth, ood=ood, **options)),
+        GraphNet(),
+        batch_of(9, nodes=14, edges=30),
+    )
 
 
 def test_minimum_perturbation():

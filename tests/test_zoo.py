@@ -37,7 +37,11 @@ def test_size_and_mean_degree_do_not_give_ba3s_class_away():
 def test_tr3_has_the_published_files_statistics(real_data):
     def statistics(graphs):
         degrees = torch.cat([g.edge_index[0].bincount() for g in graphs]).bincount(minlength=8)[:8]
-        return [*(degrees / len(graphs)).tolist(), sum(g.num_nodes for g in graphs) / 3000, sum(g.num_edges for g in graphs) / 6000]
+        return [
+            *(degrees / len(graphs)).tolist(),
+            sum(g.num_nodes for g in graphs) / 3000,
+            sum(g.num_edges for g in graphs) / 6000,
+        ]
 
     real = zoo.graph_dataset("TR3", real_data)
     assert statistics(zoo.tr3()) == pytest.approx(statistics(real), abs=0.2)
@@ -68,7 +72,9 @@ def test_citeseer_splits(real_data):
     data = zoo.node_dataset("CiteSeer", real_data)
     assert [int(data[f"{stage}_mask"].sum()) for stage in ("train", "val", "test")] == [120, 500, 1000]
     data = zoo.node_dataset("CiteSeer", real_data, train_share=0.4)
-    assert [float(data[f"{s}_mask"].float().mean()) for s in ("train", "val", "test")] == pytest.approx([0.4, 0.15, 0.45], abs=0.002)
+    assert [float(data[f"{s}_mask"].float().mean()) for s in ("train", "val", "test")] == pytest.approx(
+        [0.4, 0.15, 0.45], abs=0.002
+    )
 
 
 @pytest.mark.parametrize(("name", "loader"), [("CS", "Coauthor"), ("Photo", "Amazon")])
@@ -78,12 +84,19 @@ def test_data_sets_without_a_public_split(name, loader, tmp_path):
 
     source = node_graph(nodes=700, edges=900)
     parts = {"adj": csr_matrix((np.ones(1800), source.edge_index.numpy()), (700, 700)), "attr": eye(700, format="csr")}
-    arrays = {f"{k}_{part}": getattr(m, part) for k, m in parts.items() for part in ("data", "indices", "indptr", "shape")}
+    arrays = {
+        f"{k}_{part}": getattr(m, part) for k, m in parts.items() for part in ("data", "indices", "indptr", "shape")
+    }
     raw = tmp_path / loader / name / "raw"
     raw.mkdir(parents=True)
-    np.savez(raw / {"CS": "ms_academic_cs.npz", "Photo": "amazon_electronics_photo.npz"}[name], labels=source.y, **arrays)
+    np.savez(
+        raw / {"CS": "ms_academic_cs.npz", "Photo": "amazon_electronics_photo.npz"}[name], labels=source.y, **arrays
+    )
     data = zoo.node_dataset(name, tmp_path)
-    assert data.y[data.train_mask].bincount().tolist() == [20] * 3 and (data.val_mask.sum(), data.test_mask.sum()) == (500, 140)
+    assert data.y[data.train_mask].bincount().tolist() == [20] * 3 and (data.val_mask.sum(), data.test_mask.sum()) == (
+        500,
+        140,
+    )
     assert torch.equal(data.edge_index, getattr(datasets, loader)(tmp_path / loader, name)[0].edge_index)
 
 

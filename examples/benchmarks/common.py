@@ -45,7 +45,15 @@ def report(name, baseline, ours):
 
 def trainer(device, epochs, *callbacks, logger=False):
     quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
-    return L.Trainer(accelerator=device, devices=1, max_epochs=epochs, callbacks=list(callbacks), logger=logger, num_sanity_val_steps=0, **quiet)
+    return L.Trainer(
+        accelerator=device,
+        devices=1,
+        max_epochs=epochs,
+        callbacks=list(callbacks),
+        logger=logger,
+        num_sanity_val_steps=0,
+        **quiet,
+    )
 
 
 class NodeModel(L.LightningModule):
@@ -77,7 +85,9 @@ class NodeModel(L.LightningModule):
 class GraphModel(L.LightningModule):
     def __init__(self, features, classes):
         super().__init__()
-        self.conv1, self.conv2 = (GINConv(nn.Sequential(nn.Linear(size, 32), nn.ReLU(), nn.Linear(32, 32))) for size in (features, 32))
+        self.conv1, self.conv2 = (
+            GINConv(nn.Sequential(nn.Linear(size, 32), nn.ReLU(), nn.Linear(32, 32))) for size in (features, 32)
+        )
         self.head = nn.Linear(32, classes)
 
     def forward(self, x, edge_index, batch):

@@ -24,7 +24,13 @@ def one_at_a_time():
 
 
 report("GNNExplainer", seconds(one_at_a_time), *medians(partial(gs.explain, model, batch, "gnnexplainer")))
-for explainer in (explanation.SA(), explanation.GradCAM(), explanation.PGExplainer(), explanation.CXPlain(), explanation.ReFine()):
+for explainer in (
+    explanation.SA(),
+    explanation.GradCAM(),
+    explanation.PGExplainer(),
+    explanation.CXPlain(),
+    explanation.ReFine(),
+):
     training = seconds(partial(explainer.fit, model, data.train)) if hasattr(explainer, "fit") else 0
     (time,) = medians(partial(gs.explain, model, batch, explainer), repeats=3)
     print(f"{type(explainer).__name__}: training {training:.1f} s, explaining {1000 * time:.0f} ms")

@@ -29,7 +29,10 @@ def pair_loop(probs, target):
 torch.manual_seed(0)
 for items, classes in ((1000, 6), (30_000, 15)):
     shared = 3 * torch.randn(items, classes)
-    probs, target = (shared + 0.3 * torch.randn(50, items, classes)).softmax(-1), (shared + 2 * torch.randn_like(shared)).argmax(1)
+    probs, target = (
+        (shared + 0.3 * torch.randn(50, items, classes)).softmax(-1),
+        (shared + 2 * torch.randn_like(shared)).argmax(1),
+    )
     ours = partial(stability_metrics, probs.to(DEVICE), target.to(DEVICE), measures=FIVE)
     baseline = partial(pair_loop, probs.numpy(), target.numpy())
     np.testing.assert_allclose([float(value) for value in ours().values()], baseline(), rtol=1e-4)

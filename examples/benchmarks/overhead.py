@@ -20,6 +20,6 @@ def fit(watched):
         trainer(DEVICE, EPOCHS, *callbacks, logger=TensorBoardLogger(folder)).fit(GraphModel(14, 2), data)
 
 
-plain, watched, once = medians(partial(fit, False), partial(fit, True), partial(gs.fit_ood, data.train), repeats=3)
+plain, watched, once = medians(partial(fit, False), partial(fit, True), partial(gs.fit_ood, data.train), repeats=5)
 print(f"{EPOCHS} epochs: {plain:.1f} s without, {watched:.1f} s with, {100 * (watched / plain - 1):.0f}% longer")
 print(f"The VGAE, once: {once:.1f} s")

@@ -55,11 +55,20 @@ print("| Work | Seconds | Peak MiB |\n|---|---|---|")
 for count in (256, 2560):
     show(f"OAR, {count:,} graphs of 15 nodes, 20 samples", score_graphs(zoo.tr3(count), ood=ood))
 for nodes in (150, 1500):
-    show(f"OAR, 64 graphs of {nodes:,} nodes, 20 samples", score_graphs([random_graph(nodes, nodes * 11 // 10, 1) for _ in range(64)], ood=ood))
+    show(
+        f"OAR, 64 graphs of {nodes:,} nodes, 20 samples",
+        score_graphs([random_graph(nodes, nodes * 11 // 10, 1) for _ in range(64)], ood=ood),
+    )
 for samples in (200, 2000):
-    show(f"OAR, 64 graphs of 150 nodes, {samples:,} samples", score_graphs([random_graph(150, 165, 1) for _ in range(64)], ood=ood, num_samples=samples), 1)
+    show(
+        f"OAR, 64 graphs of 150 nodes, {samples:,} samples",
+        score_graphs([random_graph(150, 165, 1) for _ in range(64)], ood=ood, num_samples=samples),
+        1,
+    )
 for edges, targets in ((100_000, 64), (100_000, 640), (1_000_000, 64)):
     show(f"SimOAR, {targets} nodes of a graph with {edges:,} edges", score_nodes(edges, targets))
 probs, target = torch.randn(100, 10_000, 10).softmax(-1), torch.randint(10, (10_000,))
 for items in (100_000, 1_000_000):
-    show(f"All measures, 100 members, {items:,} items of 10 classes, streamed", partial(stream, items, probs, target), 1)
+    show(
+        f"All measures, 100 members, {items:,} items of 10 classes, streamed", partial(stream, items, probs, target), 1
+    )

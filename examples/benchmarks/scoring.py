@@ -30,11 +30,26 @@ def copies(graph):
     return [Data(graph.x, edges) for edges in perturbed(graph, graph.explained)]
 
 
+def whole_copies(graph):
+    """As a scorer for any model must: with every attribute of the graph."""
+    source, destination = graph.edge_index
+    unit = (torch.minimum(source, destination) * graph.num_nodes + torch.maximum(source, destination)).unique(
+        return_inverse=True
+    )[1]
+    free, count = unit[~graph.explained].unique(), max(1, round(0.1 * graph.num_edges / 2))
+    deleted = (free[torch.randperm(len(free), device=DEVICE)[:count]] for _ in range(SAMPLES))
+    return [graph, *(graph.edge_subgraph(~torch.isin(unit, each)) for each in deleted)]
+
+
+def lean_copies(graph):
+    return [Data(graph.x, graph.edge_index), *copies(graph)]
+
+
 @torch.no_grad()
-def graph_by_graph(model, graphs):
+def graph_by_graph(model, graphs, build=lean_copies):
     scores = []
     for graph in graphs:
-        batch = Batch.from_data_list([Data(graph.x, graph.edge_index), *copies(graph)])
+        batch = Batch.from_data_list(build(graph))
         probs = model(batch.x, batch.edge_index, batch.batch).softmax(1)
         followed = probs[:, probs[0].argmax()]
         scores.append(followed[1:].mean() - followed[0])
@@ -58,24 +73,34 @@ def graph_task(name, classes):
     batch, ood = Batch.from_data_list(graphs), gs.fit_ood(data.train)
     ours = partial(gs.score_explanations, model, batch, batch.explained)
 
-    slow, fast = medians(partial(graph_by_graph, model, graphs), ours)
-    report(f"{name}, SimOAR", slow, fast)
+    slow, slower, fast = medians(
+        *(partial(graph_by_graph, model, graphs, b) for b in (lean_copies, whole_copies)), ours, repeats=7
+    )
+    report(f"{name}, SimOAR against copies of x and edge_index", slow, fast)
+    report(f"{name}, SimOAR against copies by edge_subgraph", slower, fast)
     independent = torch.stack([graph_by_graph(model, graphs) for _ in range(SEEDS)])
     balanced = torch.stack([ours(seed=seed).score for seed in range(SEEDS)])
     gain = independent.var(0).mean() / balanced.var(0).mean()
-    print(f"  means {independent.mean():.4f} and {balanced.mean():.4f}; variance ratio {gain:.1f}; at equal error {gain * slow / fast:.0f}x")
+    print(
+        f"  means {independent.mean():.4f} and {balanced.mean():.4f}; "
+        f"variance ratio {gain:.1f}; at equal error {gain * slow / fast:.0f}x"
+    )
 
     prebuilt = [copy for graph in graphs for copy in copies(graph)]
-    chunked = [[Batch.from_data_list(prebuilt[i : i + size]) for i in range(0, len(prebuilt), size)] for size in (640, 5120)]
-    *bare, fast, weighted = medians(*(partial(bare_forward, model, b) for b in chunked), ours, partial(ours, ood=ood), repeats=21)
-    print(f"  bare forward, in the faster of two batch sizes, {1000 * min(bare):.1f} ms; ours takes {fast / min(bare):.2f} of that")
+    chunked = [
+        [Batch.from_data_list(prebuilt[i : i + size]) for i in range(0, len(prebuilt), size)] for size in (640, 5120)
+    ]
+    *bare, fast, weighted = medians(
+        *(partial(bare_forward, model, b) for b in chunked), ours, partial(ours, ood=ood), repeats=21
+    )
+    print(f"  bare forward (best batch size) {1000 * min(bare):.1f} ms; ours takes {fast / min(bare):.2f} of that")
     print(f"  OAR {1000 * weighted:.1f} ms, {weighted / fast:.1f} times SimOAR's {1000 * fast:.1f} ms")
 
 
-def node_task():
+def node_task(name, choose):
     graph = zoo.node_dataset("Cora", ROOT).to(DEVICE)
     model = NodeModel("GCN", graph.num_features, 7).eval().to(DEVICE)
-    index = graph.test_mask.nonzero().flatten()[:32]
+    index = graph.test_mask.nonzero().flatten()[choose]
     importance = gs.explain(model, graph, "saliency", index=index)
     masks = torch.stack([row > row[row > 0].quantile(0.8) for row in importance])
 
@@ -85,9 +110,13 @@ def node_task():
             for edges in perturbed(graph, mask, k_hop_subgraph(node, 2, graph.edge_index)[3]):
                 model(graph.x, edges)[node].softmax(0)
 
-    report("Cora, 32 nodes", *medians(full_forwards, partial(gs.score_explanations, model, graph, masks, index=index), repeats=3))
+    report(
+        f"Cora, 32 {name}",
+        *medians(full_forwards, partial(gs.score_explanations, model, graph, masks, index=index), repeats=3),
+    )
 
 
 graph_task("TR3", 3)
 graph_task("Mutagenicity", 2)
-node_task()
+node_task("random test nodes", torch.randperm(1000)[:32])
+node_task("test nodes around the largest hub", torch.arange(32))

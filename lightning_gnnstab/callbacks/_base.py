@@ -59,6 +59,10 @@ class EvaluationCallback(Callback):
     def _is_due(self, trainer: Trainer) -> bool:
         return not trainer.sanity_checking
 
+    def _rehearse(self, model: nn.Module, batch: Any) -> None:
+        """In the sanity check nothing is logged, but what cannot work fails then and not after an epoch."""
+        self._predict(model, batch)
+
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
         raise NotImplementedError
 
@@ -119,9 +123,8 @@ class EvaluationCallback(Callback):
             self._real = self._paddings[dataloader_idx].advance(batch)
             self._batch(pl_module, batch, dataloader_idx)
         elif trainer.sanity_checking and batch_idx == 0:
-            # Nothing is logged, but a model that cannot be called fails now and not after an epoch.
             self._stage, self._real, self._device = "val", None, pl_module.device
-            self._predict(models_in(pl_module)[0], batch)
+            self._rehearse(models_in(pl_module)[0], batch)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._running:

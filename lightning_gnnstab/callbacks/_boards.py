@@ -1,5 +1,6 @@
 """Pictures for TensorBoard. Other loggers get the scalars alone."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,23 +13,26 @@ from ..core._plots import draw_graph, draw_pairs
 from ..core._random import forked_rng
 from ..explanation import Drawing
 
+_SECONDS_BETWEEN = 60
+
 
 class Boards:
-    """Drawing is slow beside a small model's epoch, so pictures come at validations 1, 2, 4, 8, ... and the last."""
+    """A picture can take longer than a small model's epoch, so they come once a minute and at the end."""
 
     def __init__(self, enabled: bool) -> None:
-        self._enabled, self._count = enabled, 0
+        self._enabled, self._drawn_at = enabled, time.monotonic()
         self._pending: dict[str, Callable[[Trainer], None]] = {}
 
     def wanted(self, trainer: Trainer) -> bool:
         return self._enabled and any(_is_board(logger) for logger in trainer.loggers)
 
     def pairs(self, key: str, pairs: Tensor, step: int) -> None:
-        self._figure(key, step, (4.2, 3.4), lambda figure: draw_pairs(figure.subplots(), pairs))
+        self._figure(key, step, (4.2, 3.4), lambda figure: draw_pairs(figure.add_axes((0.14, 0.14, 0.76, 0.82)), pairs))
 
     def drawings(self, key: str, drawings: list[Drawing], step: int) -> None:
         def draw(figure: Any) -> None:
-            for axes, d in zip(figure.subplots(1, len(drawings), squeeze=False)[0], drawings, strict=True):
+            for place, d in enumerate(drawings):
+                axes = figure.add_axes((place / len(drawings), 0.02, 0.95 / len(drawings), 0.86))
                 draw_graph(axes, d.num_nodes, d.edges, d.explained, d.truth, d.target)
                 axes.set_title(f"class {d.predicted}, score {d.score:.3f}", fontsize=10)
 
@@ -49,7 +53,7 @@ class Boards:
             from matplotlib.figure import Figure
 
             for writer in _writers(trainer):
-                canvas = FigureCanvasAgg(Figure(size, layout="constrained"))
+                canvas = FigureCanvasAgg(Figure(size))
                 draw(canvas.figure)
                 canvas.draw()
                 writer.add_image(key, np.asarray(canvas.buffer_rgba())[..., :3], step, dataformats="HWC")
@@ -57,8 +61,7 @@ class Boards:
         self._pending[key] = write
 
     def validated(self, trainer: Trainer) -> None:
-        self._count += 1
-        if trainer.state.fn != "fit" or self._count.bit_count() == 1:
+        if trainer.state.fn != "fit" or time.monotonic() - self._drawn_at > _SECONDS_BETWEEN:
             self.flush(trainer)
 
     def flush(self, trainer: Trainer) -> None:
@@ -66,6 +69,7 @@ class Boards:
         with forked_rng(torch.device("cpu")):
             for write in pending.values():
                 write(trainer)
+        self._drawn_at = time.monotonic()
 
 
 def _is_board(logger: Any) -> bool:

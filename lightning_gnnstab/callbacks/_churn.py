@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -91,13 +92,15 @@ class ChurnCallback(EvaluationCallback):
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
         self._references = self._references_for(module)
-        self._metrics = [FlipMetrics(from_logits=True, multilabel=False).to(module.device) for _ in self._loaders]
+        self._metrics = [FlipMetrics().to(module.device) for _ in self._loaders]
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
         for model, (other, weights) in zip(models_in(module), self._references, strict=False):
             new = self._predict(model, batch)
             logits, target = as_items(stack_logits([new, self._predict(other, batch, weights)]), new.target)
-            self._metrics[loader].update(logits[0], logits[1], target)
+            highest, labels = logits.max(-1)
+            labels = labels.to(highest.dtype).where(highest.isfinite(), math.nan)
+            self._metrics[loader].update(labels[0], labels[1], target)
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
         if not self._references:
@@ -113,8 +116,8 @@ class ChurnCallback(EvaluationCallback):
         if self._stage == "val":
             self._remember(module)
 
-    @property
-    def state_key(self) -> str:
+    @cached_property
+    def state_key(self) -> str:  # Lightning reads it at every hook
         fixed = id(self.reference) if isinstance(self.reference, nn.Module) else self.reference and str(self.reference)
         return self._generate_state_key(name=self.name, reference=fixed)
 

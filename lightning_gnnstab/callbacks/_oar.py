@@ -2,23 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
+from torch import nn
 
-from ..core._adapter import ModelAdapter
+from ..core._adapter import ModelAdapter, interpret
 from ..core._checkpoints import check_version
 from ..core._checks import check_count
 from ..core._graphs import check_homogeneous
+from ..core._rows import count_graphs
 from ..explanation import OODScorer, fit_ood
 from ..explanation._explain import Explainer, resolve_all, trained
-from ..explanation._scene import refuse_links, staged
+from ..explanation._scene import staged
 from ..explanation._settings import OOD, Settings
 from ..explanation.explainers._base import TrainedExplainer
 from ._base import EvaluationCallback, models_in
 from ._boards import Boards
-from ._ranks import gathered
+from ._ranks import gathered, without_padding
 from ._reservoir import Reservoir
 from ._score_tally import ScoreTally
 from ._training_data import TrainingData
@@ -56,7 +59,7 @@ class OARCallback(EvaluationCallback):
         explainer: Explainer | Mapping[str, Explainer] = "saliency",
         ood: Literal["fit"] | OOD | None = "fit",
         every_n_epochs: int = 1,
-        max_explanations: int | None = 128,
+        max_explanations: int | None = 64,
         *,
         num_samples: int = 20,
         ratio: float | tuple[float, float] = 0.1,
@@ -87,6 +90,7 @@ class OARCallback(EvaluationCallback):
         self._reservoirs: list[Reservoir] = []
         self._has_truth: list[bool] = []
         self._num_hops: int | None = None
+        self._columns = 0
 
     def _label(self) -> str:
         return "+".join(self._explainers)
@@ -94,6 +98,7 @@ class OARCallback(EvaluationCallback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         self._logged, self._data = {}, TrainingData()  # a checkpoint is loaded after this
+        self._columns = 0
         if self._provisional:
             self.ood, self._provisional = None, False
 
@@ -108,20 +113,26 @@ class OARCallback(EvaluationCallback):
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._observe(trainer, batch, False)
 
+    def _rehearse(self, model: nn.Module, batch: Any) -> None:
+        with staged(model, batch, self._settled) as scene:
+            self._settled, self._num_hops, self._columns = scene.answer.adapter, scene.num_hops, scene.output.size(1)
+
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
         self._reservoirs = [Reservoir(self.max_explanations) for _ in self._loaders]
         self._has_truth = [self._needs_truth] * len(self._loaders)
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
         check_homogeneous(batch)
-        model = models_in(module)[0]
-        if self._settled.level is None or (self._settled.level == "node" and self._num_hops is None):
-            with staged(model, batch, self._settled) as scene:
-                self._settled, self._num_hops = scene.answer.adapter, scene.num_hops
-        refuse_links(self._settled.level)
+        if not self._columns:
+            self._rehearse(models_in(module)[0], batch)
         self._observe(module.trainer, batch, True)
         self._has_truth[loader] |= self._settings.truth_key in batch
-        self._reservoirs[loader].add(batch, self._predict(model, batch))
+        # Which rows are evaluated follows from the output's shape, so the model need not run.
+        rows = count_graphs(batch) if self._settled.level == "graph" else batch.num_nodes
+        blank = interpret(
+            self._settled, batch, torch.full((rows, self._columns), torch.nan, device=self._device), self._stage
+        )
+        self._reservoirs[loader].add(batch, without_padding(batch, blank, self._real))
 
     def _graphs(self, trainer: Trainer, purpose: str) -> Any:
         return self._data.get(trainer, purpose) if self._train_graphs is None else self._train_graphs
@@ -173,8 +184,8 @@ class OARCallback(EvaluationCallback):
                 trainer.callback_metrics.setdefault(key, torch.tensor(value))
         super().on_validation_epoch_end(trainer, pl_module)
 
-    @property
-    def state_key(self) -> str:
+    @cached_property
+    def state_key(self) -> str:  # Lightning reads it at every hook
         plain = {k: v for k, v in vars(self._settings).items() if isinstance(v, int | float | str | tuple)}
         changed = {key: value for key, value in plain.items() if value != getattr(Settings, key)}
         sample = (self.every_n_epochs, self.max_explanations)

@@ -9,7 +9,6 @@ from typing import Any
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 
 from ..report import findings, write_report
-from ..report._page import as_study
 from ..study import StudyResult, check_limits, load_result, save_result
 from ..study._demo import run_demo
 from ._study import run_study
@@ -49,7 +48,7 @@ def report(options: Any) -> int:
 
 def check(options: Any) -> int:
     limits = {key: options[key] for key in ("max_disagreement", "max_negative_flips", "min_lift", "explainer")}
-    verdicts = check_limits(as_study(load_result(options.dir)), **limits)
+    verdicts = check_limits(load_result(options.dir), **limits)
     for verdict in verdicts:
         print(f"{'ok  ' if verdict.passed else 'FAIL'} {verdict.what}: {verdict.value:.4f} (limit {verdict.limit:g})")
     return 0 if all(verdict.passed for verdict in verdicts) else 1

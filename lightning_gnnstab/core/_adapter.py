@@ -157,7 +157,14 @@ def interpret(adapter: ModelAdapter, data: Any, out: Tensor, stage: Stage | None
     if not isinstance(data, Data | HeteroData):
         raise TypeError(f"The batch must be a PyG Data, HeteroData or Batch; got {type(data).__name__}.")
     level, store = locate(data, len(out), adapter.level, adapter.target)
-    target, multilabel = _read_labels(adapter, store, level, out)
+    try:
+        target, multilabel = _read_labels(adapter, store, level, out)
+    except ValueError:
+        # Without a stage, labels are needed only to notice regression, and whole numbers for classes are none.
+        key = label_key(store, level, adapter.target)
+        if stage is not None or key is None or out.size(1) == 1 or store[key].is_floating_point():
+            raise
+        target, multilabel = None, False
     adapter = replace(adapter, level=level, multilabel=multilabel or adapter.multilabel)
     _check_scale(adapter, out)
     rows = torch.arange(len(out), device=out.device)

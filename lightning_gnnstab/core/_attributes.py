@@ -36,7 +36,7 @@ def owner_of(
         slices = getattr(data, "_slice_dict", {})
         if key in slices and "edge_index" in slices and "ptr" in data:
             by_node = torch.equal(slices[key].cpu(), data.ptr.cpu())
-            if by_node != torch.equal(slices[key], slices["edge_index"]):
+            if by_node != torch.equal(slices[key].cpu(), slices["edge_index"].cpu()):
                 return "node" if by_node else "edge"
         raise ValueError(
             f"The batch has as many nodes as edges ({rows}), so {key!r} could belong to either. List the "

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import lru_cache
 from typing import Any
 
@@ -54,6 +54,18 @@ def _lookup(data: Data | HeteroData, name: str) -> Any:
     return None
 
 
+def _takes_data(parameters: list[inspect.Parameter], data: Container[str]) -> bool:
+    first = parameters[0].name
+    by_name = first in _FEATURES or (first != "batch" and first in data)
+    return not by_name and not any(parameter.name in _ALIASES for parameter in parameters)
+
+
+def attributes_read(model: nn.Module, available: Container[str]) -> set[str] | None:
+    """What :func:`call_forward` can hand to the model; ``None`` if that is the whole batch."""
+    parameters = _parameters(model)
+    return None if _takes_data(parameters, available) else {*_ALIASES, *(p.name for p in parameters)}
+
+
 def call_forward(model: nn.Module, data: Any) -> Any:
     """Call ``forward(data)``, or ``forward(x, edge_index, ...)`` with arguments taken by name."""
     owner = type(model).__name__
@@ -63,9 +75,7 @@ def call_forward(model: nn.Module, data: Any) -> Any:
     if not isinstance(data, Data | HeteroData):
         raise TypeError(f"The batch is a {type(data).__name__}, not a PyG Data object. {_REMEDY}")
 
-    first = parameters[0].name
-    takes_data = first not in (*_FEATURES, *_ALIASES) and (first == "batch" or first not in data)
-    takes_data = takes_data and not any(p.name in _ALIASES for p in parameters[1:])
+    takes_data = _takes_data(parameters, data)
     arguments = {}
     for parameter in parameters[takes_data:]:
         name, required = parameter.name, parameter.default is parameter.empty

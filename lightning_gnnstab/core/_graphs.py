@@ -1,6 +1,6 @@
 """A batch of graphs as plain tensors, with the algebra that cuts and stacks it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -149,8 +149,18 @@ class Graphs:
         """With attributes added or replaced."""
         return replace(self, **{owner: getattr(self, owner) | values})
 
-    def without_notes(self, *kept: str) -> "Graphs":
-        node, edge, graph = (_visible(group, kept) for group in (self.node, self.edge, self.graph))
+    @property
+    def names(self) -> set[str]:
+        return {*self.node, *self.edge, *self.graph, *self.other}
+
+    @property
+    def notes(self) -> set[str]:
+        return {name for name in self.names if name.startswith("_")}
+
+    def keeping(self, names: Container[str]) -> "Graphs":
+        """With these attributes alone, so that no other is copied."""
+        groups = (self.node, self.edge, self.graph)
+        node, edge, graph = ({key: value for key, value in group.items() if key in names} for group in groups)
         return replace(self, node=node, edge=edge, graph=graph)
 
     @property
@@ -181,12 +191,17 @@ class Graphs:
 
     def select(self, graphs: Tensor, edges: tuple[Tensor, Tensor] | None = None) -> "Graphs":
         """The listed graphs, repeats allowed, with all their edges or a part of :meth:`edges_in`."""
-        sizes = self.ptr.diff()[graphs]
-        nodes, batch = ranges(self.ptr[graphs], sizes)
+        sizes = self.ptr.diff().index_select(0, graphs)
+        starts = self.ptr.index_select(0, graphs)
+        nodes, batch = ranges(starts, sizes)
         kept, copy = self.edges_in(graphs) if edges is None else edges
-        shift = (pointers(sizes)[:-1] - self.ptr[graphs]).index_select(0, copy)
-        ends = torch.stack([side.index_select(0, kept) for side in self.edge_index]).add_(shift)
-        return self.gather(graphs, nodes, batch, kept, ends)
+        shift = (pointers(sizes)[:-1] - starts).index_select(0, copy)
+        ends = kept.new_empty(2, len(kept))
+        for side, out in zip(self.edge_index, ends, strict=True):
+            torch.index_select(side, 0, kept, out=out).add_(shift)
+        selected = self.gather(graphs, nodes, batch, kept, ends)
+        vars(selected)["edge_batch"] = copy  # known already
+        return selected
 
     def with_nodes(self, keep: Tensor) -> "Graphs":
         """Only these nodes, and the edges among them."""
@@ -217,13 +232,14 @@ class Graphs:
             data[key] = value
         data.num_nodes, data._num_graphs = self.num_nodes, len(self)
         # What `to_data_list` and indexing read.
-        ptr, edge_ptr, each = self.ptr.cpu(), self.edge_ptr.cpu(), torch.arange(len(self) + 1)
+        ptr, edge_ptr, each = self.ptr, self.edge_ptr, torch.arange(len(self) + 1, device=self.device)
         slices = dict.fromkeys(node, ptr) | dict.fromkeys(edge, edge_ptr) | dict.fromkeys(graph, each)
         data._slice_dict = slices
         data._inc_dict = {k: ptr[:-1] if k in (*pointing, "edge_index") else None for k in slices}
-        data._store._num_nodes = ptr.diff().tolist()
+        if "x" not in node:
+            data._store._num_nodes = ptr.diff().tolist()
         return data
 
 
-def _visible(attributes: dict[str, Tensor], kept: tuple[str, ...] = ()) -> dict[str, Tensor]:
-    return {key: value for key, value in attributes.items() if key in kept or not key.startswith("_")}
+def _visible(attributes: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {key: value for key, value in attributes.items() if not key.startswith("_")}

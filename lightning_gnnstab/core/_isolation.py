@@ -45,8 +45,12 @@ def dtype_of(model: nn.Module) -> torch.dtype | None:
     return next((p.dtype for p in weights if p.is_floating_point()), None)
 
 
-def has_lazy_weights(model: nn.Module, recurse: bool = True) -> bool:
-    return any(map(is_lazy, chain(model.parameters(recurse), model.buffers(recurse))))
+def _is_lazy_layer(module: nn.Module) -> bool:
+    return any(map(is_lazy, chain(module._parameters.values(), module._buffers.values())))
+
+
+def has_lazy_weights(model: nn.Module) -> bool:
+    return any(map(_is_lazy_layer, model.modules()))
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:
@@ -79,11 +83,8 @@ def isolated(
         stack.enter_context(torch.autocast(device.type, enabled=False))
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         modules = list(model.modules())
-        for module in modules:
-            if not has_lazy_weights(module, recurse=False):
-                stack.enter_context(_attributes_restored(module))
-            stack.callback(setattr, module, "training", module.training)
-        stack.enter_context(_frozen(model))
+        stack.enter_context(_attributes_restored(modules))
+        stack.enter_context(_frozen(modules))
         for module in modules:
             _clear(module)
         model.eval()
@@ -93,24 +94,28 @@ def isolated(
 
 
 @contextmanager
-def _attributes_restored(module: nn.Module) -> Iterator[None]:
-    attributes = dict(vars(module))
-    registries = [(attributes[name], dict(attributes[name])) for name in _REGISTRIES if name in attributes]
+def _attributes_restored(modules: list[nn.Module]) -> Iterator[None]:
+    # A lazy layer may come into being meanwhile, and that must not be undone by halves.
+    lazy = {module: module.training for module in modules if _is_lazy_layer(module)}
+    dicts = [vars(module) for module in modules if module not in lazy]
+    dicts += [attributes[name] for attributes in dicts for name in _REGISTRIES if name in attributes]
+    saved = [dict(entries) for entries in dicts]
     try:
         yield
     finally:
-        for name in vars(module).keys() - attributes.keys():
-            del vars(module)[name]
-        vars(module).update(attributes)
-        for registry, entries in registries:
-            registry.clear()
-            registry.update(entries)
+        for entries, before in zip(dicts, saved, strict=True):
+            for name in entries.keys() - before.keys() if entries else ():
+                del entries[name]
+            entries.update(before)
+        for module, training in lazy.items():
+            module.training = training
 
 
 @contextmanager
-def _frozen(model: nn.Module) -> Iterator[None]:
+def _frozen(modules: list[nn.Module]) -> Iterator[None]:
     # Gradients are set aside too: explainers call `zero_grad()`, perhaps inside gradient accumulation.
-    saved = [(p, p.requires_grad, p.grad) for p in model.parameters() if p.is_leaf and not is_lazy(p)]
+    parameters = (p for module in modules for p in module._parameters.values() if p is not None)
+    saved = [(p, p.requires_grad, p.grad) for p in parameters if not is_lazy(p) and p.is_leaf]
     try:
         for parameter, _, _ in saved:
             parameter.requires_grad, parameter.grad = False, None
@@ -121,7 +126,7 @@ def _frozen(model: nn.Module) -> Iterator[None]:
 
 
 def _clear(module: nn.Module) -> None:
-    if isinstance(module, _NormBase) and not has_lazy_weights(module):
+    if isinstance(module, _NormBase) and not _is_lazy_layer(module):
         module._buffers.update({k: v.clone() for k, v in module._buffers.items() if v is not None})
     if not isinstance(module, MessagePassing):
         return

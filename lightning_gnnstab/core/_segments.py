@@ -46,7 +46,7 @@ def ranks(order: Tensor, segment: Tensor, size: int) -> Tensor:
 
 def split_by_cost(costs: Tensor, budget: int) -> list[tuple[int, int]]:
     """Cut a sequence into runs that cost at most ``budget``; a dearer element gets a run of its own."""
-    ends = pointers(costs).cpu()
+    ends = pointers(costs)
     runs, start = [], 0
     while start < len(costs):
         stop = max(start + 1, int(torch.searchsorted(ends, ends[start] + budget, right=True)) - 1)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..core._graphs import Graphs
 from ..core._segments import segment_sum, split_by_cost
-from ._subjects import Subjects, log_confidence, target_nodes
+from ._subjects import Caller, Subjects, log_confidence, target_nodes
 
 _CELLS_PER_CHUNK = 32  # a sampler's flags are far smaller than a model's activations
 
@@ -23,7 +23,18 @@ class Draw:
 
 
 Sampler = Callable[[Subjects, range], Draw]
-Loss = Callable[[Graphs], Tensor]
+
+
+@dataclass(frozen=True)
+class Loss:
+    """One loss for each perturbed graph."""
+
+    compute: Callable[[Graphs], Tensor]
+    reads: set[str] | None = None
+    """The attributes that it needs; by default all."""
+
+    def needs(self, graphs: Graphs) -> set[str]:
+        return {"_field", *(graphs.names - graphs.notes if self.reads is None else self.reads)}
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,9 @@ def run(
     subjects: Subjects, sampler: Sampler, num_samples: int, loss: Loss | None = None, drop_isolated: bool = False
 ) -> Outcomes:
     """Evaluate the perturbed graphs in chunks. Equal samples of a graph are evaluated once."""
+    # Freeing one large block, never touched, makes glibc keep each chunk's memory for the next instead of handing it
+    # back to the system. Page faults otherwise take up to half of the time.
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
     evaluator = _Evaluator(subjects.caller.chunk_size, loss, drop_isolated)
     cells = _CELLS_PER_CHUNK * subjects.caller.chunk_size
     rows = []
@@ -71,7 +85,8 @@ class _Evaluator:
     def evaluate(self, subjects: Subjects, draw: Draw) -> Tensor:
         graph, sample, serving = _distinct(subjects, draw)
         keep = (draw.toggle == subjects.absent).flatten()
-        graphs = subjects.graphs.without_notes("_target", "_field")
+        readers: list[Caller | Loss] = [subjects.caller] if self.loss is None else [subjects.caller, self.loss]
+        graphs = subjects.graphs.keeping({name for reader in readers for name in reader.needs(subjects.graphs)})
         costs = graphs.sizes[graph]
         results = subjects.confidence.new_full((len(graph) + 1, 4), math.nan)  # the last row: not valid
         runs = split_by_cost(costs, self.budget)[::-1]
@@ -100,7 +115,7 @@ class _Evaluator:
         margin = lead.masked_fill((logits.argmax(-1) != classes) & ~lead.isnan(), -math.inf).amin(1)
         loss = torch.ones_like(margin)
         if self.loss is not None:
-            loss = self.loss(stack.with_nodes(stack.node["_field"]) if "_field" in stack.node else stack)
+            loss = self.loss.compute(stack.with_nodes(stack.node["_field"]) if "_field" in stack.node else stack)
         return torch.stack([logs.exp().mean(1), logs.mean(1), margin, loss.to(margin.dtype)], 1)
 
 

@@ -88,10 +88,10 @@ def _checked(ood: OOD, graphs: Graphs) -> Tensor:
 
 def _loss(settings: Settings) -> Loss | None:
     if isinstance(settings.ood, OODScorer):
-        return partial(settings.ood._weighting_loss, calibrated=settings.weighting == "calibrated")
+        return Loss(partial(settings.ood._weighting_loss, calibrated=settings.weighting == "calibrated"), {"x"})
     if settings.weighting == "calibrated":
         raise ValueError("`weighting='calibrated'` needs an `ood` from `fit_ood`, which holds the calibration.")
-    return None if settings.ood is None else partial(_checked, settings.ood)
+    return None if settings.ood is None else Loss(partial(_checked, settings.ood))
 
 
 def robustness(subjects: Subjects, settings: Settings) -> ExplanationScores:

@@ -27,11 +27,6 @@ _TOLERANCE = {torch.float64: 1e-7, torch.float32: 1e-4}
 _HALF_TOLERANCE, _TF32_TOLERANCE = 5e-2, 5e-3
 
 
-def refuse_links(level: str | None) -> None:
-    if level == "edge":
-        raise NotImplementedError("Explanations of link or edge predictions are not supported.")
-
-
 class Scene:
     """A batch, and an isolated model's answer to it."""
 
@@ -47,7 +42,8 @@ class Scene:
             adapter = replace(adapter, level=fitting[0])  # type: ignore[arg-type]
         self.answer = interpret(adapter, batch, self.output, None)
         self.level = self.answer.adapter.level
-        refuse_links(self.level)
+        if self.level == "edge":
+            raise NotImplementedError("Explanations of link or edge predictions are not supported.")
         steps = len(self._flows) if adapter.num_hops is None else adapter.num_hops
         self.num_hops = steps if self.level == "node" else None
         if self.answer.logits.isnan().any():
@@ -90,7 +86,9 @@ class Scene:
 
     def _labels(self, rows: Tensor) -> Tensor:
         if self.answer.target is None or bool((self.answer.target[rows] == UNLABELLED).any()):
-            raise ValueError("`target` is 'label', but a label is missing. Give `y`, or use target='predicted'.")
+            raise ValueError(
+                "`target` is 'label', but a label is missing or no class. Give `y`, or use target='predicted'."
+            )
         return self.answer.target[rows]
 
     def _groups(self, inserting: bool) -> Iterator[tuple[Graphs, Tensor]]:
@@ -106,7 +104,9 @@ class Scene:
         for start, stop in split_by_cost(cropper.size_bound(self.index, reach), budget):
             rows = self.index[start:stop]
             crops = cropper.crop(rows, hops, reach).noting("graph", _row=numbers[start:stop])
-            if not self._agree(self.caller.logits(crops), self.answer.logits[rows]):
+            chunks = split_by_cost(crops.sizes, self.caller.chunk_size)
+            cropped = [self.caller.logits(crops.select(numbers[first:last])) for first, last in chunks]
+            if not self._agree(torch.cat(cropped), self.answer.logits[rows]):
                 raise ValueError(
                     f"The model's output at a target node changes when the graph is cropped to {hops} hops "
                     "around it. If the model sees further, give its depth as `ModelAdapter(num_hops=...)`. "
@@ -130,7 +130,7 @@ class Scene:
         """Whether a graph keeps its output beside a copy of itself that has lost its edges."""
         probe = graphs.edge_ptr.diff().argmax().view(1)
         edges = graphs.edges_in(probe)
-        stack = graphs.without_notes("_target").select(probe.repeat(2), edges)
+        stack = graphs.keeping(self.caller.needs(graphs)).select(probe.repeat(2), edges)
         try:
             return self._agree(self.caller.logits(stack)[:1], logits[probe])
         except RowCountError:  # it pools all that it gets into one row
@@ -142,6 +142,11 @@ class Scene:
             raise ValueError(
                 "The model gives different outputs for the same graph in evaluation mode. Is a dropout "
                 "missing `training=self.training`?"
+            )
+        if self.index is None and len(graphs) == 1 and not self._agree(logits, self.answer.logits):
+            raise ValueError(
+                "The model gives another output once the batch has been taken apart and rebuilt. It may read an "
+                "attribute that belongs to neither nodes, edges nor graphs, or one that `edge_keys` misplaces."
             )
         warnings.warn(
             "The model's output for a graph depends on the other graphs in the batch, as with normalisation "

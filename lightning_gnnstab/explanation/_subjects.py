@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core._adapter import ModelAdapter, as_logits, raw_output
+from ..core._binding import attributes_read
 from ..core._graphs import Graphs
 from ..core._hashing import mix
 from ..core._segments import segment_sum, split_by_cost
@@ -35,6 +36,11 @@ class Caller:
             each = torch.arange(len(graphs), device=graphs.device).split(1)
             return torch.cat([self.logits(graphs.select(one)) for one in each])
         return self.read(graphs, graphs.to_data())
+
+    def needs(self, graphs: Graphs) -> set[str]:
+        """The attributes that a call of the model can depend on."""
+        read = None if self.adapter.forward is not None else attributes_read(self.model, graphs.names)
+        return {"_target", *(graphs.names - graphs.notes if read is None else read)}
 
     def read(self, graphs: Graphs, data: Any) -> Tensor:
         """The logits for ``data``, which is ``graphs.to_data()`` or a variation of it."""

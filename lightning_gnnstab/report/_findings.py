@@ -8,6 +8,7 @@ from ..core._estimate import estimate_mean
 from ..explanation._compare import RANDOM
 from ..stability import StabilityResult
 from ..study import StudyResult
+from ..study._result import Result, as_study
 from ._words import SCORES, STATISTICS, class_name, interval, items, number, percent
 
 
@@ -112,8 +113,9 @@ def _joined(result: StudyResult) -> Iterator[str]:
         )
 
 
-def findings(result: StudyResult) -> list[str]:
+def findings(result: Result) -> list[str]:
     """The sentences that open the report."""
+    result = as_study(result)
     found = [] if result.stability is None else list(_instability(result, result.stability))
     if result.flips:
         found.append(f"Against the reference model, {percent(result.flips['churn'])} of the predictions changed.")

@@ -9,30 +9,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ..core._checkpoints import Path
 from ..core._estimate import estimate_mean
 from ..core._files import replacing
-from ..explanation import ExplainerTable, ExplanationAgreement
 from ..explanation._scores import direction
-from ..stability import StabilityResult
-from ..study import StudyResult, SweepResult
+from ..study._result import Result, as_study
 from . import _figures, _words
 from ._findings import findings
-
-Result = StudyResult | StabilityResult | ExplainerTable | ExplanationAgreement | SweepResult
-
-
-def as_study(result: Result) -> StudyResult:
-    """A part of a study as a study of its own."""
-    match result:
-        case StudyResult():
-            return result
-        case StabilityResult():
-            return StudyResult(stability=result)
-        case ExplainerTable():
-            return StudyResult(explainers=result)
-        case ExplanationAgreement():
-            return StudyResult(agreement=result)
-        case SweepResult():
-            return StudyResult(sweeps=[result])
-    raise TypeError(f"`result` must be a StudyResult or a part of one; got {type(result).__name__}.")
 
 
 def render_report(result: Result) -> str:

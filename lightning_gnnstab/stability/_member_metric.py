@@ -37,6 +37,13 @@ class MemberMetric(SummedMetric):
     def _shapes(self, members: int, columns: int) -> dict[str, tuple[int, ...]]:
         raise NotImplementedError
 
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Update, and return the value for this batch alone. The state follows the input to its device."""
+        preds = next(iter((*args, *kwargs.values())), None)
+        if isinstance(preds, Tensor) and preds.device != self.layout.device:
+            self.to(preds.device)
+        return super().forward(*args, **kwargs)
+
     def _settle(self, members: int, columns: int, labelled: bool, device: torch.device) -> None:
         layout = torch.tensor([members, columns, labelled], device=device)
         self.layout = _common_layout(torch.stack([self.layout.to(device), layout]))

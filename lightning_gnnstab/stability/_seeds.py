@@ -48,8 +48,8 @@ def fit_seeds(
         seeds: A number of seeds, or the seeds themselves.
         dirpath: Each finished seed is kept here, and a rerun trains only those that are missing. A folder
             from another model, optimiser, data set or setting is refused.
-        n_jobs: Processes, as in joblib; by default one. Inside ``joblib.parallel_config(backend="dask")`` the seeds run on
-            the cluster, which needs no shared file system.
+        n_jobs: Processes, as in joblib; by default one. Inside ``joblib.parallel_config(backend="dask")`` the
+            seeds run on the cluster, which needs no shared file system.
         vary: What differs between seeds, of ``"init"``, ``"train"`` (dropout and other noise) and
             ``"data"`` (the order of batches). The rest is held.
         patience: Early stopping on ``monitor`` and ``mode``, with the best weights restored.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..core._checks import check_choice, check_share
 from ..explanation._compare import RANDOM
-from ._result import StudyResult
+from ._result import Result, StudyResult, as_study
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def _negative_flips(result: StudyResult) -> tuple[str, float]:
 
 
 def check_limits(
-    result: StudyResult,
+    result: Result,
     *,
     max_disagreement: float | None = None,
     max_negative_flips: float | None = None,
@@ -40,7 +40,7 @@ def check_limits(
     ``min_lift`` applies to the first score of the explainer table, for ``explainer`` or else for every one.
     A limit on something that the result lacks is an error, never a pass.
     """
-    verdicts = []
+    result, verdicts = as_study(result), []
     if max_disagreement is not None:
         check_share("max_disagreement", max_disagreement, allow_zero=True)
         if result.stability is None:

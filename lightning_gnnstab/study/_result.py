@@ -61,6 +61,25 @@ class StudyResult:
         }
 
 
+Result = StudyResult | StabilityResult | ExplainerTable | ExplanationAgreement | SweepResult
+
+
+def as_study(result: Result) -> StudyResult:
+    """A part of a study as a study of its own."""
+    match result:
+        case StudyResult():
+            return result
+        case StabilityResult():
+            return StudyResult(stability=result)
+        case ExplainerTable():
+            return StudyResult(explainers=result)
+        case ExplanationAgreement():
+            return StudyResult(agreement=result)
+        case SweepResult():
+            return StudyResult(sweeps=[result])
+    raise TypeError(f"`result` must be a StudyResult or a part of one; got {type(result).__name__}.")
+
+
 def _correlation(first: torch.Tensor, second: torch.Tensor) -> Estimate:
     usable = ~(first + second).isnan()
     first, second = first[usable], second[usable]

@@ -45,7 +45,9 @@ def test_graphs_do_not_depend_on_their_batch_mates(name):
     model, items = GraphNet(), [*graphs(3), graph(3, edges=0), graph(4, directed=True, loops=2)]
     before, explainer = copy.deepcopy(model), ready(name, model, graphs(12))
     together = gs.explain(model, Batch.from_data_list(items), explainer)
-    torch.testing.assert_close(torch.cat([gs.explain(model, item, explainer) for item in items]), together, atol=2e-5, rtol=1e-4)
+    torch.testing.assert_close(
+        torch.cat([gs.explain(model, item, explainer) for item in items]), together, atol=2e-5, rtol=1e-4
+    )
     assert together.std() > 0 and same_weights(model, before) and all(p.grad is None for p in model.parameters())
 
 
@@ -145,10 +147,13 @@ def test_a_model_that_cannot_be_masked_can_still_be_scored():
 
 def test_cxplain_learns_leave_one_out_losses():
     model, items = GraphNet(), graphs(4)
-    explainer = explanation.CXPlain(epochs=400).fit(model, items)
+    explainer = explanation.CXPlain(epochs=900, lr=0.002).fit(model, items)
     for data in items:
         intact = reference.probabilities(model, data)
-        without = [reference.probabilities(model, reference.changed(data, {tuple(sorted(e))})) for e in data.edge_index.t().tolist()]
+        without = [
+            reference.probabilities(model, reference.changed(data, {tuple(sorted(e))}))
+            for e in data.edge_index.t().tolist()
+        ]
         rise = (intact.max().log() - torch.stack(without)[:, intact.argmax()].log()).clamp(min=0)
         torch.testing.assert_close(gs.explain(model, data, explainer), 2 * rise / rise.sum(), atol=0.03, rtol=0)
 
@@ -168,7 +173,7 @@ class Marked(nn.Module):
 
 
 @pytest.mark.parametrize(
-    "explainer", ["gnnexplainer", "cxplain", explanation.ReFine(300, 3e-3), explanation.PGExplainer(100, edge_ent=0.01)]
+    "explainer", ["gnnexplainer", "cxplain", "refine", explanation.PGExplainer(100, edge_ent=0.01)]
 )
 def test_they_find_a_planted_edge(explainer):
     items = graphs(16)
@@ -177,7 +182,9 @@ def test_they_find_a_planted_edge(explainer):
         item.x[item.edge_index[:, 3]] = 1
         item.y = None
         item.edge_truth = item.x[item.edge_index, 0].bool().all(0)
-    table = gs.compare_explainers(Marked(), items, {"it": explainer}, scores=["recall"], top_k="truth", train_graphs=items)
+    table = gs.compare_explainers(
+        Marked(), items, {"it": explainer}, scores=["recall"], top_k="truth", train_graphs=items
+    )
     assert table.estimate("it", "recall").mean > 0.7 > 0.3 > table.estimate("random", "recall").mean
 
 
@@ -185,6 +192,10 @@ def test_callables_and_bad_explainers():
     model, data = NodeNet(), node_graph()
     found = gs.explain(model, data, lambda model, batch, index: batch.edge_index[1] == index.unsqueeze(1), index=[3, 8])
     assert torch.equal(found, data.edge_index[1] == torch.tensor([[3], [8]]))
-    for explainer, message in (("salience", "'saliency'"), ("cxplain", "trained first"), (lambda m, b: torch.ones(3), "returned has shape")):
+    for explainer, message in (
+        ("salience", "'saliency'"),
+        ("cxplain", "trained first"),
+        (lambda m, b: torch.ones(3), "returned has shape"),
+    ):
         with pytest.raises(ValueError, match=message):
             gs.explain(model, data, explainer, index=3)

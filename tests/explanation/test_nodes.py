@@ -47,13 +47,17 @@ def test_a_cached_gcn_with_wide_features():
     cached.load_state_dict(plain.state_dict())
     cached(data.x, data.edge_index)
     found = gs.score_explanations(cached, data, torch.zeros(data.num_edges).bool(), index=3, num_samples=400)
-    assert float(found.score) == pytest.approx(reference.robustness(plain, data, set(), 0.1, node=3, field=field(data, 3)), abs=2e-6)
+    assert float(found.score) == pytest.approx(
+        reference.robustness(plain, data, set(), 0.1, node=3, field=field(data, 3)), abs=2e-6
+    )
 
 
 def test_the_depth_counts_steps_not_layers():
     data, model = node_graph(edges=36), NodeNet(SGConv, K=2)
     found = gs.score_explanations(model, data, torch.zeros(data.num_edges).bool(), index=3, ratio=0.01, num_samples=99)
-    assert float(found.score) == pytest.approx(reference.robustness(model, data, set(), 0.01, node=3, field=field(data, 3, 4)), abs=2e-6)
+    assert float(found.score) == pytest.approx(
+        reference.robustness(model, data, set(), 0.01, node=3, field=field(data, 3, 4)), abs=2e-6
+    )
 
 
 def test_insertions_equal_the_full_graph():
@@ -61,7 +65,9 @@ def test_insertions_equal_the_full_graph():
     nodes = k_hop_subgraph(3, 2, data.edge_index)[0].tolist()
     pairs = [(u, v) for u in nodes for v in nodes if u < v and (u, v) not in reference.units(data)]
     label = reference.probabilities(model, data, 3).argmax()
-    expected = torch.stack([reference.probabilities(model, reference.changed(data, set(), [p]), 3)[label] for p in pairs])
+    expected = torch.stack(
+        [reference.probabilities(model, reference.changed(data, set(), [p]), 3)[label] for p in pairs]
+    )
     options = {"ratio": 0, "insert_ratio": 0.01, "edge_fill": {"edge_attr": 0}, "num_samples": len(pairs)}
     found = gs.score_explanations(model, data, torch.zeros(data.num_edges).bool(), index=3, **options)
     assert float(found.confidence) == pytest.approx(float(expected.mean()), abs=2e-6)
@@ -74,7 +80,9 @@ def test_removal_and_recall():
     expected = reference.probabilities(model, reference.changed(data, reference.units(data) - kept), 3)[label]
     assert float(explanation.removal_score(model, data, mask, index=3)) == pytest.approx(float(expected), abs=1e-6)
     truth = reference.units(data, data.edge_truth) & field(data, 3)
-    assert float(explanation.recall_precision(model, data, mask, index=3)[0]) == pytest.approx(len(truth & kept) / len(truth))
+    assert float(explanation.recall_precision(model, data, mask, index=3)[0]) == pytest.approx(
+        len(truth & kept) / len(truth)
+    )
 
 
 def test_cost_follows_the_neighbourhoods_and_a_hub_gets_its_own_chunk():
@@ -116,4 +124,6 @@ def test_bad_and_empty_targets():
     for index, message in ((None, "`index` must say"), ([40], "from 0 to 39"), ([1, 2], r"expected \[2, 92\]")):
         with pytest.raises(ValueError, match=message):
             gs.score_explanations(model, data, data.edge_truth, index=index)
-    assert gs.score_explanations(model, data, gs.explain(model, data, "saliency", index=[]), index=[]).score.shape == (0,)
+    assert gs.score_explanations(model, data, gs.explain(model, data, "saliency", index=[]), index=[]).score.shape == (
+        0,
+    )

@@ -18,16 +18,28 @@ from lightning_gnnstab.explanation._reconstruction import reconstruction_loss
 
 
 def test_the_loss_equals_its_dense_definition():
-    items = [graph(0), graph(1, 19, 40, loops=3), graph(2, directed=True), graph(3, 4, 6), graph(4, edges=0), graph(5, 300, 9000)]
+    items = [
+        graph(0),
+        graph(1, 19, 40, loops=3),
+        graph(2, directed=True),
+        graph(3, 4, 6),
+        graph(4, edges=0),
+        graph(5, 300, 9000),
+    ]
     batch = Batch.from_data_list(items)
     z, expected = torch.randn(batch.num_nodes, 3), []
     for data, own in zip(items, z.split(batch.ptr.diff().tolist()), strict=True):
         logits, size = own @ own.t(), len(own)
-        joined, other = torch.zeros(size, size).bool().index_put_(tuple(data.edge_index), torch.tensor(True)), ~torch.eye(size).bool()
+        joined, other = (
+            torch.zeros(size, size).bool().index_put_(tuple(data.edge_index), torch.tensor(True)),
+            ~torch.eye(size).bool(),
+        )
         anchors = torch.zeros(size).bool().index_fill_(0, torch.arange(128) * size // 128, True)
         parts = softplus(-logits[joined & other]), softplus(logits[~joined & other & anchors & anchors.unsqueeze(1)])
         expected.append(sum(part.mean().nan_to_num() for part in parts))
-    torch.testing.assert_close(reconstruction_loss(z, Graphs.from_data(batch, gs.ModelAdapter())), torch.stack(expected))
+    torch.testing.assert_close(
+        reconstruction_loss(z, Graphs.from_data(batch, gs.ModelAdapter())), torch.stack(expected)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -78,4 +90,6 @@ def test_bad_input(scorer):
     with pytest.raises(ValueError, match="1 node features; got 4"):
         scorer(graph(0))
     with pytest.raises(ValueError, match="at least 50 graphs"):
-        gs.score_explanations(GraphNet(), graph(0), graph(0).edge_truth, ood=gs.fit_ood(graphs(3), epochs=1), weighting="calibrated")
+        gs.score_explanations(
+            GraphNet(), graph(0), graph(0).edge_truth, ood=gs.fit_ood(graphs(3), epochs=1), weighting="calibrated"
+        )

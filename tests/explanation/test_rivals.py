@@ -21,11 +21,19 @@ def test_removal_fidelity_recall_and_their_metrics():
     model, batch = GraphNet(), batch_of(6)
     mask, expected = torch.rand(batch.num_edges) < 0.3, []
     for data, own in zip(graphs(6), mask.split([g.num_edges for g in graphs(6)]), strict=True):
-        kept, truth, intact = reference.units(data, own), reference.units(data, data.edge_truth), confidence(model, data, ())
+        kept, truth, intact = (
+            reference.units(data, own),
+            reference.units(data, data.edge_truth),
+            confidence(model, data, ()),
+        )
         alone, hits = confidence(model, data, reference.units(data) - kept), len(kept & truth)
         shares = [hits / len(truth), hits / len(kept)] if truth else [math.nan] * 2
         expected.append([alone, intact - confidence(model, data, kept), intact - alone, *shares])
-    found = [explanation.removal_score(model, batch, mask), *explanation.fidelity(model, batch, mask), *explanation.recall_precision(model, batch, mask)]
+    found = [
+        explanation.removal_score(model, batch, mask),
+        *explanation.fidelity(model, batch, mask),
+        *explanation.recall_precision(model, batch, mask),
+    ]
     torch.testing.assert_close(torch.stack(found, 1), torch.tensor(expected), equal_nan=True)
     for name, values in zip(("removal", "fidelity_plus", "fidelity_minus", "recall", "precision"), found, strict=True):
         assert explanation.ExplanationMetric(name)(model, batch, mask) == pytest.approx(values.nanmean())
@@ -52,7 +60,10 @@ def fewest_changes(model, data, insertions):
         free += [p for p in combinations(range(data.num_nodes), 2) if p not in present and not set(p) <= ends]
     for size in range(1, len(free) + 1):
         for chosen in map(set, combinations(free, size)):
-            if reference.probabilities(model, reference.changed(data, chosen & present, chosen - present)).argmax() != label:
+            if (
+                reference.probabilities(model, reference.changed(data, chosen & present, chosen - present)).argmax()
+                != label
+            ):
                 return size
     return math.inf
 
@@ -85,7 +96,9 @@ def test_lift(score):
     batch = Batch.from_data_list(zoo.tr3(90))
     good = explanation.lift(CountingTruth(), batch, batch.edge_truth, score)
     assert 0 < good.estimate.low < good.estimate.mean == pytest.approx(float(good.values.mean()))
-    assert explanation.ExplanationMetric(score, lift=True)(CountingTruth(), batch, batch.edge_truth) == pytest.approx(good.estimate.mean)
+    assert explanation.ExplanationMetric(score, lift=True)(CountingTruth(), batch, batch.edge_truth) == pytest.approx(
+        good.estimate.mean
+    )
     useless = explanation.lift(CountingTruth(), batch, gs.explain(CountingTruth(), batch, "random"), score).estimate
     assert useless.low < 0 < useless.high
 
@@ -123,8 +136,12 @@ def test_the_table_holds_the_scores_of_each_explainer():
     table = gs.compare_explainers(model, items, ["saliency", "gradcam"], max_explanations=12, ratio=0.2)
     batch = Batch.from_data_list([items[i] for i in table.ids])
     mask = gs.explain(model, batch, "gradcam")
-    torch.testing.assert_close(table.values["gradcam"]["simoar"], gs.score_explanations(model, batch, mask, ratio=0.2).score)
-    torch.testing.assert_close(table.lifts["gradcam"]["fidelity_minus"], explanation.lift(model, batch, mask, "fidelity_minus").values)
+    torch.testing.assert_close(
+        table.values["gradcam"]["simoar"], gs.score_explanations(model, batch, mask, ratio=0.2).score
+    )
+    torch.testing.assert_close(
+        table.lifts["gradcam"]["fidelity_minus"], explanation.lift(model, batch, mask, "fidelity_minus").values
+    )
     assert list(table.values) == ["saliency", "gradcam", "random"] and "recall" in table.scores
     assert table.drawings["gradcam"][0].id == table.ids[table.values["gradcam"]["simoar"].argmin()]
     assert f"{table.estimate('random', 'simoar').mean:.3f}" in str(table).splitlines()[3]
@@ -154,7 +171,9 @@ def test_connected_fakes_are_connected():
 def test_rank_consistency_is_kendalls():
     from scipy.stats import kendalltau
 
-    values = {str(i): {"simoar": torch.rand(1), "fidelity_minus": torch.rand(1), "recall": torch.rand(1)} for i in range(6)}
+    values = {
+        str(i): {"simoar": torch.rand(1), "fidelity_minus": torch.rand(1), "recall": torch.rand(1)} for i in range(6)
+    }
     table = explanation.ExplainerTable(values, values, torch.arange(1), "graph", {})
     for score, sign in (("simoar", 1), ("fidelity_minus", -1)):
         tau = kendalltau(*([float(row[key]) for row in values.values()] for key in (score, "recall"))).statistic
@@ -171,4 +190,6 @@ def test_agreement_between_members():
             chosen.append(reference.units(data, mask >= mask.sort().values[-6]))
         assert found.overlap[number] == pytest.approx(sum(len(a & b) for a, b in combinations(chosen, 2)) / 9)
         assert found.chance[number] == pytest.approx(3 / len(reference.units(data)))
-        assert found.scores[2, number] == pytest.approx(float(gs.score_explanations(member, data, mask, top_k=3).score), abs=1e-6)
+        assert found.scores[2, number] == pytest.approx(
+            float(gs.score_explanations(member, data, mask, top_k=3).score), abs=1e-6
+        )

@@ -27,7 +27,9 @@ CASES = [
 
 
 def odd_loss(batch):
-    return 0.1 + gnn.global_add_pool(batch.x[batch.edge_index[0], 0].exp(), batch.batch[batch.edge_index[0]], batch.num_graphs)
+    return 0.1 + gnn.global_add_pool(
+        batch.x[batch.edge_index[0], 0].exp(), batch.batch[batch.edge_index[0]], batch.num_graphs
+    )
 
 
 def brute_force(model, items, ratio, **options):
@@ -58,7 +60,9 @@ def test_oar_with_the_vgae_equals_brute_force():
     assert found.score.tolist() == brute_force(model, CASES[:6], 0.3, loss=ood)
 
 
-@pytest.mark.parametrize("conv", [gnn.GCNConv, gnn.GATConv, gnn.SAGEConv, gnn.TransformerConv, lambda i, o: gnn.ChebConv(i, o, 2)])
+@pytest.mark.parametrize(
+    "conv", [gnn.GCNConv, gnn.GATConv, gnn.SAGEConv, gnn.TransformerConv, lambda i, o: gnn.ChebConv(i, o, 2)]
+)
 def test_edges_are_really_deleted(conv):
     model = GraphNet(conv=conv)
     assert scores(model, CASES).score.tolist() == brute_force(model, CASES, 0.1)
@@ -180,7 +184,9 @@ def test_soft_masks_are_averaged_and_cut_in_each_graph(change, top_k):
 def test_ties_do_not_follow_the_edge_list():
     model, data = GraphNet(), graph(0, nodes=9, edges=16)
     shuffled = data.edge_subgraph(torch.randperm(32))
-    torch.testing.assert_close(*(gs.score_explanations(model, d, torch.full((32,), 0.5)).score for d in (data, shuffled)))
+    torch.testing.assert_close(
+        *(gs.score_explanations(model, d, torch.full((32,), 0.5)).score for d in (data, shuffled))
+    )
 
 
 @pytest.mark.parametrize(
@@ -224,7 +230,9 @@ def test_the_metrics_average_over_explanations_and_hold_no_weights():
     for metric, options in ((gs.SimOARMetric(ratio=0.3), {}), (gs.OARMetric(ood, ratio=0.3), {"ood": ood})):
         for items in (graphs(2), graphs(5, start=2)):
             batch, metric = Batch.from_data_list(items), pickle.loads(pickle.dumps(metric.clone()))
-            assert metric(model, batch, batch.edge_truth) == pytest.approx(scores(model, items, ratio=0.3, **options).score.mean())
+            assert metric(model, batch, batch.edge_truth) == pytest.approx(
+                scores(model, items, ratio=0.3, **options).score.mean()
+            )
         assert metric.compute() == pytest.approx(scores(model, graphs(7), ratio=0.3, **options).score.mean())
         assert not list(metric.parameters()) and not metric.state_dict()
 
@@ -244,3 +252,14 @@ def test_a_diverged_model_scores_nan():
     with pytest.warns(UserWarning, match="returned NaN"):
         metric.update(model, batch, gs.explain(model, batch, "saliency"))
         assert metric.compute().isnan()
+
+
+def test_labels_matter_only_when_they_are_the_target():
+    model, batch = GraphNet(), batch_of(3)
+    expected = gs.score_explanations(model, batch, batch.edge_truth).score
+    batch.y = torch.tensor([-1, 7, 0])
+    assert torch.equal(gs.score_explanations(model, batch, batch.edge_truth).score, expected)
+    with pytest.raises(ValueError, match="`target` is 'label'"):
+        gs.score_explanations(model, batch, batch.edge_truth, target="label")
+    with pytest.raises(ValueError, match="Regression"):
+        gs.score_explanations(GraphNet(1), batch, batch.edge_truth)

@@ -30,7 +30,9 @@ def test_protected_edges_survive_and_undirected_stays_undirected(seed):
     ratio, inserted = [0.05, 0.2, 0.45, 0.7][seed % 4], 0.2 * (seed % 2)
     before, kept = reference.units(data), reference.units(data, data.edge_truth)
     ends = {node for unit in kept for node in unit}
-    for sample in seen(data, data.edge_truth, ratio=ratio, seed=seed, insert_ratio=inserted, edge_fill={"edge_attr": 7}):
+    for sample in seen(
+        data, data.edge_truth, ratio=ratio, seed=seed, insert_ratio=inserted, edge_fill={"edge_attr": 7}
+    ):
         after = reference.units(sample)
         assert kept <= after and is_undirected(sample.edge_index) == (seed % 4 != 3)
         assert len(before - after) == min(max(1, round(ratio * len(before))), len(before - kept))
@@ -42,7 +44,9 @@ def test_protected_edges_survive_and_undirected_stays_undirected(seed):
 def test_every_edge_goes_equally_often():
     data = graph(0, nodes=15, edges=40)
     samples = seen(data, torch.zeros(80, dtype=torch.bool))
-    assert Counter(u for s in samples for u in reference.units(data) - reference.units(s)) == dict.fromkeys(reference.units(data), 2)
+    assert Counter(u for s in samples for u in reference.units(data) - reference.units(s)) == dict.fromkeys(
+        reference.units(data), 2
+    )
 
 
 def test_a_range_of_ratios():
@@ -54,10 +58,17 @@ def test_a_range_of_ratios():
 def test_insertions_are_uniform(nodes):
     data, options = graph(0, nodes=nodes, edges=10), {"ratio": 0, "insert_ratio": 0.1, "edge_fill": {"edge_attr": 0}}
     nothing, old = torch.zeros(20, dtype=torch.bool), reference.units(data)
-    new = [u for seed in range(150) for s in seen(data, nothing, num_samples=4, seed=seed, **options) for u in reference.units(s) - old]
+    new = [
+        u
+        for seed in range(150)
+        for s in seen(data, nothing, num_samples=4, seed=seed, **options)
+        for u in reference.units(s) - old
+    ]
     free = [(u, v) for u in range(nodes) for v in range(u + 1, nodes) if (u, v) not in old]
     assert len(set(new)) >= min(len(free), 500)
-    assert torch.tensor(new).float().mean(0).tolist() == pytest.approx(torch.tensor(free).float().mean(0).tolist(), abs=0.03 * nodes)
+    assert torch.tensor(new).float().mean(0).tolist() == pytest.approx(
+        torch.tensor(free).float().mean(0).tolist(), abs=0.03 * nodes
+    )
 
 
 @pytest.mark.parametrize(("edges", "ratio"), [(30, 0.03), (25, 0.1), (31, 0.1), (14, 0.3), (12, 0.6)])

@@ -38,7 +38,10 @@ def test_items(nodes):
 
 def test_groups(nodes):
     result = nodes[2]
-    for groups, values in ((result.by_class(), result.target), (result.by_statistic("degree"), result.statistics["degree"])):
+    for groups, values in (
+        (result.by_class(), result.target),
+        (result.by_statistic("degree"), result.statistics["degree"]),
+    ):
         assert sum(group.summary.num_items for group in groups) == 30
         for group in groups:
             inside = (values >= group.low) & (values <= group.high)
@@ -74,7 +77,9 @@ def test_cka_by_layer(nodes):
 def test_a_shuffled_sampler_gives_the_full_graphs_result(nodes):
     data, members, expected = nodes
     found = gs.analyze_stability(members, sampled(data, data.test_mask, shuffle=True))
-    torch.testing.assert_close((found.ids, found.probs, found.statistics), (expected.ids, expected.probs, expected.statistics))
+    torch.testing.assert_close(
+        (found.ids, found.probs, found.statistics), (expected.ids, expected.probs, expected.statistics)
+    )
     assert found.cka == pytest.approx(expected.cka)
 
 
@@ -92,13 +97,17 @@ def test_multi_label_items():
     batch.y = torch.tensor([[1, 0, 1], [0, math.nan, 0], [1, 1, 1], [0, 0, 0]])
     result = gs.analyze_stability(members, batch)
     assert (result.ids[3:5].tolist(), result.labels[3:5].tolist(), len(result.ids)) == ([1, 1], [0, 2], 11)
-    torch.testing.assert_close(result.probs[0, 4, 1], members[0](batch.x, batch.edge_index, batch.batch)[1, 2].sigmoid())
+    torch.testing.assert_close(
+        result.probs[0, 4, 1], members[0](batch.x, batch.edge_index, batch.batch)[1, 2].sigmoid()
+    )
 
 
 def test_ensembles_of_k_follow_the_normal_law():
     # Scores are 1 plus standard noise, so k members err with probability Phi(-sqrt(k)).
     positive = 0.5 + 0.05 * (1 + torch.randn(20, 4000))
-    result = StabilityResult(torch.stack([1 - positive, positive], -1), torch.ones(4000).long(), torch.arange(4000), "node")
+    result = StabilityResult(
+        torch.stack([1 - positive, positive], -1), torch.ones(4000).long(), torch.arange(4000), "node"
+    )
     assert [each.size for each in result.ensemble_sizes()] == [1, 2, 3, 5, 10]
     for each in result.ensemble_sizes():
         error = 0.5 * math.erfc(math.sqrt(each.size / 2))

@@ -80,7 +80,9 @@ def test_early_stopping_equals_lightnings_with_the_best_weights(max_epochs, tmp_
     trainer.fit(ensemble, *data)
     for index, model in enumerate(alone):
         best = ModelCheckpoint(tmp_path / str(index), monitor="val_loss")
-        own = make_trainer(best, EarlyStopping("val_loss", patience=2), max_epochs=max_epochs, enable_checkpointing=True)
+        own = make_trainer(
+            best, EarlyStopping("val_loss", patience=2), max_epochs=max_epochs, enable_checkpointing=True
+        )
         own.fit(model, *data)
         model.load_state_dict(torch.load(best.best_model_path)["state_dict"])
         assert same_weights(model, ensemble.members[index])
@@ -145,7 +147,9 @@ def test_test_and_predict():
 
     ensemble, batch = gs.EnsembleModule(Predicting, 2).eval(), batch_of(4)
     expected = sum(float(member.loss(batch).detach()) for member in ensemble.members) / 2
-    assert make_trainer().test(ensemble, DataLoader(graphs(4), 4), verbose=False)[0]["test_loss"] == pytest.approx(expected)
+    assert make_trainer().test(ensemble, DataLoader(graphs(4), 4), verbose=False)[0]["test_loss"] == pytest.approx(
+        expected
+    )
     (stacked,) = make_trainer().predict(ensemble, DataLoader(graphs(4), 4))
     assert torch.equal(stacked, ensemble(batch.x, batch.edge_index, batch.batch))
 

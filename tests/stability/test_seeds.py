@@ -115,7 +115,11 @@ def test_on_cores_and_on_a_cluster(backend, tmp_path, monkeypatch, request):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
 
     if backend == "dask":
-        cluster = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+        cluster = {
+            "host": "127.0.0.1",
+            "dashboard_address": None,
+            "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+        }
         client = Client(n_workers=2, threads_per_worker=1, **cluster)
         request.addfinalizer(client.close)
     with joblib.parallel_config(backend=backend):

@@ -70,7 +70,9 @@ def test_demo_report_and_check(capsys):
     assert main(["demo", "--out", "a b", "--seeds", "2", "--max_epochs", "2"]) == 0
     out = capsys.readouterr()
     assert "report.html" in out.out and "2/2" in out.err
-    assert {"val/churn", "val/disagreement", "val/oar"} <= set(EventAccumulator("a b/logs/version_0").Reload().Tags()["scalars"])
+    assert {"val/churn", "val/disagreement", "val/oar"} <= set(
+        EventAccumulator("a b/logs/version_0").Reload().Tags()["scalars"]
+    )
     assert main(["report", "a b", "--out", "again.html"]) == 0
     assert Path("again.html").read_bytes() == Path("a b/report.html").read_bytes()
     assert main(["check", "a b", "--max_disagreement", "1", "--min_lift=-1"]) == 0
@@ -133,7 +135,19 @@ def test_checkpoints_and_a_reference():
 
 
 def test_a_built_in_node_study(real_data):
-    flags = ["--model", "GCN", "--data", "Cora", "--root", str(real_data), "--out", "out", "--seeds", "2", "--traceback"]
+    flags = [
+        "--model",
+        "GCN",
+        "--data",
+        "Cora",
+        "--root",
+        str(real_data),
+        "--out",
+        "out",
+        "--seeds",
+        "2",
+        "--traceback",
+    ]
     assert main(["study", *flags, "--max_epochs", "20", "--max_explanations", "8", "--sweeps", "{depth: [2, 3]}"]) == 0
     result = study.load_result("out")
     assert result.stability.summary["accuracy"].mean > 0.7 and len(result.explainers.ids) == 8

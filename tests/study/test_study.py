@@ -25,7 +25,11 @@ STORED = Path(__file__).parents[1] / "stored"
 def result():
     torch.manual_seed(0)
     members, data = [GraphNet() for _ in range(4)], zoo.GraphDataModule(graphs(30))
-    names = {"title": HOSTILE, "class_names": [HOSTILE, "b", "c"], "explainers": {HOSTILE: "saliency", "cam": "gradcam"}}
+    names = {
+        "title": HOSTILE,
+        "class_names": [HOSTILE, "b", "c"],
+        "explainers": {HOSTILE: "saliency", "cam": "gradcam"},
+    }
     found = study.examine(members, graphs(40), train_graphs=graphs(9), reference=GraphNet(), **names)
     swept = study.sweep(GraphNet, data, "lr", [0.001, 0.1], num_members=3, max_epochs=1, progress=False)
     return replace(found, sweeps=[replace(swept, name=HOSTILE)])
@@ -33,9 +37,13 @@ def result():
 
 def same(first, second):
     if is_dataclass(first):
-        return type(first) is type(second) and all(same(getattr(first, f.name), getattr(second, f.name)) for f in fields(first))
+        return type(first) is type(second) and all(
+            same(getattr(first, f.name), getattr(second, f.name)) for f in fields(first)
+        )
     if isinstance(first, dict | list):
-        return len(first) == len(second) and all(same(first[k], second[k]) for k in (first if isinstance(first, dict) else range(len(first))))
+        return len(first) == len(second) and all(
+            same(first[k], second[k]) for k in (first if isinstance(first, dict) else range(len(first)))
+        )
     if isinstance(first, torch.Tensor | float):
         return torch.as_tensor(first).isclose(torch.as_tensor(second), 0, 0, equal_nan=True).all()
     return first == second
@@ -109,8 +117,12 @@ def test_limits(result):
         verdicts = study.check_limits(result, min_lift=lift - margin, explainer="cam", **limits)
         assert [verdict.passed for verdict in verdicts] == [margin > 0] * 3
     probs, target = result.stability.probs, result.stability.target
-    pairs = [stability.flips(probs[i], probs[j], target)["negative_flips"] for i in range(4) for j in range(4) if i != j]
-    assert study.check_limits(replace(result, flips={}), max_negative_flips=1)[0].value == pytest.approx(sum(pairs) / 12)
+    pairs = [
+        stability.flips(probs[i], probs[j], target)["negative_flips"] for i in range(4) for j in range(4) if i != j
+    ]
+    assert study.check_limits(replace(result, flips={}), max_negative_flips=1)[0].value == pytest.approx(
+        sum(pairs) / 12
+    )
     with pytest.raises(ValueError, match="no explainers"):
         study.check_limits(replace(result, explainers=None), min_lift=0)
     with pytest.raises(ValueError, match="No limit"):
@@ -142,7 +154,12 @@ def test_the_page_is_offline_and_names_stay_text(result):
 
 
 def test_sections_without_data_are_left_out(result):
-    parts = {"Similarity by layer": result.stability, "Fidelity+": result.explainers, "What helps?": result.sweeps[0], "overlap by": result.agreement}
+    parts = {
+        "Similarity by layer": result.stability,
+        "Fidelity+": result.explainers,
+        "What helps?": result.sweeps[0],
+        "overlap by": result.agreement,
+    }
     for heading, part in parts.items():
         text = Page(report.render_report(part)).text
         assert [other for other in parts if other in text] == [heading]
@@ -165,6 +182,8 @@ def test_pages_of_unusual_results(kind):
 
 def test_findings_claim_only_what_the_intervals_support():
     values = {"good": {"simoar": torch.tensor([0.2, 0.21, 0.22])}, "noisy": {"simoar": torch.tensor([0.9, -0.5, 0.8])}}
-    found = report.findings(study.StudyResult(explainers=explanation.ExplainerTable(values, values, torch.arange(3), "graph", {})))
+    found = report.findings(
+        study.StudyResult(explainers=explanation.ExplainerTable(values, values, torch.arange(3), "graph", {}))
+    )
     assert found[0].startswith("Explanations by good beat random ones by 0.210")
     assert found[1] == "Not shown to beat random explanations in SimOAR: noisy."

@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 
 import torch
-from support.graphs import batch_of, graphs, node_graph, sampled
-from support.models import GraphNet, NodeNet, make_trainer
 from torch.utils.data import DistributedSampler
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation, stability
+from support.graphs import batch_of, graphs, node_graph, sampled
+from support.models import GraphNet, NodeNet, make_trainer
 
 DEVICES, OUT = int(sys.argv[1]), Path(sys.argv[2])
 torch.set_num_threads(1)

@@ -26,7 +26,9 @@ def graph(seed, nodes=6, edges=7, directed=False, loops=0):
 
 
 def graphs(count, start=0, **options):
-    return [graph(seed, **{"nodes": 6 + seed % 4, "edges": 7 + seed % 5} | options) for seed in range(start, start + count)]
+    return [
+        graph(seed, **{"nodes": 6 + seed % 4, "edges": 7 + seed % 5} | options) for seed in range(start, start + count)
+    ]
 
 
 def batch_of(count, **options):

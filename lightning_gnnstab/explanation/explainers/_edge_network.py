@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.utils import to_dense_batch
 
+from ...core._segments import segment_mean
 from .._corpus import NodeInputs, neighbour_sum
 from .._subjects import Subjects, target_nodes
 
@@ -41,4 +42,6 @@ class EdgeNetwork(nn.Module):
             hidden = _linear(hidden, outer, graphs.batch).tanh()
         first, second = (hidden.index_select(0, end) for end in units.ends)
         hidden = _linear(torch.cat([first + second, first * second], 1), layers[4], units.graph).relu()
+        # Centred in each graph. Otherwise training raises all masks together until no edge differs from another.
+        hidden = hidden - segment_mean(hidden, units.graph, len(graphs)).index_select(0, units.graph)
         return _linear(hidden, layers[5], units.graph).flatten()

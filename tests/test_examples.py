@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import pytest
+from support.processes import run_script
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from lightning_gnnstab import study
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def curve(key):
+    return [event.value for event in EventAccumulator("lightning_logs/version_0").Reload().Scalars(key)]
+
+
+def test_citeseer(real_data):
+    assert "Another seed changes" in run_script(EXAMPLES / "citeseer_ensemble.py", "--epochs", 5)
+    for key in ("val/churn", "val/disagreement"):
+        assert len(curve(key)) == 5 and 0 < curve(key)[-1] < curve(key)[0]
+
+
+def test_mutagenicity(real_data):
+    assert "oar lift" in run_script(EXAMPLES / "mutagenicity_oar.py", "--epochs", 2)
+    assert len(curve("val/oar/saliency")) == 2 and curve("val/oar/saliency") != curve("val/oar/random")
+
+
+def test_existing_checkpoints():
+    run_script(EXAMPLES / "existing_checkpoints.py")
+    assert study.load_result("runs/study").stability.probs.shape == (3, 30, 3)
+
+
+def test_ddp():
+    run_script(EXAMPLES / "ddp.py")
+    assert [31 * value for value in curve("val/stable_fraction")] == pytest.approx(
+        [round(31 * v) for v in curve("val/stable_fraction")], abs=1e-4
+    )
+
+
+def test_lightning_cli():
+    run_script(EXAMPLES / "lightning_cli" / "main.py", "fit", "--config", EXAMPLES / "lightning_cli" / "config.yaml")
+    assert max(curve("val/disagreement")) > 0
+    assert len(curve("val/oar/gnnexplainer")) == len(curve("val/simoar/saliency")) == 5
