@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 
+collect_ignore = ["support"]
+
 
 @pytest.fixture(autouse=True)
 def _own_folder_and_seed(tmp_path, monkeypatch):

@@ -73,7 +73,13 @@ for name in args.datasets:
     data = zoo.GraphDataModule(graphs)
     classes = 1 + max(int(graph.y) for graph in graphs)
     ensemble = gs.EnsembleModule(partial(zoo.GIN, graphs[0].num_features, classes), args.seeds, patience=30)
-    trainer = L.Trainer(max_epochs=args.max_epochs, logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False)
+    trainer = L.Trainer(
+        max_epochs=args.max_epochs,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
     trainer.fit(ensemble, data)
     logged = trainer.test(ensemble, data, verbose=False)[0]
     ood, generator = gs.fit_ood(data.train), explanation.fit_generator(data.train, max_graphs=1000)

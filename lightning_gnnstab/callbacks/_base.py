@@ -8,6 +8,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from ..core._adapter import ModelAdapter, Predictions, or_default, predict
+from ..core._binding import private_copy
 from ..core._isolation import device_of, isolated, unwrap
 from ..core._labels import UNLABELLED
 from ..core._loading import on_device
@@ -49,6 +50,7 @@ class EvaluationCallback(Callback):
         self._real: int | None = None
         self._settled = self.adapter
         self._suffix = name
+        self._untouched: Any = None
         self._logged: dict[str, float] = {}
         self._running, self._device = False, torch.device("cpu")
 
@@ -110,6 +112,12 @@ class EvaluationCallback(Callback):
     def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._start(trainer, pl_module, "test", trainer.test_dataloaders)
 
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        # The step may change the batch. We run after it all the same, so that it creates any lazy weights.
+        self._untouched = private_copy(batch) if self._running or trainer.sanity_checking else None
+
     def on_validation_batch_end(
         self,
         trainer: Trainer,
@@ -119,6 +127,7 @@ class EvaluationCallback(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
+        batch, self._untouched = self._untouched, None
         if self._running:
             self._real = self._paddings[dataloader_idx].advance(batch)
             self._batch(pl_module, batch, dataloader_idx)
@@ -131,5 +140,6 @@ class EvaluationCallback(Callback):
             self._end(trainer, pl_module)
             self._loaders = []
 
+    on_test_batch_start = on_validation_batch_start
     on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end

@@ -32,12 +32,12 @@ class Boards:
     def drawings(self, key: str, drawings: list[Drawing], step: int) -> None:
         def draw(figure: Any) -> None:
             for place, d in enumerate(drawings):
-                axes = figure.add_axes((place / len(drawings), 0.02, 0.95 / len(drawings), 0.86))
+                axes = figure.add_axes((place % 2 / 2, 0.5 - place // 2 / 2, 0.5, 0.42))
                 draw_graph(axes, d.num_nodes, d.edges, d.explained, d.truth, d.target)
-                axes.set_title(f"class {d.predicted}, score {d.score:.3f}", fontsize=10)
+                axes.set_title(f"class {d.predicted}: {d.score:+.3f}", fontsize=14)
 
         if drawings:
-            self._figure(key, step, (3 * len(drawings), 3), draw)
+            self._figure(key, step, (5.2, 4.6), draw)
 
     def histogram(self, trainer: Trainer, key: str, counts: Tensor) -> None:
         """``counts`` are of equal bins from 0 to 1."""

@@ -1,12 +1,12 @@
 """Finding graphs to train the VGAE and the explainers on, without touching the training loader's state."""
 
-import copy
 import warnings
 from typing import Any
 
 from lightning.pytorch import Trainer
 from torch_geometric.data import Data
 
+from ..core._binding import private_copy
 from ..core._loading import has_order
 from ..core._rows import count_graphs
 from ..explanation._corpus import MAX_GRAPHS
@@ -32,7 +32,7 @@ class TrainingData:
             return
         room = len(self._seen) < _MAX_BATCHES and sum(map(count_graphs, self._seen)) < MAX_GRAPHS
         if room and isinstance(batch, Data) and _readable(self._loader(trainer)) is None:
-            self._seen.append(copy.copy(batch).cpu())
+            self._seen.append(private_copy(batch).cpu())
 
     @staticmethod
     def _loader(trainer: Trainer) -> Any:

@@ -1,5 +1,6 @@
 """Building a user's classes from a class path and arguments, checked against their signature."""
 
+import copy
 import pkgutil
 import sys
 from argparse import ArgumentError
@@ -44,14 +45,17 @@ class Builder:
     arguments: dict[str, Any]
     option: str
 
-    def parse(self, **overrides: Any) -> tuple[ArgumentParser, Any]:
+    def build_arguments(self, **overrides: Any) -> dict[str, Any]:
+        """The given arguments, checked and with their nested classes built."""
+        given = self.arguments | overrides
         parser = ArgumentParser(exit_on_error=False)
-        parser.add_class_arguments(self.cls, "init_args", fail_untyped=False)
+        parser.add_class_arguments(self.cls, "init_args", fail_untyped=False, instantiate=False)
         try:
-            return parser, parser.parse_object({"init_args": self.arguments | overrides})
+            parsed = parser.parse_object({"init_args": copy.deepcopy(given)})
         except ArgumentError as error:
             raise ValueError(f"`{self.option}` ({self.cls.__name__}): {error}") from error
+        built = parser.instantiate_classes(parsed)
+        return {name: built["init_args"][name] for name in given}
 
     def __call__(self, **overrides: Any) -> Any:
-        parser, parsed = self.parse(**overrides)
-        return parser.instantiate_classes(parsed).get("init_args") or self.cls()
+        return self.cls(**self.build_arguments(**overrides))

@@ -21,7 +21,7 @@ def _demo() -> ArgumentParser:
     parser = _command("Train a small ensemble on generated graphs; write TensorBoard logs and report.html.")
     parser.add_argument("--out", type=str, default="demo", help="The folder for the results.")
     parser.add_argument("--seeds", type=PositiveInt, default=6, help="How many models to train.")
-    parser.add_argument("--max_epochs", type=PositiveInt, default=30, help="How long to train them.")
+    parser.add_argument("--max_epochs", type=PositiveInt, default=50, help="How long to train them.")
     parser.add_argument("--progress", type=bool, default=True, help="Show progress bars.")
     return parser
 

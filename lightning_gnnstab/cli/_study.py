@@ -1,5 +1,6 @@
 """``gnnstab study``: from options to a model, data, trained seeds and a result."""
 
+import copy
 import inspect
 import pathlib
 from collections.abc import Callable, Iterator
@@ -77,11 +78,11 @@ def _train(
             factory, datamodule=data, seeds=options.seeds, base_seed=options.seed, **running, **shared, **trainer
         )
     ensemble = EnsembleModule(factory, options.seeds, seed=options.seed, **shared)
-    logging = {
-        "logger": TensorBoardLogger(out, "logs", default_hp_metric=False),
-        "callbacks": [DisagreementCallback(adapter=ModelAdapter(**options.adapter))],
-    }
-    fit_quietly(ensemble, data, "Training" if options.progress else None, **logging | trainer)
+    trainer = {"logger": TensorBoardLogger(out, "logs", default_hp_metric=False)} | copy.deepcopy(trainer)
+    given = trainer.get("callbacks") or []
+    watching = DisagreementCallback(adapter=Builder(ModelAdapter, options.adapter, "adapter")())
+    trainer["callbacks"] = [watching, *(given if isinstance(given, list) else [given])]
+    fit_quietly(ensemble, data, "Training" if options.progress else None, **trainer)
     return ensemble
 
 
@@ -91,8 +92,7 @@ def run_study(options: Any) -> Iterator[StudyResult]:
     scoring = {"adapter": adapter, "ratio": options.ratio, "top_k": options.top_k, "seed": options.seed}
     Settings.of(scoring)
     explainers = resolve_all(options.explainers) if options.explainers else {}
-    trainer = {"max_epochs": options.max_epochs} | options.trainer
-    Builder(Trainer, trainer, "trainer").parse()
+    trainer = Builder(Trainer, {"max_epochs": options.max_epochs} | options.trainer, "trainer").build_arguments()
     name, arguments = split_spec(options.model, "model")
     make_data = _data_factory(options, arguments.get("depth", 2) if name in _MODELS else None)
     data = seeded_data(make_data)
@@ -100,7 +100,7 @@ def run_study(options: Any) -> Iterator[StudyResult]:
     reference = factory()
     for argument, values in options.sweeps.items():
         for setting in sweep_settings(argument, values):
-            factory.parse(**route(setting, factory, make_data)[0])
+            factory.build_arguments(**route(setting, factory, make_data)[0])
     if options.reference is not None:
         weights = read_weights(options.reference)
         check_fit(weights, reference, options.reference)

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 
-from ._binding import call_forward, in_dtype_of
+from ._binding import call_forward, private_copy
 from ._checks import check_choice, check_count
+from ._isolation import dtype_of
 from ._labels import UNLABELLED, class_labels
 from ._rows import Level, Stage, evaluated, label_key, locate
 
@@ -78,7 +79,7 @@ class Predictions:
 
 def raw_output(adapter: ModelAdapter, model: nn.Module, data: Any) -> Tensor:
     """The output as ``[rows, columns]``, in at least float32."""
-    data = in_dtype_of(model, data)
+    data = private_copy(data, dtype_of(model))
     out = call_forward(model, data) if adapter.forward is None else adapter.forward(model, data)
     if not isinstance(out, Tensor) or not out.is_floating_point() or out.dim() > 2:
         tensor = isinstance(out, Tensor)
@@ -117,7 +118,7 @@ def _check_scale(adapter: ModelAdapter, out: Tensor) -> None:
     if adapter.output == "logits" and enough and not bool(unlike | out.isnan().any()):
         warnings.warn(
             "The model's outputs look like probabilities but are read as logits. If they are, pass "
-            "`adapter=ModelAdapter(output='probs')`.",
+            "`adapter=ModelAdapter(output='probs')`. If they are logits that happen to be small, ignore this.",
             stacklevel=2,
         )
 

@@ -7,28 +7,30 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
-
-from ._isolation import dtype_of
 
 _REMEDY = "Say how to call it: `adapter=ModelAdapter(forward=lambda module, data: ...)`."
 _FEATURES = ("x", "x_dict", "pos", "z")
 _ALIASES = {"edge_index": "adj_t", "adj_t": "edge_index"}
 
 
-def in_dtype_of(model: nn.Module, data: Any) -> Any:
-    """A shallow copy of the batch, so that a model may assign to it, with floats in the model's dtype."""
-    if not isinstance(data, Data | HeteroData):
+def private_copy(batch: Any, dtype: torch.dtype | None = None) -> Any:
+    """A copy that a model may assign to or change in place, with its floats in ``dtype``."""
+
+    def copied(value: Tensor) -> Tensor:
+        return value.to(dtype) if dtype not in (None, value.dtype) and value.is_floating_point() else value.clone()
+
+    def copied_graph(data: Data | HeteroData) -> Data | HeteroData:
+        data = copy.copy(data)
+        for store in data.stores:
+            store.update({key: copied(value) for key, value in store.items() if isinstance(value, Tensor)})
         return data
-    data, dtype = copy.copy(data), dtype_of(model)
-    for store in data.stores:
-        for key, value in store.items():
-            if isinstance(value, Tensor) and dtype not in (None, value.dtype) and value.is_floating_point():
-                store[key] = value.to(dtype)
-            elif type(value) is Tensor and value.is_inference():  # it could be neither changed nor viewed
-                store[key] = value.clone()
-    return data
+
+    return apply_to_collection(
+        batch, (Data, HeteroData, Tensor), lambda v: (copied if isinstance(v, Tensor) else copied_graph)(v)
+    )
 
 
 @lru_cache(maxsize=256)

@@ -53,10 +53,10 @@ class Cropper:
     def __init__(self, graphs: Graphs, flows: list[str]) -> None:
         self.graphs = graphs
         # A sampler numbers the nodes anew in each batch. In the order of their ids, a crop is always the same.
-        self.order = torch.arange(graphs.num_nodes, device=graphs.device)
+        self.order = self.place = torch.arange(graphs.num_nodes, device=graphs.device)
         if "n_id" in graphs.node:
             self.order = graphs.node["n_id"].argsort(stable=True)
-        self.place = torch.empty_like(self.order).scatter_(0, self.order, torch.arange(graphs.num_nodes).to(self.order))
+            self.place = self.order.argsort()
         self.edge_index = self.place[graphs.edge_index] if "n_id" in graphs.node else graphs.edge_index
         source, destination = self.edge_index
         incoming = _Adjacency(destination, source, graphs.num_nodes)

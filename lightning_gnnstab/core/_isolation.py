@@ -6,12 +6,12 @@ from itertools import chain
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.parameter import is_lazy
 from torch_geometric.nn import MessagePassing
 
 from ._random import forked_rng
 
+_STATISTICS_SIZE = 2**16  # a larger buffer is data, such as a stored graph, and is not copied at each call
 _REGISTRIES = (
     "_parameters",
     "_buffers",
@@ -46,7 +46,8 @@ def dtype_of(model: nn.Module) -> torch.dtype | None:
 
 
 def _is_lazy_layer(module: nn.Module) -> bool:
-    return any(map(is_lazy, chain(module._parameters.values(), module._buffers.values())))
+    tensors = chain(module._parameters.values(), module._buffers.values())
+    return any(tensor is not None and is_lazy(tensor) for tensor in tensors)
 
 
 def has_lazy_weights(model: nn.Module) -> bool:
@@ -126,8 +127,9 @@ def _frozen(modules: list[nn.Module]) -> Iterator[None]:
 
 
 def _clear(module: nn.Module) -> None:
-    if isinstance(module, _NormBase) and not _is_lazy_layer(module):
-        module._buffers.update({k: v.clone() for k, v in module._buffers.items() if v is not None})
+    if not _is_lazy_layer(module):
+        buffers = module._buffers.items()
+        module._buffers.update({k: v.clone() for k, v in buffers if v is not None and v.numel() <= _STATISTICS_SIZE})
     if not isinstance(module, MessagePassing):
         return
     attributes = vars(module)

@@ -17,7 +17,7 @@ _MIN_GATHERED_WIDTH = 128
 
 
 class LazyMatrix(Tensor):
-    """A matrix that is stored in a cheaper form. Subclasses give ``_build`` and ``_linear``.
+    """A matrix that is stored in a cheaper form. Subclasses give ``_build``, ``_linear`` and ``_on_copy``.
 
     An operation without a shortcut gets the dense values, which are built once. If it changes them in
     place, or asks for their gradient, the shortcuts end.
@@ -26,6 +26,7 @@ class LazyMatrix(Tensor):
     _shortcuts: ClassVar[dict[Callable[..., Any], str]] = {
         torch.nn.functional.linear: "_on_linear",
         torch.nn.functional.dropout: "_on_dropout",
+        **dict.fromkeys((Tensor.clone, Tensor.detach, torch.clone), "_on_copy"),
         **dict.fromkeys((torch.matmul, torch.mm, Tensor.matmul, Tensor.__matmul__, Tensor.mm), "_on_matmul"),
     }
     _dense: Tensor | None
@@ -108,6 +109,9 @@ class _Gathered(LazyMatrix):
 
     def _build(self) -> Tensor:
         return self._source.index_select(0, self._index)
+
+    def _on_copy(self, **kwargs: Any) -> Tensor:
+        return _Gathered.of(self._source, self._index)
 
     def _rows(self, index: Tensor) -> Tensor:
         return _Gathered.of(self._source, self._index.index_select(0, index))

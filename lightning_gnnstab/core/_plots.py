@@ -3,6 +3,7 @@
 from typing import Any
 
 import networkx as nx
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,7 @@ ACCENT, TRUTH, MUTED, INK = "#c2410c", "#93c5fd", "#b6bcc6", "#1f2937"
 def draw_pairs(axes: Any, pairs: Tensor) -> None:
     """A heat map of the disagreement of each pair of members."""
     percent = 100 * pairs.clone().fill_diagonal_(torch.nan)
-    image = axes.imshow(percent, cmap="Oranges", vmin=0, vmax=max(float(percent.nan_to_num().max()), 1))
+    image = axes.imshow(percent.numpy(), cmap="Oranges", vmin=0, vmax=max(float(percent.nan_to_num().max()), 1))
     axes.set(xlabel="Member", ylabel="Member")
     axes.locator_params(integer=True)
     axes.figure.colorbar(image, ax=axes, label="Disagreement, %", shrink=0.8)
@@ -28,12 +29,12 @@ def draw_graph(
     tied = nx.Graph(graph)
     nx.add_path(tied, [min(part) for part in nx.connected_components(graph)], weight=2)
     layout = nx.kamada_kawai_layout(tied)
-    points = torch.tensor([layout[node].tolist() for node in range(num_nodes)])
+    points = np.array([layout[node] for node in range(num_nodes)])
     for chosen, colour, width in ((truth, TRUTH, 7.0), (~explained, MUTED, 1.2), (explained, ACCENT, 2.4)):
         if chosen is not None and chosen.any():
-            ends = points[edges[:, chosen]]
+            ends = points[edges[:, chosen].numpy()]
             axes.plot(ends[..., 0], ends[..., 1], color=colour, linewidth=width, solid_capstyle="round")
-    axes.scatter(*points.t(), s=14 if num_nodes < 50 else 6, color=INK, zorder=3)
+    axes.scatter(*points.T, s=14 if num_nodes < 50 else 6, color=INK, zorder=3)
     if target is not None:
         axes.scatter(*points[target], s=160, marker="*", color=INK, zorder=4)
     axes.set_aspect("equal", adjustable="datalim")

@@ -52,7 +52,8 @@ def locate(data: Data | HeteroData, rows: int, level: Level | None, target: str 
     raise ValueError(
         f"The model returned {rows} rows, but the batch has {sizes}"
         f"{f' and `level` is {level!r}' if level else ''}. Return one row for each node, edge or graph, "
-        "if need be through `ModelAdapter(level=..., forward=...)`."
+        "if need be through `ModelAdapter(level=..., forward=...)`. Optional parameters of `forward` are filled "
+        "only if they have the batch's names, such as `batch`."
     )
 
 

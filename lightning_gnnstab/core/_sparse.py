@@ -56,7 +56,6 @@ class _SparseProduct(torch.autograd.Function):
 
 class _SparseMatrix(LazyMatrix):
     _shortcuts: ClassVar = LazyMatrix._shortcuts | {
-        **dict.fromkeys((Tensor.clone, Tensor.detach, torch.clone), "_on_copy"),
         Tensor.contiguous: "_on_contiguous",
         Tensor.to: "_on_to",
         Tensor.float: "_on_float",

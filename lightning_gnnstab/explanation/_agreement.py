@@ -11,12 +11,11 @@ from torch import Tensor, nn
 from ..core._rows import Stage
 from ..core._segments import segment_sum
 from ._explain import Explainer, name_of, resolve, source_of, trained
+from ._functional import RANDOM_DRAWS
 from ._scores import inserts, measure, measure_random
 from ._selection import choose
 from ._settings import Options, Settings
 from ._tour import tour
-
-_RANDOM_DRAWS = 2
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def explanation_agreement(
                 for subjects in scene.subjects(settings.target, inserting=inserts([], settings)):
                     chosen = choose(subjects, source(subjects), settings.top_k, settings.truth_key)
                     own = measure(chosen, [score], settings)[score]
-                    lift = own - measure_random(chosen, [score], settings, _RANDOM_DRAWS)[score]
+                    lift = own - measure_random(chosen, [score], settings, RANDOM_DRAWS)[score]
                     item, rows = chosen.units.graph[chosen.field] + seen, chosen.graphs.graph["_row"].cpu()
                     parts.append((ids[rows], item, chosen.explained[chosen.field], own, lift))
                     seen += len(subjects)

@@ -12,9 +12,9 @@ from torch_geometric.explain import Explainer as PyGExplainer
 from torch_geometric.explain.algorithm import ExplainerAlgorithm
 
 from ..core._adapter import ModelAdapter
-from ..core._binding import in_dtype_of
+from ..core._binding import private_copy
 from ..core._checks import check_choice
-from ..core._isolation import isolated
+from ..core._isolation import dtype_of, isolated
 from ._functional import Index
 from ._scene import Scene, Target, staged
 from ._selection import Source, given, unpack
@@ -80,7 +80,7 @@ def source_of(explainer: Resolved, scene: Scene, seed: int) -> Source:
         return partial(explainer._importances, seed=seed)
     takes_index = "index" in inspect.signature(getattr(explainer, "forward", explainer)).parameters
     with isolated(scene.caller.model, seed=seed, grad=True, device=scene.graphs.device) as model:
-        batch = in_dtype_of(model, scene.batch.clone())
+        batch = private_copy(scene.batch, dtype_of(model))
         mask = explainer(model, batch, **({"index": scene.index} if takes_index else {}))
     return given(unpack(mask, None, scene)[0], scene, "The mask that `explainer` returned", shared=True)
 

@@ -71,7 +71,7 @@ def with_candidates(subjects: Subjects, ends: Tensor, edge_fill: Mapping[str, An
                 f"Inserted edges need a value for `{name}`. Pass `edge_fill={{{name!r}: ...}}` with a value of "
                 f"shape {list(values.shape[1:])}."
             )
-        value = torch.as_tensor(fill.get(name, 0)).to(values)
+        value = torch.as_tensor(fill.get(name, 0), dtype=values.dtype, device=values.device)
         if value.dim() and value.shape != values.shape[1:]:
             raise ValueError(f"`edge_fill[{name!r}]` has shape {list(value.shape)}; expected {list(values.shape[1:])}.")
         edge[name] = torch.cat([values, value.expand(ends.size(1), *values.shape[1:])])

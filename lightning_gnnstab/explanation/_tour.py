@@ -27,8 +27,12 @@ def tour(
 
     The model is isolated while a scene is out, so close the iterator: use ``contextlib.closing``.
     """
-    order, seen, left = dataset_order(data, limit), 0, limit
+    seen, left = 0, limit
     with forked_rng(torch.device("cpu"), 0):
+        if dataset_order(data, limit) != dataset_order(data):
+            with staged(model, on_device(next(batches(data, "data")), device_of(model)), adapter) as scene:
+                limit = limit if scene.level == "graph" else None  # node ids count through every graph
+        order = dataset_order(data, limit)
         for batch in batches(data, "data", limit):
             batch = on_device(batch, device_of(model))
             with staged(model, batch, adapter, chunk_size=chunk_size) as scene:

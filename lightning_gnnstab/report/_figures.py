@@ -60,8 +60,9 @@ def _points(
     axes: Any, labels: Sequence[str], estimates: Sequence[Estimate], colour: str, name: str | None = None
 ) -> None:
     places = range(len(estimates))
-    axes.vlines(places, [e.low for e in estimates], [e.high for e in estimates], color=colour, alpha=0.45, linewidth=3)
-    axes.plot(places, [e.mean for e in estimates], "o-", color=colour, label=name, clip_on=False)
+    beside = [place + (0.04 if colour == INK else 0) for place in places]  # two series' intervals would overlap
+    axes.vlines(beside, [e.low for e in estimates], [e.high for e in estimates], color=colour, alpha=0.45, linewidth=3)
+    axes.plot(beside, [e.mean for e in estimates], "o-", color=colour, label=name, clip_on=False)
     crowded = len(labels) * max(map(len, labels)) > 36
     axes.set_xticks(places, _short(labels), **({"rotation": 35, "ha": "right"} if crowded else {}))
 
@@ -97,7 +98,7 @@ def sweep(axes: Any, swept: SweepResult) -> None:
         if key in swept.points[0].estimates:
             _points(axes, labels, [point.estimates[key] for point in swept.points], colour, name)
     axes.set_xlabel(swept.name)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     _percent_axis(axes, "")
 
 

@@ -79,17 +79,17 @@ def _explainers(result: StudyResult) -> Iterator[str]:
     table = result.explainers
     if table is None:
         return
-    score = table.scores[0]
+    score, whose = table.scores[0], "" if result.stability is None else " on the first model"
     lifts = {name: table.lift(name, score) for name in table.lifts if name != RANDOM}
     better = sorted((name for name in lifts if lifts[name].low > 0), key=lambda name: -lifts[name].mean)
     if better:
         best, also = lifts[better[0]], f" Also above random: {', '.join(better[1:])}." if better[1:] else ""
         yield (
             f"Explanations by {better[0]} beat random ones by {number(best.mean)} in {SCORES[score]}"
-            f"{_with_interval(best)}.{also}"
+            f"{_with_interval(best)}{whose}.{also}"
         )
     if rest := [name for name in lifts if name not in better]:
-        yield f"Not shown to beat random explanations in {SCORES[score]}: {', '.join(rest)}."
+        yield f"Not shown to beat random explanations in {SCORES[score]}{whose}: {', '.join(rest)}."
 
 
 def _joined(result: StudyResult) -> Iterator[str]:
@@ -101,6 +101,8 @@ def _joined(result: StudyResult) -> Iterator[str]:
         f"Two seeds share {percent(overlap.mean)} of the edges in their {agreement.explainer} explanations; "
         f"chance would give {percent(chance.mean)}."
     )
+    above = sum(estimate_mean(lifts).low > 0 for lifts in agreement.lifts)
+    yield f"Those explanations clearly beat random ones for {above} of the {len(agreement.lifts)} models."
     link = result.links().get("lift")
     if link is not None and not math.isnan(link.correlation.mean):
         rho = link.correlation

@@ -1,6 +1,5 @@
 """Several seeds of one LightningModule in one ``Trainer.fit``."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
 
@@ -11,7 +10,6 @@ from torch import Tensor, nn
 from ..core._checkpoints import Path, check_fit, check_version, read_weights
 from ..core._checks import check_count
 from ..core._hashing import derive
-from ..core._isolation import has_lazy_weights
 from ..core._random import forked_rng, reseed
 from ._inputs import MAX_MEMBERS
 from ._lockstep import LOADER_HOOKS, call_hook, check_member, check_trainer, overrides, refuse
@@ -19,7 +17,7 @@ from ._member_hooks import MemberHooks
 from ._member_logs import member_key
 from ._optimizers import JointOptimizer, MemberScheduler, due_plateaus, read_configuration
 from ._stopping import Progress, StoppingRule
-from ._streams import Streams, sources
+from ._streams import Streams, sources, warn_if_identical
 
 _STATE_KEY = "lightning_gnnstab.ensemble"
 _STATE_VERSION = 1
@@ -103,6 +101,11 @@ class EnsembleModule(MemberHooks):
         for path in paths:
             weights = read_weights(path)
             saved = torch.load(path, map_location="meta", weights_only=True)
+            if _STATE_KEY in saved:
+                raise ValueError(
+                    f"{path} holds a whole ensemble. Load it with "
+                    "`EnsembleModule.load_from_checkpoint(path, factory=..., num_members=...)`."
+                )
             if isinstance(factory, type) and issubclass(factory, LightningModule) and "hyper_parameters" in saved:
                 with forked_rng(torch.device("cpu")):
                     member: nn.Module = factory.load_from_checkpoint(str(path), map_location="cpu", weights_only=True)
@@ -134,16 +137,11 @@ class EnsembleModule(MemberHooks):
             reseed(self._streams[0].data, self.device)  # workers draw the first epoch's order before it starts
 
     def _check_independent(self) -> None:
-        first, second = ([p for p in member.parameters() if p.requires_grad] for member in self.members[:2])
         trained = [id(p) for member in self.members for p in member.parameters() if p.requires_grad]
         if len(set(trained)) < len(trained):
             raise ValueError("The members share trainable parameters. `factory` must build its layers anew.")
-        if self._varies_init and not has_lazy_weights(self) and first and all(map(torch.equal, first, second)):
-            warnings.warn(
-                "The members start from identical weights, so their initialisation is not being varied. "
-                "Does `factory` set a seed, or copy one model?",
-                stacklevel=2,
-            )
+        if self._varies_init:
+            warn_if_identical(self.members[0], self.members[1])
 
     def configure_optimizers(self) -> Any:
         configured = [read_configuration(c) for c in self._each("configure_optimizers", always=True).values()]

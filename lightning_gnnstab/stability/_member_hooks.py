@@ -9,10 +9,16 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import nn
 
+from ..core._binding import private_copy
 from ..core._random import forked_rng, reseed
 from ._lockstep import call_hook, overrides, refuse
 from ._member_logs import MemberLogs
 from ._streams import Streams
+
+_BATCH_HOOKS = {
+    *(f"{loop}_step" for loop in ("training", "validation", "test", "predict")),
+    *(f"on_{loop}_batch_{edge}" for loop in ("train", "validation", "test", "predict") for edge in ("start", "end")),
+}
 
 
 def _passed_on(hook: str) -> Callable[..., None]:
@@ -25,6 +31,7 @@ def _passed_on(hook: str) -> Callable[..., None]:
 def _passed_on_with_outputs(hook: str) -> Callable[..., None]:
     def method(self: "MemberHooks", outputs: Any, *args: Any) -> None:
         self._each(hook, *args, own=self._outputs)
+        self._batches = {}
 
     return method
 
@@ -38,6 +45,7 @@ class MemberHooks(LightningModule):
         self._streams = streams
         self._logs = MemberLogs()
         self._outputs: dict[int, Any] = {}
+        self._batches: dict[int, Any] = {}
         self._train_batch = self._eval_batch = 0
         self._optimizers: list[Any] = []
         self._schedulers: list[list[Any]] = []
@@ -64,6 +72,8 @@ class MemberHooks(LightningModule):
 
     def _each(self, hook: str, *args: Any, own: Any = None, always: bool = False) -> dict[int, Any]:
         """Call the hook of each member that has it. ``own[member]`` is that member's first argument."""
+        if hook.endswith("_batch_start"):
+            self._batches = {}
         indices = [i for i in self._active(hook) if always or overrides(self.members[i], hook)]
         results: dict[int, Any] = {}
         if not indices:
@@ -71,8 +81,11 @@ class MemberHooks(LightningModule):
         with forked_rng(self.device):
             for index in indices:
                 first = () if own is None else (own.get(index),)
+                if hook in _BATCH_HOOKS and index not in self._batches:
+                    self._batches[index] = private_copy(args[0])  # or one member's augmentation would reach the next
+                rest = (self._batches[index], *args[1:]) if hook in _BATCH_HOOKS else args
                 with self._acting_as(index, hook) as member:
-                    results[index] = call_hook(member, hook, *first, *args)
+                    results[index] = call_hook(member, hook, *first, *rest)
         return results
 
     def _evaluate(self, hook: str, batch: Any, batch_idx: int, loader: tuple[int, ...], always: bool = False) -> None:

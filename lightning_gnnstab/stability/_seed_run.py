@@ -5,7 +5,7 @@ import io
 import logging
 import pickle
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import lightning
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
 from torch import nn
 
 from ..core._hashing import derive
@@ -22,14 +23,22 @@ from ._streams import Streams
 
 DATA_SEED = 0
 """Around a data module's `setup`, so that a random split is the same for every seed."""
-QUIET_TRAINER: dict[str, Any] = {
+_QUIET_TRAINER: dict[str, Any] = {
     "logger": False,
-    "enable_checkpointing": False,
     "enable_progress_bar": False,
     "enable_model_summary": False,
     "num_sanity_val_steps": 0,
     "devices": 1,
 }
+
+
+def build_trainer(options: Mapping[str, Any], *first: Callback) -> Trainer:
+    """Without logs, bars or checkpoints, unless the options ask for them."""
+    given = options.get("callbacks") or []
+    callbacks = [*first, *(given if isinstance(given, list | tuple) else [given])]
+    saving = any(isinstance(callback, Checkpoint) for callback in callbacks)
+    arguments: dict[str, Any] = {**_QUIET_TRAINER, "enable_checkpointing": saving, **options, "callbacks": callbacks}
+    return Trainer(**arguments)
 
 
 @contextmanager
@@ -106,12 +115,10 @@ class SeedRun:
 
     def fit(self, streams: Streams) -> dict[str, Any]:
         module: Any = streams.build(self.factory)
-        options = QUIET_TRAINER | copy.deepcopy(self.trainer_options)
         with forked_rng(torch.device("cpu"), DATA_SEED), quiet_lightning(), ExitStack() as exits:
-            given = options.pop("callbacks", None) or []
-            callbacks = [_Seeding(streams, exits), *(given if isinstance(given, list) else [given])]
-            callbacks += [] if self.rule.patience is None else [_Stopping(self.rule)]
-            Trainer(callbacks=callbacks, **options).fit(module, **self.data)
+            stopping = [] if self.rule.patience is None else [_Stopping(self.rule)]
+            trainer = build_trainer(copy.deepcopy(self.trainer_options), _Seeding(streams, exits), *stopping)
+            trainer.fit(module, **self.data)
         return module.cpu().state_dict()
 
 

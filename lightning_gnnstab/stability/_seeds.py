@@ -18,7 +18,7 @@ from ._lockstep import check_trainable, overrides
 from ._seed_folder import SeedFolder, describe_data, describe_model, describe_optimizers, plain
 from ._seed_run import DATA_SEED, SeedRun, attempt
 from ._stopping import StoppingRule
-from ._streams import Streams, sources
+from ._streams import Streams, sources, warn_if_identical
 
 _PRESENTATION = ("logger", "enable_progress_bar", "enable_model_summary", "default_root_dir", "log_every_n_steps")
 _HARDWARE = ("accelerator", "devices")
@@ -70,6 +70,9 @@ def fit_seeds(
     run = SeedRun(factory, data, StoppingRule(patience, monitor, mode), trainer_options)
     folder = SeedFolder(pathlib.Path(dirpath), _describe(run) | {"vary": sorted(vary), "base_seed": base_seed})
 
+    if "init" in vary:
+        warn_if_identical(*(Streams.of(seed, vary, base_seed).build(factory) for seed in chosen[:2]))
+
     missing = [seed for seed in chosen if not folder.checkpoint(seed).exists()]
     job = run if effective_n_jobs(n_jobs) == 1 else cloudpickle.dumps(run)
     jobs = (delayed(attempt)(job, seed, Streams.of(seed, vary, base_seed)) for seed in missing)
@@ -84,8 +87,8 @@ def fit_seeds(
     if failures:
         first = min(failures)
         raise RuntimeError(
-            f"Seed(s) {sorted(failures)} failed: {failures[first].strip().splitlines()[-1]} The other "
-            f"{len(chosen) - len(failures)} are kept in {dirpath}, and a rerun trains only the failed ones."
+            f"Seed(s) {sorted(failures)} failed: {failures[first].strip().splitlines()[-1]} Finished seeds "
+            f"are kept in {dirpath}, and a rerun trains only the failed ones."
         ) from RuntimeError(f"Seed {first}:\n{failures[first]}")
     return EnsembleModule.from_checkpoints(factory, [folder.checkpoint(seed) for seed in chosen])
 

@@ -1,5 +1,6 @@
 """The three sources of chance in a training run, each with a seed of its own."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -19,6 +20,16 @@ def sources(vary: str | Sequence[str]) -> tuple[str, ...]:
     for source in varied:
         check_choice("vary", source, SOURCES)
     return varied
+
+
+def warn_if_identical(first: nn.Module, second: nn.Module) -> None:
+    trained = [[p for p in member.parameters() if p.requires_grad] for member in (first, second)]
+    if trained[0] and not has_lazy_weights(first) and all(map(torch.equal, *trained)):
+        warnings.warn(
+            "The members start from identical weights, so their initialisation is not being varied. Does `factory` "
+            "set a seed, or copy one model?",
+            stacklevel=3,
+        )
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from ._sweep import sweep
 
 def run_demo(out: pathlib.Path, members: int, epochs: int, progress: bool) -> Iterator[StudyResult]:
     data, factory = GraphDataModule(ba3(1200)), partial(GIN, 1, 3)
-    ensemble = EnsembleModule(factory, members)
+    ensemble = EnsembleModule(factory, members, patience=15)
     oar = OARCallback("gradcam", every_n_epochs=5, max_explanations=64)
     callbacks = [ChurnCallback(), DisagreementCallback(), oar]
     logger = TensorBoardLogger(out, "logs", default_hp_metric=False)
@@ -32,5 +32,5 @@ def run_demo(out: pathlib.Path, members: int, epochs: int, progress: bool) -> It
         class_names=["house", "grid", "cycle"],
     )
     yield result
-    widths = sweep(factory, data, "width", [4, 32], num_members=3, max_epochs=epochs, progress=progress)
+    widths = sweep(factory, data, "width", [8, 64], num_members=5, max_epochs=max(1, epochs // 2), progress=progress)
     yield replace(result, sweeps=[widths])

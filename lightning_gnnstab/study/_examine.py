@@ -60,6 +60,10 @@ def examine(
         result = replace(result, flips={key: float(torch.stack([f[key] for f in found]).mean()) for key in found[0]})
     if not named:
         return result
+    if stability.level == "edge":
+        raise NotImplementedError(
+            "Link predictions cannot be explained. Pass `explainers=[]` to study instability alone."
+        )
 
     if train_graphs is not None and options.get("ood") is None:
         with closing(tour(members[0], data, adapter, stage, 1)) as scenes:

@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import LightningDataModule, LightningModule
 from lightning.pytorch.callbacks import LambdaCallback
 from tqdm.auto import tqdm
 
 from ..core._random import forked_rng
 from ..stability._lockstep import overrides
-from ..stability._seed_run import DATA_SEED, QUIET_TRAINER, quiet_lightning
+from ..stability._seed_run import DATA_SEED, build_trainer, quiet_lightning
 
 
 # A data module may split at random, when it is built or set up. With one seed around each of these steps,
@@ -32,15 +32,13 @@ def set_up(data: LightningDataModule, stage: str) -> None:
 
 
 def fit_quietly(module: LightningModule, data: LightningDataModule, bar: str | None, **trainer_options: Any) -> None:
-    options = QUIET_TRAINER | trainer_options
     with (
         _same_split(),
         quiet_lightning(),
-        tqdm(desc=bar, total=options.get("max_epochs"), unit="epoch", disable=not bar) as epochs,
+        tqdm(desc=bar, total=trainer_options.get("max_epochs"), unit="epoch", disable=not bar) as epochs,
     ):
         counting = LambdaCallback(on_train_epoch_end=lambda *_: epochs.update())
-        options["callbacks"] = [*options.get("callbacks", ()), counting]
-        Trainer(**options).fit(module, datamodule=data)
+        build_trainer(trainer_options, counting).fit(module, datamodule=data)
 
 
 def held_out(data: LightningDataModule) -> tuple[Any, Any]:

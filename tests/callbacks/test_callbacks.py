@@ -403,3 +403,35 @@ def test_a_model_that_cannot_be_called_fails_in_the_sanity_check_not_after_an_ep
     with pytest.raises(ValueError, match="`level` is 'node'"):
         trainer.fit(GraphNet(), *loaders())
     assert trainer.global_step == 0
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_model_that_changes_its_batch_is_measured_like_one_that_does_not(in_place):
+    class Pure(GraphNet):
+        def forward(self, data):
+            return super().forward(self.scaled(data), data.edge_index, data.batch)
+
+        def scaled(self, data):
+            return 2 * data.x + 1
+
+        def loss(self, data):
+            return torch.nn.functional.cross_entropy(self(data), data.y)
+
+    class Changing(Pure):
+        def scaled(self, data):
+            data.x = data.x.mul_(2).add_(1) if in_place else 2 * data.x + 1
+            return data.x
+
+    def run(factory):
+        oar = gs.OARCallback({"a": "saliency", "b": explanation.GNNExplainer(3)})
+        ensemble, trainer = (
+            gs.EnsembleModule(factory, 3),
+            make_trainer(gs.ChurnCallback(), gs.DisagreementCallback(), oar),
+        )
+        trainer.fit(ensemble, *loaders())
+        alone = make_trainer(gs.ChurnCallback(ensemble.members[1]), oar).test(
+            ensemble.members[0], loaders()[1], verbose=False
+        )
+        return {key: float(value) for key, value in trainer.callback_metrics.items()} | alone[0]
+
+    assert run(Changing) == run(Pure)

@@ -23,7 +23,7 @@ def test_arguments_are_filled_by_name_but_never_with_the_label():
 
     data, model = node_graph(), Picky()
     predict(ModelAdapter(), model, data, "val")
-    assert model.got[0] is data.edge_attr and model.got[1:3] == (None, None)
+    assert torch.equal(model.got[0], data.edge_attr) and model.got[1:3] == (None, None)
     assert model.got[3].tolist() == [0] * 40
 
 

@@ -134,3 +134,15 @@ def test_other_weights_stand_in_for_a_while():
     with isolated(model, weights=weights_of(other)):
         assert torch.equal(model.loss(batch), other.loss(batch))
     assert torch.equal(model.loss(batch), own)
+
+
+def test_a_buffer_that_changes_in_evaluation_is_restored():
+    model = GraphNet()
+    model.head.register_buffer("calls", torch.tensor(0))
+
+    def count(module, inputs):
+        module.calls.add_(1)
+
+    model.head.register_forward_pre_hook(count)
+    gs.explain(model, batch_of(2), "saliency")
+    assert model.head.calls == 0

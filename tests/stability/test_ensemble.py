@@ -213,3 +213,12 @@ def test_from_checkpoints(tmp_path):
     paths[1].write_bytes(paths[1].read_bytes()[:500])
     with pytest.raises(ValueError, match="b.pt: it is damaged"):
         gs.EnsembleModule.from_checkpoints(GraphNet, paths)
+
+
+def test_an_ensembles_own_checkpoint(tmp_path):
+    ensemble, trainer, path = gs.EnsembleModule(GraphNet, 2), make_trainer(), tmp_path / "all.ckpt"
+    trainer.fit(ensemble, *loaders())
+    trainer.save_checkpoint(path)
+    assert same_weights(gs.EnsembleModule.load_from_checkpoint(path, factory=GraphNet, num_members=2), ensemble)
+    with pytest.raises(ValueError, match="whole ensemble"):
+        gs.EnsembleModule.from_checkpoints(GraphNet, [path, path])

@@ -129,3 +129,13 @@ def test_on_cores_and_on_a_cluster(backend, tmp_path, monkeypatch, request):
     for far, near in zip(spread.members, run(tmp_path / "here", Reporting).members, strict=True):
         assert far.process != near.process == os.getpid()
         torch.testing.assert_close(list(far.parameters()), list(near.parameters()), atol=1e-4, rtol=1e-3)
+
+
+def test_a_checkpoint_callback_and_a_factory_that_seeds_itself(tmp_path):
+    def seeded():
+        torch.manual_seed(12345)
+        return GraphNet()
+
+    with pytest.warns(UserWarning, match="identical weights"):
+        run(tmp_path / "seeds", seeded, seeds=2, callbacks=L.pytorch.callbacks.ModelCheckpoint(tmp_path / "best"))
+    assert len(stamps(tmp_path / "best")) == 2

@@ -152,3 +152,10 @@ def test_a_built_in_node_study(real_data):
     result = study.load_result("out")
     assert result.stability.summary["accuracy"].mean > 0.7 and len(result.explainers.ids) == 8
     assert result.sweeps[0].points[0].estimates["mae"].mean == result.stability.summary["mae"].mean
+
+
+@pytest.mark.parametrize("method", ["lockstep", "separate"])
+def test_callbacks_of_the_trainer(method):
+    saver = "{class_path: lightning.pytorch.callbacks.ModelCheckpoint, init_args: {dirpath: saved}}"
+    assert run_config(f"{CONFIG}trainer: {{callbacks: [{saver}]}}".encode(), "--method", method, "--traceback") == 0
+    assert list(Path("saved").glob("*.ckpt"))

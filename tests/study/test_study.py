@@ -5,7 +5,6 @@ import re
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
 from html.parser import HTMLParser
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -18,7 +17,6 @@ import lightning_gnnstab as gs
 from lightning_gnnstab import explanation, report, stability, study, zoo
 
 HOSTILE = '<script>alert("x")</script> $\\frac{ & {{ 7*7 }} 图'
-STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture(scope="module")
@@ -187,3 +185,15 @@ def test_findings_claim_only_what_the_intervals_support():
     )
     assert found[0].startswith("Explanations by good beat random ones by 0.210")
     assert found[1] == "Not shown to beat random explanations in SimOAR: noisy."
+
+
+def test_node_ids_mean_the_same_in_both_halves():
+    members, items = [NodeNet(), NodeNet()], [node_graph(seed, nodes=9, edges=12) for seed in range(9)]
+    result = study.examine(members, items, explainers=["saliency"], max_explanations=4)
+    for node, score in zip(result.agreement.ids.tolist(), result.agreement.scores[0].tolist(), strict=True):
+        data = items[node // 9]
+        mask = gs.explain(members[0], data, "saliency", index=node % 9)
+        assert node in result.stability.ids
+        assert score == pytest.approx(
+            float(gs.score_explanations(members[0], data, mask, index=node % 9).score), abs=1e-6
+        )

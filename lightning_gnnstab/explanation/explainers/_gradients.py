@@ -46,7 +46,7 @@ class SA(BatchedExplainer):
 
         if x is not None and x.is_floating_point():
             inputs.append(dense(x).to_dense().detach().requires_grad_())
-            data.x = inputs[0].clone()  # the model may change it in place
+            data.x = inputs[0]
         else:
             for layer in graph_layers(subjects.caller.model, "Saliency without float features"):
                 layer.register_forward_pre_hook(watch, with_kwargs=True)  # the isolation removes it

@@ -1,0 +1,33 @@
+"""Files that earlier releases wrote, with the values that they had then."""
+
+from pathlib import Path
+
+import pytest
+from support.graphs import batch_of, loaders
+from support.models import GraphNet, make_trainer
+
+import lightning_gnnstab as gs
+from lightning_gnnstab import report, study
+
+STORED = Path(__file__).parent / "stored"
+
+
+def test_a_result_of_version_1():
+    result = study.load_result(STORED / "v1" / "study")
+    found = [
+        result.stability.summary["mae"].mean,
+        result.explainers.lift("saliency", "oar").mean,
+        float(result.agreement.overlap.mean()),
+        result.flips["churn"],
+        result.sweeps[0].points[0].estimates["mae"].mean,
+    ]
+    assert found == pytest.approx([0.2286766, 0.00021858, 0.4027777, 0.75, 0.2366577], abs=1e-6)
+    assert "worst and best explanations" in report.render_report(result)
+
+
+def test_a_checkpoint_of_version_1_resumes():
+    oar = gs.OARCallback()
+    trainer, ensemble = make_trainer(gs.ChurnCallback(), oar, max_epochs=3), gs.EnsembleModule(GraphNet, 3, patience=5)
+    trainer.fit(ensemble, *loaders(train=8), ckpt_path=STORED / "v1" / "ensemble.ckpt", weights_only=True)
+    assert trainer.global_step == 7
+    assert float(oar.ood(batch_of(3)).sum()) == pytest.approx(3.116626, abs=1e-4)
