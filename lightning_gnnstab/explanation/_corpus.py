@@ -14,8 +14,11 @@ from ..core._graphs import Graphs
 from ..core._lazy import dense
 from ..core._loading import batches, on_device
 from ..core._random import forked_rng
+from ..core._segments import pointers
 
 MAX_GRAPHS = 2000
+MAX_TRAINING_SIZE = 2**22
+"""Nodes plus edges, after which no more training graphs are taken."""
 _MAX_CROPS = 512
 _DEGREES = 10
 
@@ -41,7 +44,8 @@ def corpus(data: Any, max_graphs: int, num_hops: int | None, seed: int, device: 
             batch = batch if device is None else on_device(batch, torch.device(device))
             graphs = Graphs.from_data(batch, ModelAdapter(edge_keys=()))
             parts.append(_essentials(graphs if num_hops is None else _neighbourhoods(graphs, num_hops)))
-            if sum(map(len, parts)) >= (max_graphs if num_hops is None else min(max_graphs, _MAX_CROPS)):
+            enough = sum(map(len, parts)) >= (max_graphs if num_hops is None else min(max_graphs, _MAX_CROPS))
+            if enough or sum(part.num_nodes + part.num_edges for part in parts) >= MAX_TRAINING_SIZE:
                 break
         if not parts:
             raise ValueError("`graphs` is empty.")
@@ -54,7 +58,9 @@ def _neighbourhoods(graphs: Graphs, num_hops: int) -> Graphs:
     usable = graphs.node.get("train_mask", torch.ones_like(graphs.batch)).reshape(graphs.num_nodes, -1)[:, 0]
     nodes = usable.nonzero().flatten()
     nodes = nodes[torch.randperm(len(nodes))[:_MAX_CROPS].to(graphs.device)]
-    crops = Cropper(graphs, []).crop(nodes, num_hops, num_hops)
+    cropper = Cropper(graphs, [])
+    nodes = nodes[pointers(cropper.size_bound(nodes, num_hops))[:-1] < MAX_TRAINING_SIZE]
+    crops = cropper.crop(nodes, num_hops, num_hops)
     crops = crops.noting("graph", y=graphs.node["y"][nodes]) if "y" in graphs.node else crops
     return crops.with_nodes(crops.node["_field"])
 

@@ -199,3 +199,8 @@ def test_callables_and_bad_explainers():
     ):
         with pytest.raises(ValueError, match=message):
             gs.explain(model, data, explainer, index=3)
+
+
+def test_a_trained_pgexplainer_can_be_a_submodule():
+    explainer = explanation.PGExplainer(1).fit(GraphNet(), graphs(3))
+    assert not any(module.training for module in nn.ModuleList([explainer]).eval().modules())

@@ -13,7 +13,7 @@ from torch_geometric.utils import dropout_edge
 import lightning_gnnstab as gs
 from lightning_gnnstab import zoo
 from lightning_gnnstab.core._graphs import Graphs
-from lightning_gnnstab.explanation import OODScorer
+from lightning_gnnstab.explanation import OODScorer, _corpus
 from lightning_gnnstab.explanation._reconstruction import reconstruction_loss
 
 
@@ -93,3 +93,9 @@ def test_bad_input(scorer):
         gs.score_explanations(
             GraphNet(), graph(0), graph(0).edge_truth, ood=gs.fit_ood(graphs(3), epochs=1), weighting="calibrated"
         )
+
+
+def test_training_on_dense_neighbourhoods_is_bounded(monkeypatch):
+    monkeypatch.setattr(_corpus, "MAX_TRAINING_SIZE", 5000)
+    crops = _corpus.corpus(node_graph(nodes=90, edges=1000), 2000, 2, 0, None)
+    assert len(crops) == 3 and crops.num_edges <= 3 * 2000

@@ -14,6 +14,7 @@ from torch_geometric.explain.config import ModelMode, ModelReturnType
 from ...core._adapter import ModelAdapter
 from ...core._checks import check_count
 from ...core._isolation import isolated
+from .._corpus import MAX_TRAINING_SIZE
 from .._scene import Scene, Target, staged
 from .._selection import Source
 from .._subjects import Subjects
@@ -104,8 +105,12 @@ class TrainedExplainer(BatchedExplainer):
     ) -> Self:
         """Train from scratch on up to ``max_graphs`` training graphs, or training nodes, and return itself."""
         check_count("max_graphs", max_graphs)
+        parts: list[Subjects] = []
         with closing(tour(model, graphs, adapter, "train", max_graphs)) as scenes:
-            parts = [subjects for scene, _ in scenes for subjects in scene.subjects()]
+            for subjects in (subjects for scene, _ in scenes for subjects in scene.subjects()):
+                parts.append(subjects)
+                if sum(part.graphs.num_nodes + part.graphs.num_edges for part in parts) >= MAX_TRAINING_SIZE:
+                    break
         if not parts:
             raise ValueError(f"{type(self).__name__} found no graph or training node to learn from.")
         if any(part.caller.alone for part in parts):
