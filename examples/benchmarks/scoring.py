@@ -119,4 +119,4 @@ def node_task(name, choose):
 graph_task("TR3", 3)
 graph_task("Mutagenicity", 2)
 node_task("random test nodes", torch.randperm(1000)[:32])
-node_task("test nodes around the largest hub", torch.arange(32))
+node_task("first test nodes, with large receptive fields", torch.arange(32))
