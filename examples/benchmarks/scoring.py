@@ -62,8 +62,8 @@ def bare_forward(model, batches):
         model(batch.x, batch.edge_index, batch.batch)
 
 
-def graph_task(name, classes):
-    data = zoo.GraphDataModule(zoo.graph_dataset(name, ROOT))
+def graph_task(name, classes, num_graphs=None):
+    data = zoo.GraphDataModule(zoo.graph_dataset(name, ROOT, num_graphs=num_graphs))
     model = GraphModel(data.train[0].num_features, classes)
     trainer(DEVICE, 20).fit(model, data)
     model, graphs = model.eval().to(DEVICE), [graph.to(DEVICE) for graph in data.test[:256]]
@@ -118,5 +118,6 @@ def node_task(name, choose):
 
 graph_task("TR3", 3)
 graph_task("Mutagenicity", 2)
+graph_task("MNIST-sp", 10, 2560)  # continuous features: no rows are shared
 node_task("random test nodes", torch.randperm(1000)[:32])
 node_task("first test nodes, with large receptive fields", torch.arange(32))

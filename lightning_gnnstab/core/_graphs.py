@@ -1,8 +1,9 @@
 """A batch of graphs as plain tensors, with the algebra that cuts and stacks it."""
 
-from collections.abc import Container, Sequence
+import copy
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from ._adapter import ModelAdapter
 from ._attributes import Owner, owner_of
 from ._lazy import LazyMatrix, gather_rows
 from ._rows import count_graphs
-from ._segments import pointers, ranges
+from ._segments import pointers, ranges, split_by_cost
 
 _REBUILT = ("edge_index", "adj_t", "batch", "ptr", "num_nodes", "batch_size", "input_id")
 _ADJ_VALUES = "adj_t"
@@ -170,8 +171,13 @@ class Graphs:
 
     def with_edges(self, edges: Tensor) -> "Graphs":
         """Only these edges, in this order; they must stay grouped by graph."""
-        edge = {key: value[edges] for key, value in self.edge.items()}
-        return replace(self, edge_index=self.edge_index[:, edges], edge=edge)
+        edge = {key: gather_rows(value, edges) for key, value in self.edge.items()}
+        return replace(self, edge_index=self.edge_index.gather(1, edges.expand(2, -1)), edge=edge)
+
+    def by_destination(self) -> "Graphs":
+        """With the edges sorted by destination and then by source, as the entries of ``adj_t`` are."""
+        keys = torch.add(self.edge_index[0], self.edge_index[1], alpha=self.num_nodes)
+        return self.with_edges(keys.argsort(stable=True)) if bool((keys[1:] < keys[:-1]).any()) else self
 
     def gather(self, graphs: Tensor, nodes: Tensor, batch: Tensor, edges: Tensor, ends: Tensor) -> "Graphs":
         """New graphs made of the given graphs, nodes and edges; ``batch`` and ``ends`` are theirs."""
@@ -181,7 +187,7 @@ class Graphs:
             batch=batch,
             ptr=torch.searchsorted(batch, torch.arange(len(graphs) + 1, device=self.device)),
             node={key: gather_rows(value, nodes) for key, value in self.node.items()},
-            edge={key: value.index_select(0, edges) for key, value in self.edge.items()},
+            edge={key: gather_rows(value, edges) for key, value in self.edge.items()},
             graph={key: value.index_select(0, graphs) for key, value in self.graph.items()},
         )
 
@@ -194,14 +200,19 @@ class Graphs:
         sizes = self.ptr.diff().index_select(0, graphs)
         starts = self.ptr.index_select(0, graphs)
         nodes, batch = ranges(starts, sizes)
-        kept, copy = self.edges_in(graphs) if edges is None else edges
-        shift = (pointers(sizes)[:-1] - starts).index_select(0, copy)
+        kept, owner = self.edges_in(graphs) if edges is None else edges
+        shift = (pointers(sizes)[:-1] - starts).index_select(0, owner)
         ends = kept.new_empty(2, len(kept))
         for side, out in zip(self.edge_index, ends, strict=True):
             torch.index_select(side, 0, kept, out=out).add_(shift)
         selected = self.gather(graphs, nodes, batch, kept, ends)
-        vars(selected)["edge_batch"] = copy  # known already
+        vars(selected)["edge_batch"] = owner  # known already
         return selected
+
+    def chunks(self, budget: int) -> Iterator["Graphs"]:
+        """Runs of graphs with at most ``budget`` nodes plus edges; a larger graph comes alone."""
+        for start, stop in split_by_cost(self.sizes, budget):
+            yield self if stop - start == len(self) else self.select(torch.arange(start, stop, device=self.device))
 
     def with_nodes(self, keep: Tensor) -> "Graphs":
         """Only these nodes, and the edges among them."""
@@ -212,10 +223,7 @@ class Graphs:
 
     def to_data(self) -> Batch:
         """The batch as the user's model expects it."""
-        graphs = self
-        if self.adjacency is not None:
-            source, destination = self.edge_index
-            graphs = self.with_edges((destination * self.num_nodes + source).argsort(stable=True))
+        graphs = self if self.adjacency is None else self.by_destination()
         node, edge, graph = (_visible(group) for group in (graphs.node, graphs.edge, graphs.graph))
         pointing = [key for key, value in graph.items() if _is_pointer(key, value)]
         for key in pointing:
@@ -227,7 +235,7 @@ class Graphs:
             adj_t = torch.sparse_coo_tensor(*entries, size, is_coalesced=True, check_invariants=False)
             edge[_ADJ_VALUES] = adj_t.to_sparse(layout=self.adjacency)
 
-        data = Batch(_base_cls=self.data_class)
+        data = copy.copy(_empty_batch(self.data_class))  # type: ignore[arg-type]
         for key, value in (self.other | graph | node | edge | {"batch": self.batch, "ptr": self.ptr}).items():
             data[key] = value
         data.num_nodes, data._num_graphs = self.num_nodes, len(self)
@@ -239,6 +247,11 @@ class Graphs:
         if "x" not in node:
             data._store._num_nodes = ptr.diff().tolist()
         return data
+
+
+@cache
+def _empty_batch(data_class: type[Data]) -> Batch:
+    return Batch(_base_cls=data_class)
 
 
 def _visible(attributes: dict[str, Tensor]) -> dict[str, Tensor]:

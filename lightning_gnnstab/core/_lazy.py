@@ -13,7 +13,10 @@ _METADATA = {
     *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.element_size, Tensor.__len__, Tensor.is_floating_point),
     torch.is_floating_point,
 }
-_MIN_GATHERED_WIDTH = 128
+# Through these the values can change without torch's version counter seeing it.
+_UNTRACKED = {Tensor.data.__get__, Tensor.data.__set__, Tensor.numpy, Tensor.__array__}  # type: ignore[attr-defined]
+WIDE = 128
+"""From this many columns on, rows are not copied until something needs the copy."""
 
 
 class LazyMatrix(Tensor):
@@ -46,7 +49,7 @@ class LazyMatrix(Tensor):
         raise NotImplementedError
 
     def _rows(self, index: Tensor) -> Tensor:
-        return _Gathered.of(self, index)
+        return Gathered.of(self, index)
 
     def _values(self) -> Tensor:
         if self._dense is None:
@@ -87,6 +90,8 @@ class LazyMatrix(Tensor):
             result = getattr(first, first._shortcuts[func])(*args[1:], **kwargs)
             if result is not NotImplemented:
                 return result
+        if isinstance(first, LazyMatrix) and func in _UNTRACKED:
+            torch.autograd.graph.increment_version(first._values())
         return cls.__torch_dispatch__(func, types, args, kwargs)
 
     @classmethod
@@ -95,14 +100,14 @@ class LazyMatrix(Tensor):
         return func(*args, **kwargs)
 
 
-class _Gathered(LazyMatrix):
+class Gathered(LazyMatrix):
     """``source[index]`` with many repeats: the first layer runs once for each distinct row."""
 
     _source: Tensor
     _index: Tensor
 
     @classmethod
-    def of(cls, source: Tensor, index: Tensor) -> "_Gathered":
+    def of(cls, source: Tensor, index: Tensor) -> Self:
         matrix = cls._shaped((len(index), source.size(1)), source)
         matrix._source, matrix._index = source, index
         return matrix
@@ -111,25 +116,30 @@ class _Gathered(LazyMatrix):
         return self._source.index_select(0, self._index)
 
     def _on_copy(self, **kwargs: Any) -> Tensor:
-        return _Gathered.of(self._source, self._index)
+        return self.of(self._source, self._index)
 
     def _rows(self, index: Tensor) -> Tensor:
-        return _Gathered.of(self._source, self._index.index_select(0, index))
+        return self.of(self._source, self._index.index_select(0, index))
 
     def _linear(self, weight: Tensor) -> Tensor:
         source, index = self._source, self._index
         if not isinstance(source, LazyMatrix):
-            used = torch.zeros(len(source), dtype=torch.bool, device=index.device).index_fill_(0, index, True)
-            source, index = source[used], (used.cumsum(0) - 1).index_select(0, index)
+            source, index = used_rows(source, index)
         return torch.nn.functional.linear(source, weight).index_select(0, index)
+
+
+def used_rows(source: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+    """The same ``source[index]``, from only the rows that it takes."""
+    used = torch.zeros(len(source), dtype=torch.bool, device=index.device).index_fill_(0, index, True)
+    return source.index_select(0, used.nonzero().flatten()), (used.cumsum(0) - 1).index_select(0, index)
 
 
 def gather_rows(value: Tensor, index: Tensor) -> Tensor:
     """``value[index]``, without copying wide features until something needs the copy."""
     if isinstance(value, LazyMatrix) and value._intact():
         return value._rows(index)
-    if value.dim() == 2 and value.is_floating_point() and value.size(1) >= _MIN_GATHERED_WIDTH:
-        return _Gathered.of(value, index)
+    if value.dim() == 2 and value.is_floating_point() and value.size(1) >= WIDE:
+        return Gathered.of(value, index)
     return value.index_select(0, index)
 
 

@@ -18,13 +18,21 @@ def ranges(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     """Concatenate ``range(start, start + count)``; also return the range that each value is from."""
     owner = torch.repeat_interleave(counts)
     shift = starts - pointers(counts)[:-1]
-    return torch.arange(owner.numel(), device=owner.device) + shift.index_select(0, owner), owner
+    return torch.arange(owner.numel(), device=owner.device).add_(shift.index_select(0, owner)), owner
 
 
 def segment_sum(values: Tensor, segment: Tensor, size: int) -> Tensor:
     """Sum the rows of each segment; booleans are counted."""
     values = values.long() if values.dtype == torch.bool else values
     return values.new_zeros((size, *values.shape[1:])).index_add(0, segment, values)
+
+
+def gathered_sum(matrix: Tensor, rows: Tensor, segment: Tensor, size: int) -> Tensor:
+    """``segment_sum(matrix[rows], ...)`` without building ``matrix[rows]``; fastest if ``segment`` is sorted."""
+    if bool((segment[1:] < segment[:-1]).any()):
+        rows = rows.index_select(0, segment.argsort(stable=True))
+    starts = pointers(segment.bincount(minlength=size))[:-1]
+    return torch.nn.functional.embedding_bag(rows, matrix.contiguous(), starts, mode="sum")
 
 
 def segment_mean(values: Tensor, segment: Tensor, size: int) -> Tensor:

@@ -14,7 +14,7 @@ from ..core._graphs import Graphs
 from ..core._lazy import dense
 from ..core._loading import batches, on_device
 from ..core._random import forked_rng
-from ..core._segments import pointers
+from ..core._segments import gathered_sum, pointers
 
 MAX_GRAPHS = 2000
 MAX_TRAINING_SIZE = 2**22
@@ -115,8 +115,9 @@ class NodeInputs(nn.Module):
 
 def neighbour_sum(values: Tensor, edge_index: Tensor, weight: Tensor | None = None) -> Tensor:
     """Each node's own value plus those of the nodes that point to it."""
-    messages = values.index_select(0, edge_index[0])
-    messages = messages if weight is None else messages * weight.unsqueeze(1)
+    if weight is None:
+        return values + gathered_sum(values, edge_index[0], edge_index[1], len(values))
+    messages = values.index_select(0, edge_index[0]) * weight.unsqueeze(1)
     return values.scatter_add(0, edge_index[1].unsqueeze(1).expand_as(messages), messages)
 
 

@@ -6,9 +6,13 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..core._graphs import Graphs
 from ..core._segments import segment_sum, split_by_cost
+from ..core._shared import OutOfRoomError
+from ..core._units import Units
+from ._sharing import Sharing, is_shared, unshared
 from ._subjects import Caller, Subjects, log_confidence, target_nodes
 
 _CELLS_PER_CHUNK = 32  # a sampler's flags are far smaller than a model's activations
@@ -55,7 +59,7 @@ def run(
     # Freeing one large block, never touched, makes glibc keep each chunk's memory for the next instead of handing it
     # back to the system. Page faults otherwise take up to half of the time.
     torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
-    evaluator = _Evaluator(subjects.caller.chunk_size, loss, drop_isolated)
+    evaluator = _Evaluator(subjects.caller, loss, drop_isolated)
     cells = _CELLS_PER_CHUNK * subjects.caller.chunk_size
     rows = []
     for group in subjects.split(subjects.graphs.sizes * num_samples, cells):
@@ -78,44 +82,64 @@ def _distinct(subjects: Subjects, draw: Draw) -> tuple[Tensor, Tensor, Tensor]:
     return graph, order[graph, place], torch.empty_like(serving).scatter_(1, order, serving)
 
 
+def _stack(graphs: Graphs, units: Units, keep: Tensor, graph: Tensor, sample: Tensor) -> Graphs:
+    """Copies of the listed graphs, each with the units that its sample's row of ``keep`` flags."""
+    edges, copy = graphs.edges_in(graph)
+    cell = (sample * len(units)).index_select(0, copy).add_(units.of_edge.index_select(0, edges))
+    kept = keep.flatten().index_select(0, cell).nonzero().flatten()
+    return graphs.select(graph, (edges.index_select(0, kept), copy.index_select(0, kept)))
+
+
 class _Evaluator:
-    def __init__(self, budget: int, loss: Loss | None, drop_isolated: bool) -> None:
-        self.budget, self.loss, self.drop_isolated = budget, loss, drop_isolated
+    def __init__(self, caller: Caller, loss: Loss | None, drop_isolated: bool) -> None:
+        self.readers: list[Caller | Loss] = [caller] if loss is None else [caller, loss]
+        self.budget, self.sharing = caller.chunk_size, Sharing(caller)
+        self.loss, self.drop_isolated = loss, drop_isolated
 
     def evaluate(self, subjects: Subjects, draw: Draw) -> Tensor:
         graph, sample, serving = _distinct(subjects, draw)
-        keep = (draw.toggle == subjects.absent).flatten()
-        readers: list[Caller | Loss] = [subjects.caller] if self.loss is None else [subjects.caller, self.loss]
-        graphs = subjects.graphs.keeping({name for reader in readers for name in reader.needs(subjects.graphs)})
-        costs = graphs.sizes[graph]
+        keep = draw.toggle == subjects.absent
+        graphs = subjects.graphs.keeping({name for reader in self.readers for name in reader.needs(subjects.graphs)})
+        graphs = self.sharing.prepare(graphs, len(graph), int(graphs.sizes[graph].sum()))
+        known = subjects.graphs.graph["_logits"][:1] if is_shared(graphs) else None
+        if known is not None:  # an intact copy goes first, to check the sharing by
+            graph, sample = pad(graph, (1, 0)), pad(sample, (1, 0), value=len(keep))
+            keep, serving = torch.cat([keep, ~subjects.absent.unsqueeze(0)]), serving + (serving >= 0)
+        costs, classes = graphs.sizes[graph], subjects.classes[graph]
         results = subjects.confidence.new_full((len(graph) + 1, 4), math.nan)  # the last row: not valid
-        runs = split_by_cost(costs, self.budget)[::-1]
+        runs = self._runs(costs, 0)
         while runs:
             start, stop = runs.pop()
             try:
-                edges, copy = graphs.edges_in(graph[start:stop])
-                cell = (sample[start:stop] * len(subjects.units)).index_select(0, copy)
-                cell += subjects.units.of_edge.index_select(0, edges)
-                kept = keep.index_select(0, cell).nonzero().flatten()
-                stack = graphs.select(graph[start:stop], (edges.index_select(0, kept), copy.index_select(0, kept)))
-                results[start:stop] = self._measure(subjects, stack, subjects.classes[graph[start:stop]])
+                stack = _stack(graphs, subjects.units, keep, graph[start:stop], sample[start:stop])
+                results[start:stop] = self._measure(stack, classes[start:stop], None if start else known)
+            except OutOfRoomError:
+                self.sharing.growth = 1
+                runs = self._runs(costs, start)
             except torch.OutOfMemoryError:
                 if stop - start == 1:
                     raise
-                self.budget = int(costs[start:stop].sum()) // 2
-                runs = [(start + a, start + b) for a, b in split_by_cost(costs[start:], self.budget)][::-1]
+                self.budget, self.sharing.growth = int(costs[start:stop].sum()) // 2, 1
+                runs = self._runs(costs, start)
         return results[serving]
 
-    def _measure(self, subjects: Subjects, stack: Graphs, classes: Tensor) -> Tensor:
+    def _runs(self, costs: Tensor, start: int) -> list[tuple[int, int]]:
+        """The chunks from ``start`` on, last first."""
+        runs = split_by_cost(costs[start:], self.budget * self.sharing.growth)
+        return [(start + first, start + last) for first, last in reversed(runs)]
+
+    def _losses(self, loss: Loss, stack: Graphs) -> Tensor:
+        stack = stack.with_nodes(stack.node["_field"]) if "_field" in stack.node else stack
+        return torch.cat([loss.compute(unshared(part)) for part in stack.chunks(self.budget)])
+
+    def _measure(self, stack: Graphs, classes: Tensor, known: Tensor | None) -> Tensor:
         stack = _without_isolated(stack) if self.drop_isolated else stack
-        logits = subjects.caller.logits(stack)
+        logits = self.sharing.logits(stack, known)
         logs = log_confidence(logits, classes)
         lead = logits.gather(-1, classes.unsqueeze(-1)).squeeze(-1)
         lead = lead - logits.scatter(-1, classes.unsqueeze(-1), -math.inf).amax(-1)
         margin = lead.masked_fill((logits.argmax(-1) != classes) & ~lead.isnan(), -math.inf).amin(1)
-        loss = torch.ones_like(margin)
-        if self.loss is not None:
-            loss = self.loss.compute(stack.with_nodes(stack.node["_field"]) if "_field" in stack.node else stack)
+        loss = torch.ones_like(margin) if self.loss is None else self._losses(self.loss, stack)
         return torch.stack([logs.exp().mean(1), logs.mean(1), margin, loss.to(margin.dtype)], 1)
 
 

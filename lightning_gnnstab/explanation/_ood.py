@@ -40,7 +40,7 @@ class OODScorer:
 
     def _loss(self, graphs: Graphs) -> Tensor:
         with torch.inference_mode(False), torch.no_grad(), torch.autocast(graphs.device.type, enabled=False):
-            encoder = self._encoder.to(graphs.device)
+            encoder, graphs = self._encoder.to(graphs.device), graphs.by_destination()
             return reconstruction_loss(encoder.mean(encoder.hidden(graphs, graphs.edge_index)), graphs)
 
     def _weighting_loss(self, graphs: Graphs, calibrated: bool) -> Tensor:
@@ -106,7 +106,7 @@ def fit_ood(
     """
     for name, value in (("epochs", epochs), ("hidden", hidden), ("latent", latent)):
         check_count(name, value)
-    real = corpus(graphs, max_graphs, num_hops, seed, device)
+    real = corpus(graphs, max_graphs, num_hops, seed, device).by_destination()
     held_out = round(_HELD_OUT_SHARE * len(real))
     learning = len(real) - held_out if held_out >= _MIN_HELD_OUT else len(real)
     with training(seed, real.device):

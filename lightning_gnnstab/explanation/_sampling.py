@@ -42,6 +42,8 @@ def enumerated(subjects: Subjects, pool: Tensor, n: Tensor, counts: Tensor, wind
         active = size >= i
         flags[sample[active], members[(first + chosen)[active]]] = True
         number = number - tables[i][chosen] * active
+    if torch.equal(size, n[graph]):
+        return flags
     inverted = torch.zeros(len(window), len(subjects), dtype=torch.bool, device=m.device)
     inverted[sample, graph] = size != n[graph]
     return flags ^ (inverted[:, subjects.units.graph] & pool)

@@ -14,7 +14,7 @@ from ..core._binding import device_of_batch
 from ..core._checks import check_choice, check_count
 from ..core._crop import Cropper, recorded_steps
 from ..core._graphs import Graphs, check_homogeneous
-from ..core._isolation import device_of, dtype_of, isolated
+from ..core._isolation import device_of, isolated
 from ..core._labels import UNLABELLED
 from ..core._rows import count_graphs
 from ..core._segments import split_by_cost
@@ -23,8 +23,6 @@ from ._subjects import Caller, RowCountError, Subjects
 Target = Literal["predicted", "label"]
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**22
 _CHUNKS_IN_A_GROUP = 4
-_TOLERANCE = {torch.float64: 1e-7, torch.float32: 1e-4}
-_HALF_TOLERANCE, _TF32_TOLERANCE = 5e-2, 5e-3
 
 
 class Scene:
@@ -49,7 +47,7 @@ class Scene:
         if self.answer.logits.isnan().any():
             warnings.warn("The model returned NaN, so these explanations score NaN. Has it diverged?", stacklevel=2)
         default = _CPU_CHUNK if self.graphs.device.type == "cpu" else _ACCELERATOR_CHUNK
-        self.caller = Caller(model, self.answer.adapter, chunk_size or default)
+        self.caller = Caller(model, self.answer.adapter, chunk_size or default, chunk_size is not None)
         self.index: Tensor | None = None
 
     def __len__(self) -> int:
@@ -104,9 +102,8 @@ class Scene:
         for start, stop in split_by_cost(cropper.size_bound(self.index, reach), budget):
             rows = self.index[start:stop]
             crops = cropper.crop(rows, hops, reach).noting("graph", _row=numbers[start:stop])
-            chunks = split_by_cost(crops.sizes, self.caller.chunk_size)
-            cropped = [self.caller.logits(crops.select(numbers[first:last])) for first, last in chunks]
-            if not self._agree(torch.cat(cropped), self.answer.logits[rows]):
+            cropped = [self.caller.logits(chunk) for chunk in crops.chunks(self.caller.chunk_size)]
+            if not self.caller.agree(torch.cat(cropped), self.answer.logits[rows]):
                 raise ValueError(
                     f"The model's output at a target node changes when the graph is cropped to {hops} hops "
                     "around it. If the model sees further, give its depth as `ModelAdapter(num_hops=...)`. "
@@ -115,35 +112,24 @@ class Scene:
                 )
             yield crops, rows
 
-    def _agree(self, found: Tensor, expected: Tensor) -> bool:
-        dtype = dtype_of(self.caller.model) or found.dtype
-        tolerance = _TOLERANCE.get(dtype, _HALF_TOLERANCE)
-        if dtype == torch.float32 and torch.get_float32_matmul_precision() != "highest":
-            tolerance = _TF32_TOLERANCE
-        scale = 1 + expected.abs().where(expected > -1e29, 0).amax((1, 2), keepdim=True)
-        close = ((found - expected).abs() <= tolerance * scale) | (
-            (found.softmax(-1) == 0) & (expected.softmax(-1) == 0)
-        )
-        return bool((close | expected.isnan()).all())
-
     def _stacks(self, graphs: Graphs, logits: Tensor) -> bool:
         """Whether a graph keeps its output beside a copy of itself that has lost its edges."""
         probe = graphs.edge_ptr.diff().argmax().view(1)
         edges = graphs.edges_in(probe)
         stack = graphs.keeping(self.caller.needs(graphs)).select(probe.repeat(2), edges)
         try:
-            return self._agree(self.caller.logits(stack)[:1], logits[probe])
+            return self.caller.agree(self.caller.logits(stack)[:1], logits[probe])
         except RowCountError:  # it pools all that it gets into one row
             return False
 
     def _each_alone(self, caller: Caller, graphs: Graphs) -> Tensor:
         logits = caller.logits(graphs)
-        if not self._agree(caller.logits(graphs), logits):
+        if not self.caller.agree(caller.logits(graphs), logits):
             raise ValueError(
                 "The model gives different outputs for the same graph in evaluation mode. Is a dropout "
                 "missing `training=self.training`?"
             )
-        if self.index is None and len(graphs) == 1 and not self._agree(logits, self.answer.logits):
+        if self.index is None and len(graphs) == 1 and not self.caller.agree(logits, self.answer.logits):
             raise ValueError(
                 "The model gives another output once the batch has been taken apart and rebuilt. It may read an "
                 "attribute that belongs to neither nodes, edges nor graphs, or one that `edge_keys` misplaces."

@@ -12,8 +12,12 @@ from ..core._adapter import ModelAdapter, as_logits, raw_output
 from ..core._binding import attributes_read
 from ..core._graphs import Graphs
 from ..core._hashing import mix
+from ..core._isolation import dtype_of
 from ..core._segments import segment_sum, split_by_cost
 from ..core._units import Units
+
+_TOLERANCE = {torch.float64: 1e-7, torch.float32: 1e-4}
+_HALF_TOLERANCE, _TF32_TOLERANCE = 5e-2, 5e-3
 
 
 class RowCountError(ValueError):
@@ -27,6 +31,8 @@ class Caller:
     model: nn.Module
     adapter: ModelAdapter
     chunk_size: int
+    strict: bool
+    """The user chose the chunk size, so no call exceeds it, however little memory that takes."""
     alone: bool = False
     """The model's output for a graph depends on its batch mates, so each graph gets a call of its own."""
 
@@ -52,6 +58,18 @@ class Caller:
                 "return every node."
             )
         return as_logits(self.adapter, out if targets is None else out[targets])
+
+    def agree(self, found: Tensor, expected: Tensor) -> bool:
+        """Whether two sets of logits differ by rounding alone."""
+        dtype = dtype_of(self.model) or found.dtype
+        tolerance = _TOLERANCE.get(dtype, _HALF_TOLERANCE)
+        if dtype == torch.float32 and torch.get_float32_matmul_precision() != "highest":
+            tolerance = _TF32_TOLERANCE
+        scale = 1 + expected.abs().where(expected > -1e29, 0).amax((1, 2), keepdim=True)
+        close = ((found - expected).abs() <= tolerance * scale) | (
+            (found.softmax(-1) == 0) & (expected.softmax(-1) == 0)
+        )
+        return bool((close | expected.isnan()).all())
 
 
 def target_nodes(graphs: Graphs) -> Tensor | None:

@@ -87,6 +87,15 @@ def test_changes_in_place_and_input_gradients_are_honoured(data):
 
 
 @pytest.mark.parametrize(
+    "change", [lambda x: x.data.add_(1), lambda x: setattr(x, "data", x + 1), lambda x: x.numpy().__iadd__(1)]
+)
+def test_changes_that_autograd_does_not_see_are_honoured(data, change):
+    x, weight = gs.SparseFeatures()(data).x, torch.randn(5, 130)
+    change(x)
+    torch.testing.assert_close(F.linear(x, weight), F.linear(data.x + 1, weight))
+
+
+@pytest.mark.parametrize(
     "journey",
     [
         lambda d: next(iter(DataLoader([d]))),

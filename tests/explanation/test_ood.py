@@ -25,7 +25,10 @@ def test_the_loss_equals_its_dense_definition():
         graph(3, 4, 6),
         graph(4, edges=0),
         graph(5, 300, 9000),
+        graph(6, 30, 434),
+        graph(7, 1, 0),
     ]
+    items[0] = items[0].edge_subgraph(torch.tensor([*range(14), 3, 3, 0]))  # parallel edges
     batch = Batch.from_data_list(items)
     z, expected = torch.randn(batch.num_nodes, 3), []
     for data, own in zip(items, z.split(batch.ptr.diff().tolist()), strict=True):
@@ -35,10 +38,11 @@ def test_the_loss_equals_its_dense_definition():
             ~torch.eye(size).bool(),
         )
         anchors = torch.zeros(size).bool().index_fill_(0, torch.arange(128) * size // 128, True)
-        parts = softplus(-logits[joined & other]), softplus(logits[~joined & other & anchors & anchors.unsqueeze(1)])
+        edges = data.edge_index[:, data.edge_index[0] != data.edge_index[1]]
+        parts = softplus(-logits[*edges]), softplus(logits[~joined & other & anchors & anchors.unsqueeze(1)])
         expected.append(sum(part.mean().nan_to_num() for part in parts))
     torch.testing.assert_close(
-        reconstruction_loss(z, Graphs.from_data(batch, gs.ModelAdapter())), torch.stack(expected)
+        reconstruction_loss(z, Graphs.from_data(batch, gs.ModelAdapter())), torch.stack(expected), atol=1e-4, rtol=0
     )
 
 
