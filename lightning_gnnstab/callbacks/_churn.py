@@ -15,10 +15,9 @@ from ..core._checkpoints import check_fit, check_version, read_weights
 from ..core._isolation import has_lazy_weights, unwrap, weights_of
 from ..stability import FlipMetrics
 from ..stability._analysis import stack_logits
-from ._base import EvaluationCallback, as_items, models_in
+from ._base import EvaluationCallback, Seen, Weights, as_items, models_in
 
 _VERSION = 1
-Weights = dict[str, Tensor]
 
 
 class ChurnCallback(EvaluationCallback):
@@ -94,13 +93,13 @@ class ChurnCallback(EvaluationCallback):
         self._references = self._references_for(module)
         self._metrics = [FlipMetrics().to(module.device) for _ in self._loaders]
 
-    def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
-        for model, (other, weights) in zip(models_in(module), self._references, strict=False):
-            new = self._predict(model, batch)
-            logits, target = as_items(stack_logits([new, self._predict(other, batch, weights)]), new.target)
-            highest, labels = logits.max(-1)
-            labels = labels.to(highest.dtype).where(highest.isfinite(), math.nan)
-            self._metrics[loader].update(labels[0], labels[1], target)
+    def _measure(self, module: LightningModule, seen: list[Seen], loader: int) -> None:
+        for own, reference in zip(self._evaluated, self._references, strict=False):
+            for new, old in zip(self._predict(*own, seen), self._predict(*reference, seen), strict=True):
+                logits, target = as_items(stack_logits([new, old]), new.target)
+                highest, labels = logits.max(-1)
+                labels = labels.to(highest.dtype).where(highest.isfinite(), math.nan)
+                self._metrics[loader].update(labels[0], labels[1], target)
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
         if not self._references:
@@ -113,8 +112,8 @@ class ChurnCallback(EvaluationCallback):
         for loader, metric in enumerate(self._metrics):
             self._log(module, metric.compute() if self._references else unknown, loader)
         self._references = []
-        if self._stage == "val":
-            self._remember(module)
+        if self._stage == "val" and self.reference is None:
+            self._previous = [weights for _, weights in self._evaluated]
 
     @cached_property
     def state_key(self) -> str:  # Lightning reads it at every hook

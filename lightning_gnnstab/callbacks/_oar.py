@@ -1,6 +1,7 @@
 """Whether the model's explanations hold, as it trains."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
@@ -9,17 +10,18 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
-from ..core._adapter import ModelAdapter, interpret
+from ..core._adapter import ModelAdapter, read_rows
 from ..core._checkpoints import check_version
 from ..core._checks import check_count
 from ..core._graphs import check_homogeneous
+from ..core._isolation import standing_in
 from ..core._rows import count_graphs
 from ..explanation import OODScorer, fit_ood
 from ..explanation._explain import Explainer, resolve_all, trained
 from ..explanation._scene import staged
 from ..explanation._settings import OOD, Settings
 from ..explanation.explainers._base import TrainedExplainer
-from ._base import EvaluationCallback, models_in
+from ._base import EvaluationCallback, Seen, models_in
 from ._boards import Boards
 from ._ranks import gathered, without_padding
 from ._reservoir import Reservoir
@@ -121,18 +123,16 @@ class OARCallback(EvaluationCallback):
         self._reservoirs = [Reservoir(self.max_explanations) for _ in self._loaders]
         self._has_truth = [self._needs_truth] * len(self._loaders)
 
-    def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
-        check_homogeneous(batch)
-        if not self._columns:
-            self._rehearse(models_in(module)[0], batch)
-        self._observe(module.trainer, batch, True)
-        self._has_truth[loader] |= self._settings.truth_key in batch
-        # Which rows are evaluated follows from the output's shape, so the model need not run.
-        rows = count_graphs(batch) if self._settled.level == "graph" else batch.num_nodes
-        blank = interpret(
-            self._settled, batch, torch.full((rows, self._columns), torch.nan, device=self._device), self._stage
-        )
-        self._reservoirs[loader].add(batch, without_padding(batch, blank, self._real))
+    def _measure(self, module: LightningModule, seen: list[Seen], loader: int) -> None:
+        for batch, real in seen:
+            check_homogeneous(batch)
+            if not self._columns:
+                self._rehearse(models_in(module)[0], batch)
+            self._observe(module.trainer, batch, True)
+            self._has_truth[loader] |= self._settings.truth_key in batch
+            shape = (count_graphs(batch) if self._settled.level == "graph" else batch.num_nodes, self._columns)
+            rows = read_rows(self._settled, batch, shape, self._stage)
+            self._reservoirs[loader].add(batch, without_padding(batch, rows, real))
 
     def _graphs(self, trainer: Trainer, purpose: str) -> Any:
         return self._data.get(trainer, purpose) if self._train_graphs is None else self._train_graphs
@@ -145,7 +145,9 @@ class OARCallback(EvaluationCallback):
         return OODScorer.from_state_dict(gathered(trainer, state)[0])
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
-        with torch.inference_mode(False):
+        with torch.inference_mode(False), ExitStack() as stack:
+            for model, weights in self._evaluated:
+                stack.enter_context(standing_in(model, weights))
             self._score(trainer, module)
         self._boards.validated(trainer)
 

@@ -1,16 +1,16 @@
 """Making several processes count what one process would."""
 
-from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.utils.data import DistributedSampler
 
-from ..core._adapter import Predictions
+from ..core._adapter import Rows
 from ..core._rows import count_graphs
 
+R = TypeVar("R", bound=Rows)
 _STRATEGIES = ("SingleDeviceStrategy", "DDPStrategy")  # by name, since `pytorch_lightning` has its own classes
 
 
@@ -54,13 +54,13 @@ def _seeds(batch: Any) -> int | None:
     return next((len(store["input_id"]) for store in batch.stores if "input_id" in store), None)
 
 
-def _real_rows(batch: Any, predictions: Predictions, real: int) -> Tensor:
-    rows, level, seeds = predictions.rows, predictions.adapter.level, _seeds(batch)
+def _real_rows(batch: Any, found: Rows, real: int) -> Tensor:
+    rows, level, seeds = found.rows, found.adapter.level, _seeds(batch)
     if seeds is not None:
         return (rows < real) | (rows >= seeds)  # sampled negative links follow the seeds
     if level == "graph" or not real:
         return rows < real
-    store = predictions.store
+    store = found.store
     if level == "node":
         return store["batch"][rows] < real
     links = store["edge_label_index"] if "edge_label_index" in store else store["edge_index"]
@@ -68,9 +68,5 @@ def _real_rows(batch: Any, predictions: Predictions, real: int) -> Tensor:
     return sources["batch"][links[0, rows]] < real
 
 
-def without_padding(batch: Any, predictions: Predictions, real: int | None) -> Predictions:
-    if real is None:
-        return predictions
-    keep = _real_rows(batch, predictions, real)
-    target = None if predictions.target is None else predictions.target[keep]
-    return replace(predictions, logits=predictions.logits[keep], target=target, rows=predictions.rows[keep])
+def without_padding(batch: Any, found: R, real: int | None) -> R:
+    return found if real is None else found.keeping(_real_rows(batch, found, real))

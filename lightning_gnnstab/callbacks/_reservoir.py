@@ -8,7 +8,7 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
-from ..core._adapter import Predictions
+from ..core._adapter import Rows
 from ..core._graphs import Graphs
 from ..core._hashing import mix
 from ..core._lazy import dense
@@ -16,7 +16,7 @@ from ..core._rows import is_sampled
 from ..core._segments import segment_sum, split_by_cost
 from ._ranks import gathered
 
-_GRAPHS_AT_ONCE = 256
+_GRAPHS_AT_ONCE, _SLACK = 256, 512
 
 
 def _graph_keys(graphs: Graphs, features: bool) -> Tensor:
@@ -40,6 +40,11 @@ class _Entry:
     def keep(self, chosen: Tensor) -> None:
         self.rows, self.keys = self.rows[chosen], self.keys[chosen]
 
+    def shrink(self) -> None:
+        """Let go of the graphs that are not kept."""
+        if isinstance(self.source, Graphs) and len(self.rows) < len(self.source):
+            self.source, self.rows = self.source.select(self.rows), torch.arange(len(self.rows)).to(self.rows)
+
 
 class Reservoir:
     """Keeps the items whose content has the smallest hashes, and only the batches that hold one."""
@@ -48,22 +53,24 @@ class Reservoir:
         self._size = size
         self._entries: list[_Entry] = []
 
-    def add(self, batch: Any, predictions: Predictions) -> None:
-        rows = predictions.rows
+    def add(self, batch: Any, found: Rows) -> None:
+        rows = found.rows
         if not len(rows):
             return
-        graphs = Graphs.from_data(batch, predictions.adapter)
-        if predictions.adapter.level == "graph":
+        graphs = Graphs.from_data(batch, found.adapter)
+        if found.adapter.level == "graph":
             keys = _graph_keys(graphs, features=True)[rows]
-            keys = keys if predictions.target is None else mix(keys, predictions.target.sum(1))
+            keys = keys if found.target is None else mix(keys, found.target.sum(1))
             self._entries.append(_Entry(graphs, rows, keys))
         elif is_sampled(batch):
             self._entries.append(_Entry(batch, rows, mix(batch.n_id[rows], 4)))
         else:
             graph = graphs.batch[rows]
             self._entries.append(_Entry(batch, rows, mix(_graph_keys(graphs, False)[graph], rows - graphs.ptr[graph])))
-        if self._size is not None and sum(len(entry.rows) for entry in self._entries) > 4 * self._size:
+        if self._size is not None and sum(len(entry.rows) for entry in self._entries) > self._size + _SLACK:
             self._keep_smallest(self._size)
+            for entry in self._entries:
+                entry.shrink()
 
     def _keys(self) -> Tensor:
         return torch.cat([torch.zeros(0, dtype=torch.long), *(entry.keys.cpu() for entry in self._entries)])
@@ -73,11 +80,6 @@ class Reservoir:
         chosen = torch.zeros_like(keys, dtype=torch.bool).index_fill_(0, keys.argsort(stable=True)[:count], True)
         for entry, part in zip(self._entries, chosen.split([len(e.rows) for e in self._entries]), strict=True):
             entry.keep(part.to(entry.rows.device))
-            if isinstance(entry.source, Graphs) and len(entry.rows):
-                entry.source, entry.rows = (
-                    entry.source.select(entry.rows),
-                    torch.arange(len(entry.rows)).to(entry.rows),
-                )
         self._entries = [entry for entry in self._entries if len(entry.rows)]
 
     def settle(self, trainer: Trainer) -> None:

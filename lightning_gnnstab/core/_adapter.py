@@ -1,15 +1,15 @@
 """The only code that knows how a user's model is called and what its output means."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 
-from ._binding import call_forward, private_copy
+from ._binding import call_forward, device_of_batch, private_copy
 from ._checks import check_choice, check_count
 from ._isolation import dtype_of
 from ._labels import UNLABELLED, class_labels
@@ -59,22 +59,27 @@ class ModelAdapter:
 
 
 @dataclass(frozen=True)
-class Predictions:
-    """A model's answer for the evaluated rows of one batch.
+class Rows:
+    """The evaluated rows of a model's output for one batch, and their ``[rows, labels]`` target."""
 
-    ``logits`` is ``[rows, labels, classes]``: ``labels`` is 1, except for multi-label outputs, which have
-    two classes for each label. ``target`` is ``[rows, labels]``.
-    """
-
-    logits: Tensor
-    target: Tensor | None
     rows: Tensor
+    target: Tensor | None
     num_rows: int
     """Of the whole output, evaluated or not."""
     store: Any
     """The part of the batch that the rows belong to."""
     adapter: ModelAdapter
     """With the level settled, so that a later batch of ambiguous shape is no error."""
+
+    def keeping(self, keep: Tensor) -> Self:
+        kept: dict[str, Any] = {name: value[keep] for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return replace(self, **kept)
+
+
+@dataclass(frozen=True)
+class Predictions(Rows):
+    logits: Tensor
+    """``[rows, labels, classes]``. Only multi-label outputs have several labels, each of two classes."""
 
 
 def raw_output(adapter: ModelAdapter, model: nn.Module, data: Any) -> Tensor:
@@ -123,17 +128,17 @@ def _check_scale(adapter: ModelAdapter, out: Tensor) -> None:
         )
 
 
-def _read_labels(adapter: ModelAdapter, store: Any, level: Level, out: Tensor) -> tuple[Tensor | None, bool]:
+def _read_labels(adapter: ModelAdapter, store: Any, level: Level, shape: Sequence[int]) -> tuple[Tensor | None, bool]:
     """The labels as ``[rows, labels]``, and whether the task is multi-label."""
     key = label_key(store, level, adapter.target)
     if key is None:
         if adapter.target is not None:
             raise ValueError(f"`target` names {adapter.target!r}; the batch has only {sorted(store.keys())}.")
         return None, bool(adapter.multilabel)
-    y, (rows, columns) = store[key], out.shape
+    y, (rows, columns) = store[key], shape
     if level == "node" and "batch_size" in store:
         y = y[:rows]
-    if columns > 1 and y.numel() == out.numel() and rows and y.size(-1) in (columns, out.numel()):
+    if columns > 1 and y.numel() == rows * columns and rows and y.size(-1) in (columns, y.numel()):
         y = y.reshape(rows, columns)
         labels = class_labels(y, 2, adapter.ignore_index, f"`{key}`")
         if adapter.multilabel is False:
@@ -147,33 +152,38 @@ def _read_labels(adapter: ModelAdapter, store: Any, level: Level, out: Tensor) -
         return labels, True
     if y.numel() != rows or (adapter.multilabel and columns > 1):
         raise ValueError(
-            f"`{key}` has shape {list(y.shape)}, which does not fit an output of shape {list(out.shape)}. "
+            f"`{key}` has shape {list(y.shape)}, which does not fit an output of shape {list(shape)}. "
             "Name the labels with `ModelAdapter(target=...)`."
         )
     return class_labels(y.reshape(rows, 1), max(columns, 2), adapter.ignore_index, f"`{key}`"), False
 
 
-def interpret(adapter: ModelAdapter, data: Any, out: Tensor, stage: Stage | None) -> Predictions:
-    """Read a raw output. With ``stage=None`` every row is kept, labelled or not."""
+def read_rows(adapter: ModelAdapter, data: Any, shape: Sequence[int], stage: Stage | None) -> Rows:
+    """Of an output of this shape. With ``stage=None`` every row is kept, labelled or not."""
     if not isinstance(data, Data | HeteroData):
         raise TypeError(f"The batch must be a PyG Data, HeteroData or Batch; got {type(data).__name__}.")
-    level, store = locate(data, len(out), adapter.level, adapter.target)
+    level, store = locate(data, shape[0], adapter.level, adapter.target)
     try:
-        target, multilabel = _read_labels(adapter, store, level, out)
+        target, multilabel = _read_labels(adapter, store, level, shape)
     except ValueError:
         # Without a stage, labels are needed only to notice regression, and whole numbers for classes are none.
         key = label_key(store, level, adapter.target)
-        if stage is not None or key is None or out.size(1) == 1 or store[key].is_floating_point():
+        if stage is not None or key is None or shape[1] == 1 or store[key].is_floating_point():
             raise
         target, multilabel = None, False
     adapter = replace(adapter, level=level, multilabel=multilabel or adapter.multilabel)
-    _check_scale(adapter, out)
-    rows = torch.arange(len(out), device=out.device)
-    if stage is not None:
-        keep = evaluated(store, level, out, stage, adapter.mask)
-        rows = rows[keep if target is None else keep & (target != UNLABELLED).any(1)]
-    target = None if target is None else target[rows]
-    return Predictions(as_logits(adapter, out[rows]), target, rows, len(out), store, adapter)
+    found = Rows(torch.arange(shape[0], device=device_of_batch(data)), target, shape[0], store, adapter)
+    if stage is None:
+        return found
+    keep = evaluated(store, level, found.rows, stage, adapter.mask)
+    return found.keeping(keep if target is None else keep & (target != UNLABELLED).any(1))
+
+
+def interpret(adapter: ModelAdapter, data: Any, out: Tensor, stage: Stage | None) -> Predictions:
+    """Read a raw output."""
+    found = read_rows(adapter, data, out.shape, stage)
+    _check_scale(found.adapter, out)
+    return Predictions(**vars(found), logits=as_logits(found.adapter, out[found.rows]))
 
 
 def predict(adapter: ModelAdapter, model: nn.Module, data: Any, stage: Stage | None) -> Predictions:

@@ -90,7 +90,7 @@ def isolated(
             _clear(module)
         model.eval()
         if weights is not None:
-            _stand_in(model, weights)
+            stack.enter_context(standing_in(model, weights))
         yield model
 
 
@@ -143,10 +143,20 @@ def _clear(module: nn.Module) -> None:
         attributes.update({name: None for name in attributes if name.startswith("_cached")})
 
 
-def _stand_in(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
-    for prefix, module in model.named_modules(remove_duplicate=False):
-        for registry in (module._parameters, module._buffers):
-            for name, own in registry.items():
-                other = weights.get(f"{prefix}.{name}" if prefix else name)
-                if own is not None and other is not None:
-                    registry[name] = other.to(own.device, own.dtype)
+@contextmanager
+def standing_in(model: nn.Module, weights: Mapping[str, Tensor]) -> Iterator[None]:
+    """Meanwhile, these take the place of the model's parameters and buffers of the same names."""
+    swaps = [
+        (registry, name, own, weights[key].to(own.device, own.dtype))
+        for prefix, module in unwrap(model).named_modules(remove_duplicate=False)
+        for registry in (module._parameters, module._buffers)
+        for name, own in registry.items()
+        if own is not None and (key := f"{prefix}.{name}" if prefix else name) in weights
+    ]
+    try:
+        for registry, name, _, other in swaps:
+            registry[name] = other
+        yield
+    finally:
+        for registry, name, own, _ in swaps:
+            registry[name] = own

@@ -33,7 +33,8 @@ def draw_graph(
     for chosen, colour, width in ((truth, TRUTH, 7.0), (~explained, MUTED, 1.2), (explained, ACCENT, 2.4)):
         if chosen is not None and chosen.any():
             ends = points[edges[:, chosen].numpy()]
-            axes.plot(ends[..., 0], ends[..., 1], color=colour, linewidth=width, solid_capstyle="round")
+            line = np.pad(ends, ((1, 0), (0, 0), (0, 0)), constant_values=np.nan).swapaxes(0, 1)  # NaN lifts the pen
+            axes.plot(*line.reshape(-1, 2).T, color=colour, linewidth=width, solid_capstyle="round")
     axes.scatter(*points.T, s=14 if num_nodes < 50 else 6, color=INK, zorder=3)
     if target is not None:
         axes.scatter(*points[target], s=160, marker="*", color=INK, zorder=4)

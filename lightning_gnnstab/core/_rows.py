@@ -67,15 +67,14 @@ def is_sampled(data: Any) -> bool:
     return any("batch_size" in store and "n_id" in store for store in getattr(data, "node_stores", ()))
 
 
-def evaluated(store: Any, level: Level, out: Tensor, stage: Stage | None, mask_key: str | None) -> Tensor:
+def evaluated(store: Any, level: Level, every: Tensor, stage: Stage, mask_key: str | None) -> Tensor:
     """``[rows]``: the seed rows of a sampled batch, or else the stage's mask, or else every row."""
-    rows = len(out)
-    keep = torch.ones(rows, dtype=torch.bool, device=out.device)
+    rows, keep = len(every), torch.ones_like(every, dtype=torch.bool)
     key = mask_key or f"{stage}_mask"
     if level == "node" and "batch_size" in store and "n_id" in store:
         keep[store["batch_size"] :] = False
         return keep & _read_mask(store, key, store.num_nodes)[:rows] if mask_key else keep
-    if mask_key is None and (stage is None or level == "graph"):
+    if mask_key is None and level == "graph":
         return keep
     if mask_key is None and key not in store:
         if level == "node" and "train_mask" in store:

@@ -36,6 +36,8 @@ class Loss:
     compute: Callable[[Graphs], Tensor]
     reads: set[str] | None = None
     """The attributes that it needs; by default all."""
+    chunks: int = 1
+    """How many chunks it takes in one call."""
 
     def needs(self, graphs: Graphs) -> set[str]:
         return {"_field", *(graphs.names - graphs.notes if self.reads is None else self.reads)}
@@ -130,7 +132,7 @@ class _Evaluator:
 
     def _losses(self, loss: Loss, stack: Graphs) -> Tensor:
         stack = stack.with_nodes(stack.node["_field"]) if "_field" in stack.node else stack
-        return torch.cat([loss.compute(unshared(part)) for part in stack.chunks(self.budget)])
+        return torch.cat([loss.compute(unshared(part)) for part in stack.chunks(self.budget * loss.chunks)])
 
     def _measure(self, stack: Graphs, classes: Tensor, known: Tensor | None) -> Tensor:
         stack = _without_isolated(stack) if self.drop_isolated else stack

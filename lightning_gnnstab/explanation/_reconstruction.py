@@ -10,6 +10,7 @@ from ..core._graphs import Graphs
 from ..core._segments import pointers, ranges, segment_sum, wide_float
 
 MAX_ANCHORS = 128
+_SMALL_LOGIT = 22.0  # the product of four exponentials stays within float32
 _PADDING, _CPU_CELLS, _ACCELERATOR_CELLS = 4, 2**20, 2**26
 
 
@@ -48,6 +49,11 @@ def _anchors(graphs: Graphs) -> tuple[Tensor, Tensor]:
     return graphs.ptr.index_select(0, graph) + stretched, count
 
 
+def _softplus_by_fours(logits: Tensor) -> Tensor:
+    """The sums of ``softplus`` over every four rows, at a quarter of the logarithms."""
+    return logits.exp_().add_(1).unflatten(1, (4, -1)).prod(1).log_()
+
+
 def _all_pairs(z: Tensor, count: Tensor) -> Tensor:
     """``[graphs]``: the loss as non-edges, summed over the ordered pairs of two different rows of each graph."""
     wide, cells = wide_float(z.device), _CPU_CELLS if z.is_cpu else _ACCELERATOR_CELLS
@@ -58,11 +64,13 @@ def _all_pairs(z: Tensor, count: Tensor) -> Tensor:
     sides, members = (values.tolist() for values in widths.unique_consecutive(return_counts=True))
     lengths = [side * number for side, number in zip(sides, members, strict=True)]
     padded = z.new_zeros(sum(lengths), z.size(1)).index_copy(0, row, z)
+    squares = torch.linalg.vecdot(z, z)
+    small = not z.requires_grad and bool((squares < _SMALL_LOGIT).all())  # no logit exceeds the largest square
     sums = [
-        softplus(part @ part.mT).sum(1).sum(1, dtype=wide)
+        (_softplus_by_fours(part @ part.mT) if small else softplus(part @ part.mT)).sum(1).sum(1, dtype=wide)
         for side, rows in zip(sides, padded.split(lengths), strict=True)
         for part in rows.view(-1, side, z.size(1)).split(cells // side**2)
     ]
     total = torch.empty_like(count, dtype=wide).scatter(0, order, torch.cat(sums))
-    own = segment_sum(softplus(torch.linalg.vecdot(z, z)).to(wide), graph, len(count))
+    own = segment_sum(softplus(squares).to(wide), graph, len(count))
     return total - own - math.log(2) * (width**2 - count**2).to(wide)

@@ -88,7 +88,8 @@ def _checked(ood: OOD, graphs: Graphs) -> Tensor:
 
 def _loss(settings: Settings) -> Loss | None:
     if isinstance(settings.ood, OODScorer):
-        return Loss(partial(settings.ood._weighting_loss, calibrated=settings.weighting == "calibrated"), {"x"})
+        compute = partial(settings.ood._weighting_loss, calibrated=settings.weighting == "calibrated")
+        return Loss(compute, {"x"}, chunks=4)  # it is far narrower than most models
     if settings.weighting == "calibrated":
         raise ValueError("`weighting='calibrated'` needs an `ood` from `fit_ood`, which holds the calibration.")
     return None if settings.ood is None else Loss(partial(_checked, settings.ood))

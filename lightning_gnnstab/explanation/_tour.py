@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core._adapter import ModelAdapter, interpret
+from ..core._adapter import ModelAdapter, read_rows
 from ..core._hashing import mix
 from ..core._isolation import device_of
 from ..core._loading import batches, dataset_order, on_device
@@ -40,7 +40,7 @@ def tour(
                 if scene.level == "graph":
                     ids = rows + seen if order is None else torch.tensor(order[seen : seen + len(rows)])
                 else:
-                    chosen = interpret(adapter, batch, scene.output, stage).rows
+                    chosen = read_rows(adapter, batch, scene.output.shape, stage).rows
                     chosen = chosen[mix(chosen, 0).argsort()[:left]].sort().values
                     scene.aim(chosen)
                     ids = batch.n_id[chosen] if "n_id" in batch else chosen + seen

@@ -5,13 +5,14 @@ import lightning as L
 import pytest
 import pytorch_lightning
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, WeightAveraging
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from support import reference
 from support.graphs import graphs, loaders, node_graph, sampled
 from support.models import Curves, GraphNet, NodeNet, make_trainer, same_weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.optim.swa_utils import get_ema_avg_fn
 from torch_geometric import explain as pyg
 from torch_geometric.data import Batch
 from torch_geometric.data.lightning import LightningDataset, LightningNodeData
@@ -21,6 +22,7 @@ from torch_geometric.transforms import ToSparseTensor
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation
+from lightning_gnnstab.callbacks import _base
 
 VAL = Batch.from_data_list(graphs(13, start=100))
 CALLBACKS = {
@@ -435,3 +437,40 @@ def test_a_model_that_changes_its_batch_is_measured_like_one_that_does_not(in_pl
         return {key: float(value) for key, value in trainer.callback_metrics.items()} | alone[0]
 
     assert run(Changing) == run(Pure)
+
+
+@pytest.mark.parametrize("averaging_first", [True, False])
+def test_the_weights_that_validation_runs_on_are_measured(averaging_first):
+    class Watched(GraphNet):
+        def on_validation_batch_start(self, batch, batch_idx):
+            if batch_idx == 0:
+                history.append(GraphNet(norm=False))
+                history[-1].load_state_dict(self.state_dict())
+
+    history, curves, other = [], Curves(), GraphNet()
+    averaging = [WeightAveraging(avg_fn=get_ema_avg_fn(0.8))]
+    watching = [gs.ChurnCallback(), gs.DisagreementCallback([other]), gs.OARCallback(ood=None)]
+    callbacks = averaging + watching if averaging_first else watching + averaging
+    trainer = make_trainer(*callbacks, curves, max_epochs=4, num_sanity_val_steps=0)
+    trainer.fit(Watched(lr=0.2, norm=False), *loaders())
+    for row, old, new in zip(curves.rows[1:], history, history[1:], strict=False):
+        expected = expected_flips(probs(new), probs(old), VAL.y)
+        expected["val/disagreement_mae"] = float((probs(new) - probs(other)).abs().mean())
+        expected["val/simoar"] = float(gs.score_explanations(new, VAL, gs.explain(new, VAL, "saliency")).score.mean())
+        assert {key: row[key] for key in expected} == pytest.approx(expected, abs=1e-6)
+    assert len(curves.rows) == len(history) == 4
+
+
+def test_collecting_batches_changes_nothing_and_is_bounded(monkeypatch):
+    model, old, calls = GraphNet(), GraphNet(), []
+    old.register_forward_hook(lambda *_: calls.append(model.trainer.validate_loop.batch_progress.current.ready))
+
+    def run():
+        calls.clear()
+        trainer = make_trainer(gs.ChurnCallback(old), gs.OARCallback(ood=None, max_explanations=9))
+        return ours(trainer.validate(model, DataLoader(graphs(600), 50), verbose=False)[0])
+
+    collected = run()
+    assert calls == [12] * 12
+    monkeypatch.setattr(_base, "_COLLECTED_VALUES", 10_000)
+    assert run() == pytest.approx(collected) and calls == sorted([2, 4, 6, 8, 10, 12] * 2)

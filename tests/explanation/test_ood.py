@@ -17,7 +17,8 @@ from lightning_gnnstab.explanation import OODScorer, _corpus
 from lightning_gnnstab.explanation._reconstruction import reconstruction_loss
 
 
-def test_the_loss_equals_its_dense_definition():
+@pytest.mark.parametrize("scale", [0.7, 5])
+def test_the_loss_equals_its_dense_definition(scale):
     items = [
         graph(0),
         graph(1, 19, 40, loops=3),
@@ -30,7 +31,7 @@ def test_the_loss_equals_its_dense_definition():
     ]
     items[0] = items[0].edge_subgraph(torch.tensor([*range(14), 3, 3, 0]))  # parallel edges
     batch = Batch.from_data_list(items)
-    z, expected = torch.randn(batch.num_nodes, 3), []
+    z, expected = scale * torch.randn(batch.num_nodes, 3), []
     for data, own in zip(items, z.split(batch.ptr.diff().tolist()), strict=True):
         logits, size = own @ own.t(), len(own)
         joined, other = (
@@ -41,9 +42,8 @@ def test_the_loss_equals_its_dense_definition():
         edges = data.edge_index[:, data.edge_index[0] != data.edge_index[1]]
         parts = softplus(-logits[*edges]), softplus(logits[~joined & other & anchors & anchors.unsqueeze(1)])
         expected.append(sum(part.mean().nan_to_num() for part in parts))
-    torch.testing.assert_close(
-        reconstruction_loss(z, Graphs.from_data(batch, gs.ModelAdapter())), torch.stack(expected), atol=1e-4, rtol=0
-    )
+    found = reconstruction_loss(z, Graphs.from_data(batch, gs.ModelAdapter()))
+    torch.testing.assert_close(found, torch.stack(expected), atol=1e-4 * scale**2, rtol=0)
 
 
 @pytest.fixture(scope="module")
