@@ -43,7 +43,7 @@ def report(name, baseline, ours):
     print(f"{name}: baseline {1000 * baseline:.1f} ms, ours {1000 * ours:.1f} ms, {baseline / ours:.1f}x", flush=True)
 
 
-def trainer(device, epochs, *callbacks, logger=False):
+def trainer(device, epochs, *callbacks, logger=False, profiler=None):
     quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
     return L.Trainer(
         accelerator=device,
@@ -51,6 +51,7 @@ def trainer(device, epochs, *callbacks, logger=False):
         max_epochs=epochs,
         callbacks=list(callbacks),
         logger=logger,
+        profiler=profiler,
         num_sanity_val_steps=0,
         **quiet,
     )

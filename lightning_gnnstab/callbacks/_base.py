@@ -1,6 +1,7 @@
 """What the callbacks share: the evaluation loops, running a model on their batches, and log keys."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import torch
@@ -15,9 +16,12 @@ from ..core._labels import UNLABELLED
 from ..core._loading import on_device
 from ..core._rows import Stage
 from ..stability import EnsembleModule
+from ..stability._analysis import stack_logits
 from ._ranks import Padding, check_strategy, without_padding
 
 Weights = dict[str, Tensor]
+Weighted = tuple[nn.Module, Weights | None]
+"""A model, and the weights that stand in for its own."""
 _COLLECTED_VALUES = 2**21
 
 
@@ -27,13 +31,13 @@ def models_in(module: nn.Module) -> list[nn.Module]:
     return list(module.members) if isinstance(module, EnsembleModule) else [module]
 
 
-def as_items(logits: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """``[..., rows, labels, classes]`` as ``[..., items, classes]``, without the unlabelled items."""
-    logits = logits.flatten(-3, -2)
-    if target is None:
+def _as_items(by_batch: Sequence[Sequence[Predictions]]) -> tuple[Tensor, Tensor | None]:
+    logits = torch.cat([stack_logits(predictions) for predictions in by_batch], 1).flatten(1, 2)
+    targets = [predictions[0].target for predictions in by_batch if predictions[0].target is not None]
+    if not targets:
         return logits, None
-    labelled = target.flatten() != UNLABELLED
-    return logits[..., labelled, :], target.flatten()[labelled]
+    target = torch.cat(targets).flatten()
+    return logits[:, target != UNLABELLED], target[target != UNLABELLED]
 
 
 def listed_loaders(loaders: Any) -> list[Any]:
@@ -122,6 +126,12 @@ class EvaluationCallback(Callback):
                 self._settled = predictions.adapter
                 found.append(without_padding(batch, predictions, real))
         return found
+
+    def _items(self, models: Sequence[Weighted], seen: list[Seen]) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """``[models, items, classes]`` logits and the target of the labelled items, for each run of like batches."""
+        by_batch = zip(*(self._predict(model, weights, seen) for model, weights in models), strict=True)
+        for _, alike in groupby(by_batch, lambda found: (found[0].logits.shape[1:], found[0].target is None)):
+            yield _as_items(list(alike))
 
     def _key(self, name: str, loader: int) -> str:
         place = f"dataloader_idx_{loader}" if len(self._loaders) > 1 else None

@@ -14,8 +14,7 @@ from ..core._adapter import ModelAdapter
 from ..core._checkpoints import check_fit, check_version, read_weights
 from ..core._isolation import has_lazy_weights, unwrap, weights_of
 from ..stability import FlipMetrics
-from ..stability._analysis import stack_logits
-from ._base import EvaluationCallback, Seen, Weights, as_items, models_in
+from ._base import EvaluationCallback, Seen, Weighted, Weights, models_in
 
 _VERSION = 1
 
@@ -46,7 +45,7 @@ class ChurnCallback(EvaluationCallback):
         self.reference = reference
         self._saved = read_weights(reference) if isinstance(reference, str | PathLike) else None
         self._previous: list[Weights] | None = None
-        self._references: list[tuple[nn.Module, Weights | None]] = []
+        self._references: list[Weighted] = []
         self._metrics: list[FlipMetrics] = []
 
     def _label(self) -> str | None:
@@ -73,8 +72,7 @@ class ChurnCallback(EvaluationCallback):
         if self._previous is None:  # lazy layers have their weights only now
             self._remember(pl_module)
 
-    def _references_for(self, module: nn.Module) -> list[tuple[nn.Module, Weights | None]]:
-        """For each model, the module to run as its reference and the weights that stand in."""
+    def _references_for(self, module: nn.Module) -> list[Weighted]:
         models = models_in(module)
         if isinstance(self.reference, nn.Module):
             others = models_in(self.reference)
@@ -94,9 +92,8 @@ class ChurnCallback(EvaluationCallback):
         self._metrics = [FlipMetrics().to(module.device) for _ in self._loaders]
 
     def _measure(self, module: LightningModule, seen: list[Seen], loader: int) -> None:
-        for own, reference in zip(self._evaluated, self._references, strict=False):
-            for new, old in zip(self._predict(*own, seen), self._predict(*reference, seen), strict=True):
-                logits, target = as_items(stack_logits([new, old]), new.target)
+        for pair in zip(self._evaluated, self._references, strict=False):
+            for logits, target in self._items(pair, seen):
                 highest, labels = logits.max(-1)
                 labels = labels.to(highest.dtype).where(highest.isfinite(), math.nan)
                 self._metrics[loader].update(labels[0], labels[1], target)

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from ..core._adapter import ModelAdapter
 from ..stability import StabilityMetrics
-from ..stability._analysis import stack_logits
 from ..stability._result import item_instability, vote_counts
-from ._base import EvaluationCallback, Seen, as_items, models_in
+from ._base import EvaluationCallback, Seen, models_in
 from ._boards import Boards
 from ._ranks import gathered
 
@@ -72,9 +71,7 @@ class DisagreementCallback(EvaluationCallback):
 
     def _measure(self, module: LightningModule, seen: list[Seen], loader: int) -> None:
         weights = dict(self._evaluated)
-        by_model = [self._predict(model, weights.get(model), seen) for model in self._models(module)]
-        for predictions in zip(*by_model, strict=True):
-            logits, target = as_items(stack_logits(predictions), predictions[0].target)
+        for logits, target in self._items([(model, weights.get(model)) for model in self._models(module)], seen):
             self._metrics[loader].update(logits, target)
             if self._histograms:
                 self._histograms[loader] += item_instability(vote_counts(logits)).nan_to_num(-1).histc(_BINS, 0, 1)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ._subjects import Subjects
+from ..core._segments import pointers
+from ._subjects import Subjects, target_nodes
 
 MAX_DRAWN_NODES = 150
 _EACH = 2
@@ -30,20 +31,22 @@ def extremes(subjects: Subjects, scores: Tensor, ids: Tensor, truth_key: str) ->
     size = torch.bincount(subjects.graphs.batch[subjects.field_nodes], minlength=len(subjects))
     fit = (size <= MAX_DRAWN_NODES) & (subjects.units.count(subjects.explained) > 0) & ~scores.isnan()
     order = fit.nonzero().flatten()[scores[fit].argsort(stable=True)].tolist()
+    graphs, units, targets = subjects.graphs, subjects.units, target_nodes(subjects.graphs)
+    truth = subjects.truth(truth_key) if truth_key in graphs.edge else None
+    number = subjects.field_nodes.cumsum(0) - 1 - pointers(size)[graphs.batch]
     drawings = []
     for row in dict.fromkeys(order[:_EACH] + order[-_EACH:]):
-        one = subjects.select(torch.tensor([row], device=scores.device))
-        number, field, target = one.field_nodes.cumsum(0) - 1, one.field, one.graphs.graph.get("_target")
+        drawn = (subjects.field & (units.graph == row)).nonzero().flatten()
         drawings.append(
             Drawing(
-                int(ids[int(one.graphs.graph["_row"])]),
+                int(ids[int(graphs.graph["_row"][row])]),
                 float(scores[row]),
-                int(one.classes[0, 0]),
+                int(subjects.classes[row, 0]),
                 int(size[row]),
-                number[one.units.ends[:, field]].cpu(),
-                one.explained[field].cpu(),
-                one.truth(truth_key)[field].cpu() if truth_key in one.graphs.edge else None,
-                None if target is None else int(number[target]),
+                number[units.ends[:, drawn]].cpu(),
+                subjects.explained[drawn].cpu(),
+                None if truth is None else truth[drawn].cpu(),
+                None if targets is None else int(number[targets[row]]),
             )
         )
     return drawings
