@@ -1,5 +1,7 @@
 """Files that earlier releases wrote, with the values that they had then."""
 
+import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -7,7 +9,7 @@ from support.graphs import batch_of, loaders
 from support.models import GraphNet, make_trainer
 
 import lightning_gnnstab as gs
-from lightning_gnnstab import report, study
+from lightning_gnnstab import report, study, zoo
 
 STORED = Path(__file__).parent / "stored"
 
@@ -31,3 +33,12 @@ def test_a_checkpoint_of_version_1_resumes():
     trainer.fit(ensemble, *loaders(train=8), ckpt_path=STORED / "v1" / "ensemble.ckpt", weights_only=True)
     assert trainer.global_step == 7
     assert float(oar.ood(batch_of(3)).sum()) == pytest.approx(3.116626, abs=1e-4)
+
+
+def test_a_seed_folder_of_version_1_is_not_trained_again(tmp_path):
+    folder = shutil.copytree(STORED / "v1" / "seeds", tmp_path / "seeds")
+    factory, data = partial(zoo.GIN, 1, 3, 4), zoo.GraphDataModule(zoo.tr3(20))
+    ensemble = gs.fit_seeds(factory, datamodule=data, seeds=3, dirpath=folder, max_epochs=1, progress=False)
+    sums = [float(member.head.weight.detach().sum()) for member in ensemble.members]
+    assert sums[:2] == pytest.approx([0.1593668, -0.2905185], abs=1e-6) and len(sums) == 3
+    assert all(path.read_bytes() == (folder / path.name).read_bytes() for path in (STORED / "v1" / "seeds").iterdir())

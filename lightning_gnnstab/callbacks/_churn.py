@@ -11,7 +11,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 
 from ..core._adapter import ModelAdapter
-from ..core._checkpoints import check_fit, check_version, read_weights
+from ..core._checkpoints import check_fit, check_version, read_checkpoint, weights_in
 from ..core._isolation import has_lazy_weights, unwrap, weights_of
 from ..stability import FlipMetrics
 from ._base import EvaluationCallback, Seen, Weighted, Weights, models_in
@@ -43,7 +43,7 @@ class ChurnCallback(EvaluationCallback):
         if reference is not None and not isinstance(reference, nn.Module | str | PathLike):
             raise TypeError(f"`reference` must be a module or a checkpoint's path; got {type(reference).__name__}.")
         self.reference = reference
-        self._saved = read_weights(reference) if isinstance(reference, str | PathLike) else None
+        self._saved = weights_in(read_checkpoint(reference)) if isinstance(reference, str | PathLike) else None
         self._previous: list[Weights] | None = None
         self._references: list[Weighted] = []
         self._metrics: list[FlipMetrics] = []

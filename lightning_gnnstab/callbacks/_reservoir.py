@@ -9,11 +9,12 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from ..core._adapter import Rows
+from ..core._chunks import split_by_cost
 from ..core._graphs import Graphs
 from ..core._hashing import mix
 from ..core._lazy import dense
 from ..core._rows import is_sampled
-from ..core._segments import segment_sum, split_by_cost
+from ..core._segments import segment_sum
 from ._ranks import gathered
 
 _GRAPHS_AT_ONCE, _SLACK = 256, 512
@@ -95,7 +96,7 @@ class Reservoir:
         """Batches to explain, each with its target nodes in a node task."""
         entries, self._entries = self._entries, []
         if entries and isinstance(entries[0].source, Graphs):
-            for start, stop in split_by_cost(torch.tensor([len(e.rows) for e in entries]), _GRAPHS_AT_ONCE):
-                yield Graphs.concat([e.source.select(e.rows) for e in entries[start:stop]]).to_data(), None
+            for run in split_by_cost(torch.tensor([len(e.rows) for e in entries]), _GRAPHS_AT_ONCE):
+                yield Graphs.concat([e.source.select(e.rows) for e in entries[run]]).to_data(), None
         else:
             yield from ((entry.source, entry.rows) for entry in entries)

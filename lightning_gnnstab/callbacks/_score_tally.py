@@ -11,7 +11,7 @@ from ..explanation._drawing import extremes, keep_extremes
 from ..explanation._explain import Resolved, source_of
 from ..explanation._metrics import MeanScore
 from ..explanation._scene import staged
-from ..explanation._scores import inserts, measure
+from ..explanation._scores import measure, scored_subjects
 from ..explanation._selection import choose
 from ..explanation._settings import Settings
 
@@ -30,9 +30,8 @@ class ScoreTally:
         settings = self._settings
         with staged(model, batch, settings.adapter, seed=settings.seed, chunk_size=settings.chunk_size) as scene:
             sources = {name: source_of(each, scene.aim(index), settings.seed) for name, each in explainers.items()}
-            for subjects in scene.subjects(settings.target, inserting=inserts([], settings)):
-                subjects = subjects.marked(settings.truth_key) if settings.top_k == "truth" else subjects
-                for name, source in sources.items() if len(subjects) else ():
+            for subjects in scored_subjects(scene, self._names, settings):
+                for name, source in sources.items():
                     chosen = choose(subjects, source(subjects), settings.top_k, settings.truth_key)
                     scores = measure(chosen, self._names, settings)
                     for score, values in scores.items():

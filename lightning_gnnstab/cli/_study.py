@@ -14,7 +14,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from .. import zoo
 from ..callbacks import DisagreementCallback
 from ..core import ModelAdapter
-from ..core._checkpoints import check_fit, read_weights
+from ..core._checkpoints import load_weights, read_checkpoint, weights_in
 from ..explanation._explain import resolve_all
 from ..explanation._settings import Settings
 from ..stability import EnsembleModule, fit_seeds
@@ -102,9 +102,7 @@ def run_study(options: Any) -> Iterator[StudyResult]:
         for setting in sweep_settings(argument, values):
             factory.build_arguments(**route(setting, factory, make_data)[0])
     if options.reference is not None:
-        weights = read_weights(options.reference)
-        check_fit(weights, reference, options.reference)
-        reference.load_state_dict(weights)
+        load_weights(reference, weights_in(read_checkpoint(options.reference)), options.reference)
 
     shared = {"vary": options.vary, "patience": options.patience, "monitor": options.monitor, "mode": options.mode}
     ensemble = _train(options, factory, data, shared, trainer)

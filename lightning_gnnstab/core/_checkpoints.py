@@ -22,8 +22,8 @@ def check_version(state: Mapping[str, Any], known: int, what: str) -> None:
         )
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
-    """The weights in a Lightning checkpoint or a saved ``state_dict``. No code in the file is run."""
+def read_checkpoint(path: Path) -> Mapping[str, Any]:
+    """A Lightning checkpoint or a saved ``state_dict``. No code in the file is run."""
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
     except (FileNotFoundError, PermissionError, IsADirectoryError):
@@ -35,6 +35,10 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         ) from error
     if not isinstance(saved, Mapping):
         raise ValueError(f"The checkpoint {path} holds a {type(saved).__name__}, not a `state_dict`.")
+    return saved
+
+
+def weights_in(saved: Mapping[str, Any]) -> dict[str, Tensor]:
     return {name.removeprefix("_orig_mod."): value for name, value in saved.get("state_dict", saved).items()}
 
 
@@ -50,3 +54,8 @@ def check_fit(weights: Mapping[str, Tensor], model: nn.Module, source: object) -
     if faults:
         more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
         raise ValueError(f"The weights in {source} do not fit {type(model).__name__}: {'; '.join(faults[:3])}{more}.")
+
+
+def load_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
+    check_fit(weights, model, source)
+    model.load_state_dict(weights)

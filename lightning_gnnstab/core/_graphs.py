@@ -1,7 +1,7 @@
 """A batch of graphs as plain tensors, with the algebra that cuts and stacks it."""
 
 import copy
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from ._adapter import ModelAdapter
 from ._attributes import Owner, owner_of
 from ._lazy import LazyMatrix, gather_rows
 from ._rows import count_graphs
-from ._segments import pointers, ranges, split_by_cost
+from ._segments import pointers, ranges
 
 _REBUILT = ("edge_index", "adj_t", "batch", "ptr", "num_nodes", "batch_size", "input_id")
 _ADJ_VALUES = "adj_t"
@@ -209,10 +209,10 @@ class Graphs:
         vars(selected)["edge_batch"] = owner  # known already
         return selected
 
-    def chunks(self, budget: int) -> Iterator["Graphs"]:
-        """Runs of graphs with at most ``budget`` nodes plus edges; a larger graph comes alone."""
-        for start, stop in split_by_cost(self.sizes, budget):
-            yield self if stop - start == len(self) else self.select(torch.arange(start, stop, device=self.device))
+    def part(self, run: slice) -> "Graphs":
+        """Consecutive graphs."""
+        whole = run.stop - run.start == len(self)
+        return self if whole else self.select(torch.arange(run.start, run.stop, device=self.device))
 
     def with_nodes(self, keep: Tensor) -> "Graphs":
         """Only these nodes, and the edges among them."""

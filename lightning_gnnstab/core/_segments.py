@@ -50,14 +50,3 @@ def positions(segment: Tensor, size: int) -> Tensor:
 def ranks(order: Tensor, segment: Tensor, size: int) -> Tensor:
     """The rank of each element inside its sorted segment, given an order that keeps segments together."""
     return torch.empty_like(order).scatter_(0, order, positions(segment, size))
-
-
-def split_by_cost(costs: Tensor, budget: int) -> list[tuple[int, int]]:
-    """Cut a sequence into runs that cost at most ``budget``; a dearer element gets a run of its own."""
-    ends = pointers(costs)
-    runs, start = [], 0
-    while start < len(costs):
-        stop = max(start + 1, int(torch.searchsorted(ends, ends[start] + budget, right=True)) - 1)
-        runs.append((start, stop))
-        start = stop
-    return runs

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ._chunks import OutOfRoomError
 from ._distinct import distinct, flagged, float_keys, multiset_keys, pair_keys
 from ._lazy import WIDE, Gathered, LazyMatrix, dense, gather_rows, used_rows
 from ._segments import gathered_sum
@@ -24,10 +25,6 @@ Rule = Callable[[Any, Arguments, dict[str, Any]], Any]
 
 _MIN_REPEATS = 3  # with fewer rows for each distinct one, finding them costs more than it saves
 _room: ContextVar[float] = ContextVar("room", default=math.inf)
-
-
-class OutOfRoomError(BaseException):
-    """Too few rows are shared to stay within :func:`at_most`. A model's own ``except Exception`` lets it pass."""
 
 
 @contextmanager

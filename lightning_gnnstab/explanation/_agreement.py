@@ -8,11 +8,12 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor, nn
 
+from ..core._members import members_of
 from ..core._rows import Stage
 from ..core._segments import segment_sum
 from ._explain import Explainer, name_of, resolve, source_of, trained
 from ._functional import RANDOM_DRAWS
-from ._scores import inserts, measure, measure_random
+from ._scores import measure, measure_random, scored_subjects
 from ._selection import choose
 from ._settings import Options, Settings
 from ._tour import tour
@@ -37,7 +38,7 @@ class ExplanationAgreement:
 
 
 def explanation_agreement(
-    members: Sequence[nn.Module],
+    members: nn.Module | Sequence[nn.Module],
     data: Any,
     explainer: Explainer = "saliency",
     *,
@@ -47,9 +48,7 @@ def explanation_agreement(
     **options: Unpack[Options],
 ) -> ExplanationAgreement:
     """Let each member explain its own prediction for the same items; the rest is as in ``compare_explainers``."""
-    members, settings = list(getattr(members, "members", members)), Settings.of(options)
-    if len(members) < 2:
-        raise ValueError(f"`members` must hold at least two models; got {len(members)}.")
+    members, settings = members_of(members), Settings.of(options)
     score = "simoar" if settings.ood is None else "oar"
     found = []
     for model in members:
@@ -57,7 +56,7 @@ def explanation_agreement(
         with closing(tour(model, data, settings.adapter, stage, max_explanations, settings.chunk_size)) as scenes:
             for scene, ids in scenes:
                 source = source_of(ready, scene, settings.seed)
-                for subjects in scene.subjects(settings.target, inserting=inserts([], settings)):
+                for subjects in scored_subjects(scene, [score], settings):
                     chosen = choose(subjects, source(subjects), settings.top_k, settings.truth_key)
                     own = measure(chosen, [score], settings)[score]
                     lift = own - measure_random(chosen, [score], settings, RANDOM_DRAWS)[score]

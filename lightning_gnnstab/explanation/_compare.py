@@ -15,7 +15,7 @@ from ..core._rows import Stage
 from ._drawing import Drawing, extremes, keep_extremes
 from ._explain import Explainer, resolve_all, source_of, trained
 from ._functional import RANDOM_DRAWS
-from ._scores import check_scores, direction, inserts, measure, measure_random
+from ._scores import check_scores, direction, measure, measure_random, scored_subjects
 from ._selection import choose
 from ._settings import Options, Settings
 from ._tour import tour
@@ -109,10 +109,7 @@ def compare_explainers(
             if scores is None and not level and settings.truth_key in scene.graphs.edge:
                 names.append("recall")
             level, sources = (str(scene.level), {n: source_of(e, scene, settings.seed) for n, e in ready.items()})
-            for subjects in scene.subjects(settings.target, inserting=inserts(names, settings)):
-                subjects = subjects.marked(settings.truth_key) if settings.top_k == "truth" else subjects
-                if not len(subjects):
-                    continue
+            for subjects in scored_subjects(scene, names, settings):
                 ids.append(places[subjects.graphs.graph["_row"].cpu()])
                 by_size: dict[tuple[int, ...], dict[str, Tensor]] = {}
                 for name, source in sources.items():

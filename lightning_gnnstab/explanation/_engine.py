@@ -1,6 +1,7 @@
 """The one engine behind every perturbation score: a sampler says which edges change, and it runs them."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..core._chunks import Chunker, split_by_cost
 from ..core._graphs import Graphs
-from ..core._segments import segment_sum, split_by_cost
-from ..core._shared import OutOfRoomError
+from ..core._segments import segment_sum
 from ..core._units import Units
 from ._sharing import Sharing, is_shared, unshared
 from ._subjects import Caller, Subjects, log_confidence, target_nodes
@@ -95,7 +96,8 @@ def _stack(graphs: Graphs, units: Units, keep: Tensor, graph: Tensor, sample: Te
 class _Evaluator:
     def __init__(self, caller: Caller, loss: Loss | None, drop_isolated: bool) -> None:
         self.readers: list[Caller | Loss] = [caller] if loss is None else [caller, loss]
-        self.budget, self.sharing = caller.chunk_size, Sharing(caller)
+        self.chunker = Chunker(caller.chunk_size)
+        self.sharing = Sharing(caller, self.chunker)
         self.loss, self.drop_isolated = loss, drop_isolated
 
     def evaluate(self, subjects: Subjects, draw: Draw) -> Tensor:
@@ -107,32 +109,25 @@ class _Evaluator:
         if known is not None:  # an intact copy goes first, to check the sharing by
             graph, sample = pad(graph, (1, 0)), pad(sample, (1, 0), value=len(keep))
             keep, serving = torch.cat([keep, ~subjects.absent.unsqueeze(0)]), serving + (serving >= 0)
-        costs, classes = graphs.sizes[graph], subjects.classes[graph]
-        results = subjects.confidence.new_full((len(graph) + 1, 4), math.nan)  # the last row: not valid
-        runs = self._runs(costs, 0)
-        while runs:
-            start, stop = runs.pop()
-            try:
-                stack = _stack(graphs, subjects.units, keep, graph[start:stop], sample[start:stop])
-                results[start:stop] = self._measure(stack, classes[start:stop], None if start else known)
-            except OutOfRoomError:
-                self.sharing.growth = 1
-                runs = self._runs(costs, start)
-            except torch.OutOfMemoryError:
-                if stop - start == 1:
-                    raise
-                self.budget, self.sharing.growth = int(costs[start:stop].sum()) // 2, 1
-                runs = self._runs(costs, start)
-        return results[serving]
 
-    def _runs(self, costs: Tensor, start: int) -> list[tuple[int, int]]:
-        """The chunks from ``start`` on, last first."""
-        runs = split_by_cost(costs[start:], self.budget * self.sharing.growth)
-        return [(start + first, start + last) for first, last in reversed(runs)]
+        def measure(run: slice) -> Tensor:
+            stack = _stack(graphs, subjects.units, keep, graph[run], sample[run])
+            return self._measure(stack, subjects.classes[graph[run]], None if run.start else known)
+
+        invalid = subjects.confidence.new_full((1, 4), math.nan)  # what `serving` finds at -1
+        results = torch.cat([*self.chunker.map(measure, graphs.sizes[graph]), invalid])
+        if bool((results[:-1, 0].isnan() & ~subjects.confidence.isnan()[graph]).any()):
+            warnings.warn(
+                "The model returned NaN for a perturbed graph but not for the intact one. Does it divide by a "
+                "degree or a count that can be 0? Such a graph's score is NaN, and tables leave it out.",
+                stacklevel=2,
+            )
+        return results[serving]
 
     def _losses(self, loss: Loss, stack: Graphs) -> Tensor:
         stack = stack.with_nodes(stack.node["_field"]) if "_field" in stack.node else stack
-        return torch.cat([loss.compute(unshared(part)) for part in stack.chunks(self.budget * loss.chunks)])
+        runs = split_by_cost(stack.sizes, self.chunker.size * loss.chunks)
+        return torch.cat([loss.compute(unshared(stack.part(run))) for run in runs])
 
     def _measure(self, stack: Graphs, classes: Tensor, known: Tensor | None) -> Tensor:
         stack = _without_isolated(stack) if self.drop_isolated else stack

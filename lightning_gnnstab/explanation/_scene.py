@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from ..core._adapter import ModelAdapter, interpret, or_default, raw_output
 from ..core._binding import device_of_batch
 from ..core._checks import check_choice, check_count
+from ..core._chunks import Chunker, split_by_cost
 from ..core._crop import Cropper, recorded_steps
 from ..core._graphs import Graphs, check_homogeneous
 from ..core._isolation import device_of, isolated
 from ..core._labels import UNLABELLED
 from ..core._rows import count_graphs
-from ..core._segments import split_by_cost
 from ._subjects import Caller, RowCountError, Subjects
 
 Target = Literal["predicted", "label"]
@@ -99,11 +99,10 @@ class Scene:
         reach = max(hops, 2 * hops - 1) if inserting else hops
         cropper = Cropper(self.graphs, self._flows)
         budget = _CHUNKS_IN_A_GROUP * self.caller.chunk_size
-        for start, stop in split_by_cost(cropper.size_bound(self.index, reach), budget):
-            rows = self.index[start:stop]
-            crops = cropper.crop(rows, hops, reach).noting("graph", _row=numbers[start:stop])
-            cropped = [self.caller.logits(chunk) for chunk in crops.chunks(self.caller.chunk_size)]
-            if not self.caller.agree(torch.cat(cropped), self.answer.logits[rows]):
+        for run in split_by_cost(cropper.size_bound(self.index, reach), budget):
+            rows = self.index[run]
+            crops = cropper.crop(rows, hops, reach).noting("graph", _row=numbers[run])
+            if not self.caller.agree(self._in_chunks(crops), self.answer.logits[rows]):
                 raise ValueError(
                     f"The model's output at a target node changes when the graph is cropped to {hops} hops "
                     "around it. If the model sees further, give its depth as `ModelAdapter(num_hops=...)`. "
@@ -111,6 +110,10 @@ class Scene:
                     "or normalisation, a virtual node, an embedding by position), cannot be explained by node."
                 )
             yield crops, rows
+
+    def _in_chunks(self, graphs: Graphs) -> Tensor:
+        chunker = Chunker(self.caller.chunk_size)
+        return torch.cat(chunker.map(lambda run: self.caller.logits(graphs.part(run)), graphs.sizes))
 
     def _stacks(self, graphs: Graphs, logits: Tensor) -> bool:
         """Whether a graph keeps its output beside a copy of itself that has lost its edges."""

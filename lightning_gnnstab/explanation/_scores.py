@@ -1,6 +1,6 @@
 """Every score by name, for the code that can compute any of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -10,6 +10,7 @@ from ..core._checks import check_choice
 from . import _rivals
 from ._generator import FILLS, fill_confidence
 from ._robustness import robustness
+from ._scene import Scene
 from ._selection import random_like
 from ._settings import Settings
 from ._subjects import Subjects
@@ -45,6 +46,14 @@ def check_scores(names: Sequence[str], settings: Settings) -> None:
 
 def inserts(names: Sequence[str], settings: Settings) -> bool:
     return settings.insert_ratio > 0 or "dse" in names
+
+
+def scored_subjects(scene: Scene, names: Sequence[str], settings: Settings) -> Iterator[Subjects]:
+    """The groups that a mean of these scores is taken over: with ``top_k="truth"``, only graphs that have any."""
+    for subjects in scene.subjects(settings.target, inserting=inserts(names, settings)):
+        subjects = subjects.marked(settings.truth_key) if settings.top_k == "truth" else subjects
+        if len(subjects):
+            yield subjects
 
 
 def measure(subjects: Subjects, names: Sequence[str], settings: Settings) -> dict[str, Tensor]:

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from ..core._chunks import Chunker
 from ..core._graphs import Graphs
 from ..core._lazy import WIDE
 from ..core._shared import SharedRows, at_most, share_rows, unshare_rows
 from ._subjects import Caller
 
 MIN_SIZE, MIN_COPIES = 2**15, 4  # below either, sharing costs more than it saves
-_GROWTH = 8
+_GROWTH = 8  # the chunks that a stack may span while its rows stay shared and the distinct ones fit into one
 
 
 def _mapped(graphs: Graphs, function: Callable[[Tensor], Tensor]) -> Graphs:
@@ -32,23 +33,22 @@ def unshared(graphs: Graphs) -> Graphs:
 class Sharing:
     """Calls the model on stacks, and gives sharing up for one that fails on it or answers differently."""
 
-    def __init__(self, caller: Caller) -> None:
-        self._caller, self._allowed = caller, not caller.alone
-        self.growth = 1 if caller.strict else _GROWTH
-        """How many chunks a stack may span, as long as its rows stay shared and the distinct ones fit into one."""
+    def __init__(self, caller: Caller, chunker: Chunker) -> None:
+        self._caller, self._chunker, self._allowed = caller, chunker, not caller.alone
+        chunker.growth = 1 if caller.strict else _GROWTH
 
     def prepare(self, graphs: Graphs, copies: int, size: int) -> Graphs:
         """The graphs to draw ``copies`` from, which will have ``size`` nodes plus edges in all."""
         worthwhile = copies >= MIN_COPIES * len(graphs) and size >= MIN_SIZE and graphs.device.type == "cpu"
         shared = _mapped(graphs, share_rows) if self._allowed and worthwhile else graphs
         if not is_shared(shared) or shared.node["x"].size(1) >= WIDE:  # wide rows seldom repeat between graphs
-            self.growth = 1
+            self._chunker.growth = 1
         return shared if is_shared(shared) else graphs
 
     def logits(self, stack: Graphs, known: Tensor | None) -> Tensor:
         """``known`` is what ordinary tensors give for the first graph."""
         caller = self._caller
-        grown = self.growth > 1 and stack.num_nodes + stack.num_edges > caller.chunk_size
+        grown = self._chunker.growth > 1 and stack.num_nodes + stack.num_edges > caller.chunk_size
         with at_most(min(caller.chunk_size, stack.num_nodes - 1) if grown else math.inf):
             if self._allowed and is_shared(stack):
                 # Compiled code may need a tensor's own memory. Any other fault shows again on ordinary tensors.

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from ..core._adapter import ModelAdapter, as_logits, raw_output
 from ..core._binding import attributes_read
+from ..core._chunks import split_by_cost
 from ..core._graphs import Graphs
 from ..core._hashing import mix
 from ..core._isolation import dtype_of
-from ..core._segments import segment_sum, split_by_cost
+from ..core._segments import segment_sum
 from ..core._units import Units
 
 _TOLERANCE = {torch.float64: 1e-7, torch.float32: 1e-4}
@@ -122,9 +123,12 @@ class Subjects:
     def select(self, graphs: Tensor) -> "Subjects":
         return Subjects.of(self.noted().select(graphs), self.caller)
 
+    def part(self, run: slice) -> "Subjects":
+        whole = run.stop - run.start == len(self)
+        return self if whole else self.select(torch.arange(run.start, run.stop, device=self.graphs.device))
+
     def split(self, costs: Tensor, budget: int) -> Iterator["Subjects"]:
-        for start, stop in split_by_cost(costs, budget):
-            yield (self if stop - start == len(self) else self.select(torch.arange(start, stop, device=costs.device)))
+        return map(self.part, split_by_cost(costs, budget))
 
     def explaining(self, explained: Tensor) -> "Subjects":
         return replace(self, explained=explained)

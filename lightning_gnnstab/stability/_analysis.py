@@ -13,21 +13,13 @@ from ..core._graphs import edges_of
 from ..core._isolation import device_of, isolated
 from ..core._labels import UNLABELLED
 from ..core._loading import batches, dataset_order, on_device
+from ..core._members import members_of
 from ..core._random import forked_rng
 from ..core._rows import Stage, is_sampled
 from ._ensemble import EnsembleModule
 from ._layers import LayerSimilarity
 from ._result import StabilityResult
 from ._structure import node_statistics
-
-
-def members_of(ensemble: EnsembleModule | Sequence[nn.Module]) -> list[nn.Module]:
-    if isinstance(ensemble, nn.Module) and not isinstance(ensemble, EnsembleModule | nn.ModuleList):
-        raise TypeError(f"Expected an EnsembleModule or a list of modules; got one {type(ensemble).__name__}.")
-    members = list(ensemble.members if isinstance(ensemble, EnsembleModule) else ensemble)
-    if len(members) < 2:
-        raise ValueError(f"At least two members are needed; got {len(members)}.")
-    return members
 
 
 def stack_logits(predictions: Sequence[Predictions]) -> Tensor:

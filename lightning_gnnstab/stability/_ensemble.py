@@ -7,9 +7,10 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from ..core._checkpoints import Path, check_fit, check_version, read_weights
+from ..core._checkpoints import Path, check_version, load_weights, read_checkpoint, weights_in
 from ..core._checks import check_count
 from ..core._hashing import derive
+from ..core._members import members_of
 from ..core._random import forked_rng, reseed
 from ._inputs import MAX_MEMBERS
 from ._lockstep import LOADER_HOOKS, call_hook, check_member, check_trainer, overrides, refuse
@@ -81,9 +82,7 @@ class EnsembleModule(MemberHooks):
     @classmethod
     def from_members(cls, members: Sequence[nn.Module]) -> Self:
         """Wrap trained modules."""
-        members = list(members)
-        if len(members) < 2:
-            raise ValueError(f"`members` must hold at least two modules; got {len(members)}.")
+        members = members_of(members)
         ensemble = cls(iter(members).__next__, len(members))
         ensemble._varies_init = False
         return ensemble
@@ -99,8 +98,7 @@ class EnsembleModule(MemberHooks):
             raise ValueError(f"`paths` must list at least two checkpoints; got {paths!r}.")
         members: list[nn.Module] = []
         for path in paths:
-            weights = read_weights(path)
-            saved = torch.load(path, map_location="meta", weights_only=True)
+            saved = read_checkpoint(path)
             if _STATE_KEY in saved:
                 raise ValueError(
                     f"{path} holds a whole ensemble. Load it with "
@@ -111,8 +109,7 @@ class EnsembleModule(MemberHooks):
                     member: nn.Module = factory.load_from_checkpoint(str(path), map_location="cpu", weights_only=True)
             else:
                 member = Streams.of(0, (), 0).build(factory)
-                check_fit(weights, member, path)
-                member.load_state_dict(weights)
+                load_weights(member, weights_in(saved), path)
             members.append(member)
         return cls.from_members(members)
 

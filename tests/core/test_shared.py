@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from torch import nn
 from torch_geometric.utils import scatter
 
+from lightning_gnnstab.core._chunks import OutOfRoomError
 from lightning_gnnstab.core._distinct import distinct, multiset_keys
 from lightning_gnnstab.core._lazy import dense
-from lightning_gnnstab.core._shared import OutOfRoomError, SharedRows, at_most, share_rows
+from lightning_gnnstab.core._shared import SharedRows, at_most, share_rows
 
 ROWS = 600
 SEEDED = {"generator": torch.Generator().manual_seed(0)}

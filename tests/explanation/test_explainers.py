@@ -204,3 +204,30 @@ def test_callables_and_bad_explainers():
 def test_a_trained_pgexplainer_can_be_a_submodule():
     explainer = explanation.PGExplainer(1).fit(GraphNet(), graphs(3))
     assert not any(module.training for module in nn.ModuleList([explainer]).eval().modules())
+
+
+@pytest.mark.parametrize("nodes", [False, True])
+def test_chunks_halve_when_memory_runs_out(nodes):
+    model, data = (NodeNet(), node_graph()) if nodes else (GraphNet(), batch_of(12))
+    options, refused = {"index": torch.arange(20) if nodes else None}, []
+
+    def cramped(module, part):
+        # A gradient needs more memory than the one pass over the user's batch.
+        if part.num_nodes > (data.num_nodes / 3 if torch.is_grad_enabled() and not nodes else 2 * data.num_nodes):
+            refused.append(torch.is_grad_enabled())
+            raise torch.OutOfMemoryError
+        return module(part.x, part.edge_index, *([] if nodes else [part.batch]))
+
+    found = gs.explain(model, data, explanation.GNNExplainer(3), adapter=gs.ModelAdapter(forward=cramped), **options)
+    torch.testing.assert_close(found, gs.explain(model, data, explanation.GNNExplainer(3), **options))
+    assert set(refused) == ({True, False} if nodes else {True})
+
+
+def test_a_graph_that_cannot_fit_is_an_error():
+    def hopeless(module, data):
+        if torch.is_grad_enabled():
+            raise torch.OutOfMemoryError
+        return module(data.x, data.edge_index, data.batch)
+
+    with pytest.raises(torch.OutOfMemoryError):
+        gs.explain(GraphNet(), batch_of(3), "saliency", adapter=gs.ModelAdapter(forward=hopeless))

@@ -4,9 +4,10 @@ from itertools import combinations
 import pytest
 import torch
 from support import reference
-from support.graphs import batch_of, graph, graphs
-from support.models import GraphNet
-from torch_geometric.data import Batch
+from support.graphs import batch_of, graph, graphs, node_graph
+from support.models import GraphNet, NodeNet
+from torch_geometric.data import Batch, Data
+from torch_geometric.utils import k_hop_subgraph
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation, zoo
@@ -193,3 +194,50 @@ def test_agreement_between_members():
         assert found.scores[2, number] == pytest.approx(
             float(gs.score_explanations(member, data, mask, top_k=3).score), abs=1e-6
         )
+
+
+def test_agreement_and_the_table_leave_out_the_same_unmarked_graphs():
+    members, items = [GraphNet(), GraphNet()], graphs(9, nodes=8, edges=14)
+    for item in items[::3]:
+        item.edge_truth[:] = False
+    found = explanation.explanation_agreement(members, items, top_k="truth")
+    table = gs.compare_explainers(members[0], items, ["saliency"], top_k="truth")
+    assert found.ids.tolist() == table.ids.tolist() == [1, 2, 4, 5, 7, 8]
+    torch.testing.assert_close(found.lifts[0], table.lifts["saliency"]["simoar"])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        gs.EnsembleModule.from_members,
+        lambda members: gs.analyze_stability(members, graphs(2)),
+        lambda members: explanation.explanation_agreement(members, graphs(2)),
+    ],
+)
+def test_one_model_is_no_ensemble(use):
+    with pytest.raises(ValueError, match="At least two members"):
+        use([GraphNet()])
+    with pytest.raises(TypeError, match="got one GraphNet"):
+        use(GraphNet())
+
+
+def test_drawings_show_the_graph_or_the_field_with_its_explanation():
+    def chosen(model, batch):
+        return batch.edge_attr[:, 0] > 1
+
+    def edges(drawing, flags=slice(None)):
+        return set(map(tuple, drawing.edges[:, flags].t().tolist()))
+
+    items = graphs(9)
+    drawings = gs.compare_explainers(GraphNet(), items, [chosen]).drawings["chosen"]
+    for drawing, item in ((drawing, items[drawing.id]) for drawing in drawings):
+        assert drawing.num_nodes == item.num_nodes and edges(drawing) == reference.units(item)
+        assert edges(drawing, drawing.explained) == reference.units(item, chosen(None, item))
+        assert edges(drawing, drawing.truth) == reference.units(item, item.edge_truth)
+    data = node_graph()
+    around = gs.compare_explainers(NodeNet(), data, ["saliency"]).drawings["saliency"]
+    for drawing in around:
+        nodes, field, target, _ = k_hop_subgraph(drawing.id, 2, data.edge_index, relabel_nodes=True)
+        assert (drawing.num_nodes, drawing.target) == (len(nodes), int(target))
+        assert edges(drawing) == reference.units(Data(edge_index=field))
+    assert len(drawings) == len(around) == 4

@@ -263,3 +263,15 @@ def test_labels_matter_only_when_they_are_the_target():
         gs.score_explanations(model, batch, batch.edge_truth, target="label")
     with pytest.raises(ValueError, match="Regression"):
         gs.score_explanations(GraphNet(1), batch, batch.edge_truth)
+
+
+def test_nan_on_perturbed_graphs_alone_is_reported():
+    def by_degree(module, data):
+        degree = data.edge_index[1].bincount(minlength=data.num_nodes).unsqueeze(1)
+        return module(data.x * degree / degree, data.edge_index, data.batch)
+
+    path = Data(torch.randn(3, 4), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]), edge_truth=torch.zeros(4).bool())
+    whole = Data(torch.randn(6, 4), graph(0, edges=15).edge_index, edge_truth=torch.zeros(30).bool())
+    with pytest.warns(UserWarning, match="NaN for a perturbed graph"):
+        found = scores(GraphNet(), [path, whole], adapter=gs.ModelAdapter(forward=by_degree))
+    assert found.score.isnan().tolist() == [True, False]

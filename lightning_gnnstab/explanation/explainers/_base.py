@@ -13,6 +13,7 @@ from torch_geometric.explain.config import ModelMode, ModelReturnType
 
 from ...core._adapter import ModelAdapter
 from ...core._checks import check_count
+from ...core._chunks import Chunker
 from ...core._isolation import isolated
 from .._corpus import MAX_TRAINING_SIZE
 from .._scene import Scene, Target, staged
@@ -48,11 +49,15 @@ class BatchedExplainer(ExplainerAlgorithm):
         raise NotImplementedError
 
     def _importances(self, subjects: Subjects, seed: int) -> Tensor:
-        found = []
-        for chunk in subjects.split(subjects.graphs.sizes, subjects.caller.chunk_size):
-            if chunk.graphs.num_edges:
-                with isolated(subjects.caller.model, seed=seed, grad=True, device=chunk.graphs.device):
-                    found.append(self._attribute(chunk, seed).detach())
+        def attribute(run: slice) -> Tensor | None:
+            chunk = subjects.part(run)
+            if not chunk.graphs.num_edges:
+                return None
+            with isolated(subjects.caller.model, seed=seed, grad=True, device=chunk.graphs.device):
+                return self._attribute(chunk, seed).detach()
+
+        chunks = Chunker(subjects.caller.chunk_size).map(attribute, subjects.graphs.sizes)
+        found = [values for values in chunks if values is not None]
         return torch.cat(found) if found else subjects.confidence.new_zeros(0)
 
     def forward(
