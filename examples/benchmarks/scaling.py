@@ -65,6 +65,9 @@ for samples in (200, 2000):
         score_graphs([random_graph(150, 165, 1) for _ in range(64)], ood=ood, num_samples=samples),
         1,
     )
+for samples in (200, 2000):
+    constant = [random_graph(150, 165, 1).update({"x": torch.ones(150, 1)}) for _ in range(64)]
+    show(f"The same with shared rows, {samples:,} samples", score_graphs(constant, ood=ood, num_samples=samples), 1)
 for edges, targets in ((100_000, 64), (100_000, 640), (1_000_000, 64)):
     show(f"SimOAR, {targets} nodes of a graph with {edges:,} edges", score_nodes(edges, targets))
 probs, target = torch.randn(100, 10_000, 10).softmax(-1), torch.randint(10, (10_000,))

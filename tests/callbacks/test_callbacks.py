@@ -5,7 +5,7 @@ import lightning as L
 import pytest
 import pytorch_lightning
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, WeightAveraging
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from support import reference
@@ -448,7 +448,9 @@ def test_the_weights_that_validation_runs_on_are_measured(averaging_first):
                 history[-1].load_state_dict(self.state_dict())
 
     history, curves, other = [], Curves(), GraphNet()
-    averaging = [WeightAveraging(avg_fn=get_ema_avg_fn(0.8))]
+    averaging = [
+        pytest.importorskip("lightning.pytorch.callbacks.weight_averaging").WeightAveraging(avg_fn=get_ema_avg_fn(0.8))
+    ]
     watching = [gs.ChurnCallback(), gs.DisagreementCallback([other]), gs.OARCallback(ood=None)]
     callbacks = averaging + watching if averaging_first else watching + averaging
     trainer = make_trainer(*callbacks, curves, max_epochs=4, num_sanity_val_steps=0)
