@@ -14,9 +14,11 @@ from ..core._adapter import ModelAdapter
 from ..core._checkpoints import check_fit, check_version, read_checkpoint, weights_in
 from ..core._isolation import has_lazy_weights, unwrap, weights_of
 from ..stability import FlipMetrics
-from ._base import EvaluationCallback, Seen, Weighted, Weights, models_in
+from ..stability._analysis import stack_logits
+from ._base import EvaluationCallback, as_items, models_in
 
 _VERSION = 1
+Weights = dict[str, Tensor]
 
 
 class ChurnCallback(EvaluationCallback):
@@ -45,7 +47,8 @@ class ChurnCallback(EvaluationCallback):
         self.reference = reference
         self._saved = weights_in(read_checkpoint(reference)) if isinstance(reference, str | PathLike) else None
         self._previous: list[Weights] | None = None
-        self._references: list[Weighted] = []
+        self._current: list[Weights] | None = None
+        self._references: list[tuple[nn.Module, Weights | None]] = []
         self._metrics: list[FlipMetrics] = []
 
     def _label(self) -> str | None:
@@ -58,21 +61,21 @@ class ChurnCallback(EvaluationCallback):
         if stage == "fit":
             self._previous = None  # a checkpoint is loaded after this
 
-    def _remember(self, module: nn.Module) -> None:
-        if self.reference is None:
-            self._previous = [weights_of(model) for model in models_in(module)]
+    def _weights(self, module: nn.Module) -> list[Weights] | None:
+        return [weights_of(model) for model in models_in(module)] if self.reference is None else None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._saved is not None:
             self._references_for(pl_module)  # a checkpoint that does not fit is refused before any training
         if self._previous is None and not has_lazy_weights(pl_module):
-            self._remember(pl_module)
+            self._previous = self._weights(pl_module)
 
     def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
         if self._previous is None:  # lazy layers have their weights only now
-            self._remember(pl_module)
+            self._previous = self._weights(pl_module)
 
-    def _references_for(self, module: nn.Module) -> list[Weighted]:
+    def _references_for(self, module: nn.Module) -> list[tuple[nn.Module, Weights | None]]:
+        """For each model, the module to run as its reference and the weights that stand in."""
         models = models_in(module)
         if isinstance(self.reference, nn.Module):
             others = models_in(self.reference)
@@ -88,15 +91,18 @@ class ChurnCallback(EvaluationCallback):
         return [(m, {key: self._saved[f"members.{i}.{key}"] for key in m.state_dict()}) for i, m in enumerate(models)]
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
-        self._references = self._references_for(module)
+        self._references, self._current = self._references_for(module), None
         self._metrics = [FlipMetrics().to(module.device) for _ in self._loaders]
 
-    def _measure(self, module: LightningModule, seen: list[Seen], loader: int) -> None:
-        for pair in zip(self._evaluated, self._references, strict=False):
-            for logits, target in self._items(pair, seen):
-                highest, labels = logits.max(-1)
-                labels = labels.to(highest.dtype).where(highest.isfinite(), math.nan)
-                self._metrics[loader].update(labels[0], labels[1], target)
+    def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
+        if self._current is None and self._stage == "val":  # weight averaging swaps these out before `_end`
+            self._current = self._weights(module)
+        for model, (other, weights) in zip(models_in(module), self._references, strict=False):
+            new = self._predict(model, batch)
+            logits, target = as_items(stack_logits([new, self._predict(other, batch, weights)]), new.target)
+            highest, labels = logits.max(-1)
+            labels = labels.to(highest.dtype).where(highest.isfinite(), math.nan)
+            self._metrics[loader].update(labels[0], labels[1], target)
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
         if not self._references:
@@ -109,8 +115,8 @@ class ChurnCallback(EvaluationCallback):
         for loader, metric in enumerate(self._metrics):
             self._log(module, metric.compute() if self._references else unknown, loader)
         self._references = []
-        if self._stage == "val" and self.reference is None:
-            self._previous = [weights for _, weights in self._evaluated]
+        if self._stage == "val":
+            self._previous, self._current = self._current or self._weights(module), None
 
     @cached_property
     def state_key(self) -> str:  # Lightning reads it at every hook

@@ -1,6 +1,7 @@
 """How far models that differ by chance disagree."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -8,8 +9,9 @@ from torch import Tensor, nn
 
 from ..core._adapter import ModelAdapter
 from ..stability import StabilityMetrics
+from ..stability._analysis import stack_logits
 from ..stability._result import item_instability, vote_counts
-from ._base import EvaluationCallback, Seen, models_in
+from ._base import EvaluationCallback, as_items, models_in
 from ._boards import Boards
 from ._ranks import gathered
 
@@ -69,12 +71,12 @@ class DisagreementCallback(EvaluationCallback):
         drawing = self._boards.wanted(trainer)
         self._histograms = [torch.zeros(_BINS, device=module.device) for _ in self._loaders] if drawing else []
 
-    def _measure(self, module: LightningModule, seen: list[Seen], loader: int) -> None:
-        weights = dict(self._evaluated)
-        for logits, target in self._items([(model, weights.get(model)) for model in self._models(module)], seen):
-            self._metrics[loader].update(logits, target)
-            if self._histograms:
-                self._histograms[loader] += item_instability(vote_counts(logits)).nan_to_num(-1).histc(_BINS, 0, 1)
+    def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
+        predictions = [self._predict(model, batch) for model in self._models(module)]
+        logits, target = as_items(stack_logits(predictions), predictions[0].target)
+        self._metrics[loader].update(logits, target)
+        if self._histograms:
+            self._histograms[loader] += item_instability(vote_counts(logits)).nan_to_num(-1).histc(_BINS, 0, 1)
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
         for loader, metric in enumerate(self._metrics):

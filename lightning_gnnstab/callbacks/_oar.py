@@ -1,7 +1,7 @@
 """Whether the model's explanations hold, as it trains."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
@@ -14,14 +14,14 @@ from ..core._adapter import ModelAdapter, read_rows
 from ..core._checkpoints import check_version
 from ..core._checks import check_count
 from ..core._graphs import check_homogeneous
-from ..core._isolation import standing_in
+from ..core._isolation import Snapshot
 from ..core._rows import count_graphs
 from ..explanation import OODScorer, fit_ood
 from ..explanation._explain import Explainer, resolve_all, trained
 from ..explanation._scene import staged
 from ..explanation._settings import OOD, Settings
 from ..explanation.explainers._base import TrainedExplainer
-from ._base import EvaluationCallback, Seen, models_in
+from ._base import EvaluationCallback, models_in
 from ._boards import Boards
 from ._ranks import gathered, without_padding
 from ._reservoir import Reservoir
@@ -91,6 +91,7 @@ class OARCallback(EvaluationCallback):
         self._provisional = False
         self._reservoirs: list[Reservoir] = []
         self._has_truth: list[bool] = []
+        self._snapshots: dict[int, Snapshot] = {}
         self._num_hops: int | None = None
         self._columns = 0
 
@@ -121,18 +122,22 @@ class OARCallback(EvaluationCallback):
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
         self._reservoirs = [Reservoir(self.max_explanations) for _ in self._loaders]
-        self._has_truth = [self._needs_truth] * len(self._loaders)
+        self._has_truth, self._snapshots = [self._needs_truth] * len(self._loaders), {}
 
-    def _measure(self, module: LightningModule, seen: list[Seen], loader: int) -> None:
-        for batch, real in seen:
-            check_homogeneous(batch)
-            if not self._columns:
-                self._rehearse(models_in(module)[0], batch)
-            self._observe(module.trainer, batch, True)
-            self._has_truth[loader] |= self._settings.truth_key in batch
-            shape = (count_graphs(batch) if self._settled.level == "graph" else batch.num_nodes, self._columns)
-            rows = read_rows(self._settled, batch, shape, self._stage)
-            self._reservoirs[loader].add(batch, without_padding(batch, rows, real))
+    def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
+        check_homogeneous(batch)
+        if not self._columns:
+            self._rehearse(models_in(module)[0], batch)
+        if loader not in self._snapshots:  # by the epoch's end, averaged weights are gone, or another head is chosen
+            self._snapshots[loader] = Snapshot(module, next(iter(self._snapshots.values()), None))
+        self._observe(module.trainer, batch, True)
+        self._has_truth[loader] |= self._settings.truth_key in batch
+        shape = (count_graphs(batch) if self._settled.level == "graph" else batch.num_nodes, self._columns)
+        rows = read_rows(self._settled, batch, shape, self._stage)
+        self._reservoirs[loader].add(batch, without_padding(batch, rows, self._real))
+
+    def _as_evaluated(self, loader: int) -> AbstractContextManager[None]:
+        return self._snapshots[loader].in_place() if loader in self._snapshots else nullcontext()
 
     def _graphs(self, trainer: Trainer, purpose: str) -> Any:
         return self._data.get(trainer, purpose) if self._train_graphs is None else self._train_graphs
@@ -145,10 +150,9 @@ class OARCallback(EvaluationCallback):
         return OODScorer.from_state_dict(gathered(trainer, state)[0])
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
-        with torch.inference_mode(False), ExitStack() as stack:
-            for model, weights in self._evaluated:
-                stack.enter_context(standing_in(model, weights))
+        with torch.inference_mode(False):
             self._score(trainer, module)
+        self._snapshots = {}
         self._boards.validated(trainer)
 
     def _score(self, trainer: Trainer, module: LightningModule) -> None:
@@ -158,18 +162,20 @@ class OARCallback(EvaluationCallback):
             self._provisional = self._train_graphs is None and trainer.train_dataloader is None
         settings = replace(self._settings, ood=self.ood, adapter=self._settled)
         graphs = self._graphs(trainer, "the explainer") if self._learns else None
-        ready = [
-            (model, {n: trained(e, model, graphs, self._settled, settings.seed) for n, e in self._explainers.items()})
-            for model in models_in(module)
-        ]
+        with self._as_evaluated(min(self._snapshots, default=0)):
+            ready = [
+                (m, {name: trained(e, m, graphs, self._settled, settings.seed) for name, e in self._explainers.items()})
+                for m in models_in(module)
+            ]
         for loader, reservoir in enumerate(self._reservoirs):
             reservoir.settle(trainer)
             names = ["oar", "simoar", "oar_ess"] if self.ood is not None else ["simoar"]
             names += ["recall"] * any(gathered(trainer, self._has_truth[loader]))
             tally = ScoreTally(list(self._explainers), names, settings, module.device, self._boards.wanted(trainer))
-            for batch, index in reservoir.drain():
-                for model, explainers in ready:
-                    tally.add(model, explainers, batch, index, draw=model is ready[0][0])
+            with self._as_evaluated(loader):
+                for batch, index in reservoir.drain():
+                    for model, explainers in ready:
+                        tally.add(model, explainers, batch, index, draw=model is ready[0][0])
             for explainer, metrics in tally.metrics.items():
                 suffix = f"/{explainer}" if len(self._explainers) > 1 else ""
                 self._log(module, {name + suffix: metric.compute() for name, metric in metrics.items()}, loader)

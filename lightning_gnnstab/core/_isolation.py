@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -90,17 +91,21 @@ def isolated(
             _clear(module)
         model.eval()
         if weights is not None:
-            stack.enter_context(standing_in(model, weights))
+            _stand_in(model, weights)
         yield model
 
 
 @contextmanager
 def _attributes_restored(modules: list[nn.Module]) -> Iterator[None]:
     # A lazy layer may come into being meanwhile, and that must not be undone by halves.
-    lazy = {module: module.training for module in modules if _is_lazy_layer(module)}
-    dicts = [vars(module) for module in modules if module not in lazy]
+    lazy = set(filter(_is_lazy_layer, modules))
+    scripted = [module for module in modules if isinstance(module, torch.jit.ScriptModule)]  # their state is in C++
+    modes = {module: module.training for module in (*lazy, *scripted)}
+    dicts = [vars(module) for module in modules if module not in modes]
     dicts += [attributes[name] for attributes in dicts for name in _REGISTRIES if name in attributes]
     saved = [dict(entries) for entries in dicts]
+    wrappers: list[Any] = [registry for module in scripted for registry in (module._parameters, module._buffers)]
+    tensors = [(registry, *entry) for registry in wrappers for entry in registry.items()]
     try:
         yield
     finally:
@@ -108,7 +113,9 @@ def _attributes_restored(modules: list[nn.Module]) -> Iterator[None]:
             for name in entries.keys() - before.keys() if entries else ():
                 del entries[name]
             entries.update(before)
-        for module, training in lazy.items():
+        for registry, name, tensor in tensors:
+            registry[name] = tensor
+        for module, training in modes.items():
             module.training = training
 
 
@@ -127,9 +134,9 @@ def _frozen(modules: list[nn.Module]) -> Iterator[None]:
 
 
 def _clear(module: nn.Module) -> None:
-    if not _is_lazy_layer(module):
-        buffers = module._buffers.items()
-        module._buffers.update({k: v.clone() for k, v in buffers if v is not None and v.numel() <= _STATISTICS_SIZE})
+    for name, buffer in () if _is_lazy_layer(module) else module._buffers.items():
+        if buffer is not None and buffer.numel() <= _STATISTICS_SIZE:
+            module._buffers[name] = buffer.clone()
     if not isinstance(module, MessagePassing):
         return
     attributes = vars(module)
@@ -143,20 +150,30 @@ def _clear(module: nn.Module) -> None:
         attributes.update({name: None for name in attributes if name.startswith("_cached")})
 
 
-@contextmanager
-def standing_in(model: nn.Module, weights: Mapping[str, Tensor]) -> Iterator[None]:
-    """Meanwhile, these take the place of the model's parameters and buffers of the same names."""
-    swaps = [
-        (registry, name, own, weights[key].to(own.device, own.dtype))
-        for prefix, module in unwrap(model).named_modules(remove_duplicate=False)
-        for registry in (module._parameters, module._buffers)
-        for name, own in registry.items()
-        if own is not None and (key := f"{prefix}.{name}" if prefix else name) in weights
-    ]
-    try:
-        for registry, name, _, other in swaps:
-            registry[name] = other
-        yield
-    finally:
-        for registry, name, own, _ in swaps:
-            registry[name] = own
+def _stand_in(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    for prefix, module in model.named_modules(remove_duplicate=False):
+        for registry in () if _is_lazy_layer(module) else (module._parameters, module._buffers):
+            for name, own in registry.items():
+                other = weights.get(f"{prefix}.{name}" if prefix else name)
+                if own is not None and other is not None:
+                    registry[name] = other.to(own.device, own.dtype)
+
+
+class Snapshot:
+    """A model's weights and attributes as they are now. It shares the weights that an earlier one has too."""
+
+    def __init__(self, model: nn.Module, earlier: "Snapshot | None") -> None:
+        self._model = unwrap(model)
+        self._attributes = {module: dict(vars(module)) for module in self._model.modules()}
+        self._weights = weights_of(model)
+        for name, weight in earlier._weights.items() if earlier else ():
+            if name in self._weights and torch.equal(self._weights[name], weight):
+                self._weights[name] = weight
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        with _attributes_restored(list(self._attributes)):
+            for module, attributes in self._attributes.items():
+                vars(module).update({} if _is_lazy_layer(module) else attributes)
+            _stand_in(self._model, self._weights)
+            yield

@@ -82,10 +82,10 @@ class LazyMatrix(Tensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in _METADATA:
+        first = args[0] if args else None
+        if func in _METADATA and getattr(first, "_dense", None) is None:  # dense values can change their shape
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs)
-        first = args[0] if args else None
         if isinstance(first, LazyMatrix) and func in first._shortcuts and first._intact():
             result = getattr(first, first._shortcuts[func])(*args[1:], **kwargs)
             if result is not NotImplemented:

@@ -130,7 +130,7 @@ class _Evaluator:
         return torch.cat([loss.compute(unshared(stack.part(run))) for run in runs])
 
     def _measure(self, stack: Graphs, classes: Tensor, known: Tensor | None) -> Tensor:
-        stack = _without_isolated(stack) if self.drop_isolated else stack
+        stack = _without_isolated(stack, known is not None) if self.drop_isolated else stack
         logits = self.sharing.logits(stack, known)
         logs = log_confidence(logits, classes)
         lead = logits.gather(-1, classes.unsqueeze(-1)).squeeze(-1)
@@ -140,9 +140,10 @@ class _Evaluator:
         return torch.stack([logs.exp().mean(1), logs.mean(1), margin, loss.to(margin.dtype)], 1)
 
 
-def _without_isolated(graphs: Graphs) -> Graphs:
+def _without_isolated(graphs: Graphs, first_is_intact: bool) -> Graphs:
     """A target node always stays, and so do the nodes of a graph that has no edge left."""
     keep = torch.zeros_like(graphs.batch, dtype=torch.bool).index_fill_(0, graphs.edge_index.flatten(), True)
+    keep |= (graphs.batch == 0) & first_is_intact
     targets = target_nodes(graphs)
     if targets is None:
         return graphs.with_nodes(keep | (graphs.edge_ptr.diff() == 0)[graphs.batch])

@@ -22,7 +22,6 @@ from torch_geometric.transforms import ToSparseTensor
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation
-from lightning_gnnstab.callbacks import _base
 
 VAL = Batch.from_data_list(graphs(13, start=100))
 CALLBACKS = {
@@ -463,16 +462,37 @@ def test_the_weights_that_validation_runs_on_are_measured(averaging_first):
     assert len(curves.rows) == len(history) == 4
 
 
-def test_collecting_batches_changes_nothing_and_is_bounded(monkeypatch):
-    model, old, calls = GraphNet(), GraphNet(), []
-    old.register_forward_hook(lambda *_: calls.append(model.trainer.validate_loop.batch_progress.current.ready))
+@pytest.mark.parametrize("kind", ["attribute", "buffer"])
+def test_a_head_that_the_step_chooses_is_the_one_measured(kind):
+    class TwoTasks(GraphNet):
+        def forward(self, x, edge_index, batch):
+            return super().forward(x, edge_index, batch) * (1, -3)[int(self.task)]
 
-    def run():
-        calls.clear()
-        trainer = make_trainer(gs.ChurnCallback(old), gs.OARCallback(ood=None, max_explanations=9))
-        return ours(trainer.validate(model, DataLoader(graphs(600), 50), verbose=False)[0])
+        def validation_step(self, data, batch_idx, dataloader_idx=0):
+            self.task = dataloader_idx if kind == "attribute" else self.task.fill_(dataloader_idx)
 
-    collected = run()
-    assert calls == [12] * 12
-    monkeypatch.setattr(_base, "_COLLECTED_VALUES", 10_000)
-    assert run() == pytest.approx(collected) and calls == sorted([2, 4, 6, 8, 10, 12] * 2)
+    model, old = TwoTasks(), GraphNet()
+    model.register_buffer("task", torch.tensor(0)) if kind == "buffer" else setattr(model, "task", 0)
+    trainer = make_trainer(gs.ChurnCallback(old), gs.DisagreementCallback([old]), gs.OARCallback(ood=None))
+    logged = trainer.validate(model, [loaders()[1], loaders()[1]], verbose=False)
+    assert model.task == 1
+    for task in range(2):
+        model.validation_step(None, 0, task)
+        churn = expected_flips(probs(model), probs(old), VAL.y)["val/churn"]
+        simoar = float(gs.score_explanations(model, VAL, gs.explain(model, VAL, "saliency")).score.mean())
+        found = [logged[task][f"val/{key}/dataloader_idx_{task}"] for key in ("churn", "disagreement", "simoar")]
+        assert found == pytest.approx([churn, churn, simoar], abs=1e-6)
+
+
+def test_scripted_layers():
+    def run(script, *callbacks):
+        L.seed_everything(1)
+        model, trainer = GraphNet(), make_trainer(*callbacks)
+        model.norm, model.head = script(model.norm), script(model.head)
+        trainer.fit(model, *loaders())
+        assert model.norm.training and model.head.weight.requires_grad
+        return model, ours(trainer.callback_metrics)
+
+    watched, logged = run(torch.jit.script, gs.ChurnCallback(), gs.OARCallback())
+    assert same_weights(watched, run(torch.jit.script)[0]) and logged["val/churn"] > 0
+    assert logged == pytest.approx(run(lambda layer: layer, gs.ChurnCallback(), gs.OARCallback())[1], abs=1e-4)

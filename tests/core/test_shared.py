@@ -68,6 +68,7 @@ NEED_VALUES = {
     "stacked": lambda a, b: torch.cat([a, b])[::2],
     "maximum": lambda a, b: scatter(a[SENDER], RECEIVER, 0, ROWS, "max"),
     "by cell": lambda a, b: a.scatter_add_(0, (RECEIVER.unsqueeze(1) + torch.arange(4)) % ROWS, b[SENDER]),
+    "reshaped in place": lambda a, b: (lambda c: (c.unsqueeze_(1), b * c.dim())[1])(a.clone()),
     "view": lambda a, b: a.view(-1, 4),
     "through a view": lambda a, b: (a[:, 0].mul_(-1), a)[1],
     "through data": lambda a, b: (a.data.mul_(0.5), a)[1],

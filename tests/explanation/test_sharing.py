@@ -151,3 +151,16 @@ def test_a_stack_outgrows_a_chunk_only_while_its_rows_are_shared(monkeypatch, co
     calls.clear()
     assert_exact(model, molecules(4), chunk_size=1000)
     assert max(calls)[0] <= 1000
+
+
+def test_scripted_layers():
+    model = GraphNet()
+    model.norm = torch.jit.script(nn.Sequential(nn.Linear(8, 8), nn.ReLU(inplace=True), model.norm))
+    assert_exact(model, molecules(2))
+
+
+def test_an_isolated_node_in_the_first_graph_does_not_end_the_sharing():
+    model, batch = GraphNet(), Batch.from_data_list(molecules(1, edges=4) + molecules())
+    calls = watched(model.second)
+    gs.score_explanations(model, batch, batch.edge_truth, drop_isolated=True, ratio=0.2)
+    assert max(calls)[1] < max(calls)[0] / 10
