@@ -2,7 +2,9 @@
 
 import math
 import warnings
+from collections import defaultdict
 from functools import cached_property
+from itertools import groupby
 from os import PathLike
 from typing import Any
 
@@ -18,6 +20,7 @@ from ..stability._analysis import stack_logits
 from ._base import EvaluationCallback, as_items, models_in
 
 _VERSION = 1
+_BATCHES_PER_UPDATE = 16
 Weights = dict[str, Tensor]
 
 
@@ -50,6 +53,7 @@ class ChurnCallback(EvaluationCallback):
         self._current: list[Weights] | None = None
         self._references: list[tuple[nn.Module, Weights | None]] = []
         self._metrics: list[FlipMetrics] = []
+        self._pending: dict[int, list[tuple[Tensor, Tensor | None]]] = defaultdict(list)
 
     def _label(self) -> str | None:
         return None if self.reference is None else "reference"
@@ -92,6 +96,7 @@ class ChurnCallback(EvaluationCallback):
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
         self._references, self._current = self._references_for(module), None
+        self._pending.clear()
         self._metrics = [FlipMetrics().to(module.device) for _ in self._loaders]
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
@@ -102,7 +107,16 @@ class ChurnCallback(EvaluationCallback):
             logits, target = as_items(stack_logits([new, self._predict(other, batch, weights)]), new.target)
             highest, labels = logits.max(-1)
             labels = labels.to(highest.dtype).where(highest.isfinite(), math.nan)
-            self._metrics[loader].update(labels[0], labels[1], target)
+            self._pending[loader].append((labels, target))
+        if len(self._pending[loader]) >= _BATCHES_PER_UPDATE:
+            self._update(loader)
+
+    def _update(self, loader: int) -> None:
+        """Counting costs nearly as much as a small model's batch, so several are counted together."""
+        for labelled, parts in groupby(self._pending.pop(loader, []), lambda part: part[1] is not None):
+            labels, targets = zip(*parts, strict=True)
+            new, old = torch.cat(labels, 1)
+            self._metrics[loader].update(new, old, torch.cat(targets) if labelled else None)
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
         if not self._references:
@@ -113,6 +127,7 @@ class ChurnCallback(EvaluationCallback):
             )
         unknown = dict.fromkeys(("churn", "negative_flips", "positive_flips"), torch.tensor(math.nan))
         for loader, metric in enumerate(self._metrics):
+            self._update(loader)
             self._log(module, metric.compute() if self._references else unknown, loader)
         self._references = []
         if self._stage == "val":

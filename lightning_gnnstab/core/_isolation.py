@@ -103,16 +103,19 @@ def _attributes_restored(modules: list[nn.Module]) -> Iterator[None]:
     modes = {module: module.training for module in (*lazy, *scripted)}
     dicts = [vars(module) for module in modules if module not in modes]
     dicts += [attributes[name] for attributes in dicts for name in _REGISTRIES if name in attributes]
-    saved = [dict(entries) for entries in dicts]
+    saved = [(entries, dict(entries)) for entries in dicts if entries]
+    empty = [entries for entries in dicts if not entries]
     wrappers: list[Any] = [registry for module in scripted for registry in (module._parameters, module._buffers)]
     tensors = [(registry, *entry) for registry in wrappers for entry in registry.items()]
     try:
         yield
     finally:
-        for entries, before in zip(dicts, saved, strict=True):
-            for name in entries.keys() - before.keys() if entries else ():
-                del entries[name]
+        for entries in filter(None, empty):
+            entries.clear()
+        for entries, before in saved:
             entries.update(before)
+            for name in entries.keys() - before.keys() if len(entries) > len(before) else ():
+                del entries[name]
         for registry, name, tensor in tensors:
             registry[name] = tensor
         for module, training in modes.items():

@@ -108,6 +108,13 @@ def test_churn_against_a_fixed_reference(kind, tmp_path):
     assert old.training
 
 
+def test_churn_over_many_batches():
+    model, old, items = GraphNet(), GraphNet(), graphs(70)
+    whole = Batch.from_data_list(items)
+    logged = make_trainer(gs.ChurnCallback(old)).validate(model, DataLoader(items, 2), verbose=False)[0]
+    assert ours(logged) == pytest.approx(expected_flips(probs(model, whole), probs(old, whole), whole.y))
+
+
 def test_churn_without_any_earlier_weights_is_nan_not_zero():
     with pytest.warns(UserWarning, match="no earlier weights"):
         assert math.isnan(
