@@ -170,8 +170,9 @@ def test_oar_equals_the_functions():
     assert not any("encoder" in key for key in model.state_dict())
 
 
-def test_the_explained_sample_ignores_order_and_batching():
-    model, items, counts = GraphNet(), graphs(60), []
+@pytest.mark.parametrize("size", [60, 1200])  # the larger is thinned out on the way
+def test_the_explained_sample_ignores_order_and_batching(size):
+    model, items, counts = GraphNet(), graphs(size), []
 
     def explainer(model, batch):
         counts.append(len(batch.to_data_list()))
@@ -182,7 +183,7 @@ def test_the_explained_sample_ignores_order_and_batching():
             make_trainer(gs.OARCallback(explainer, None, max_explanations=5)).validate(model, loader, verbose=False)[0]
         )
 
-    assert run(DataLoader(items, 7, shuffle=True)) == pytest.approx(run(DataLoader(items, 60)), abs=1e-6)
+    assert run(DataLoader(items, size // 8, shuffle=True)) == pytest.approx(run(DataLoader(items, size)), abs=1e-6)
     assert counts == [5, 5]
 
 
