@@ -51,7 +51,6 @@ class EvaluationCallback(Callback):
         self._settled = self.adapter
         self._suffix = name
         self._untouched: Any = None
-        self._logged: dict[str, float] = {}
         self._running, self._device = False, torch.device("cpu")
 
     def _label(self) -> str | None:
@@ -95,7 +94,6 @@ class EvaluationCallback(Callback):
 
     def _log(self, module: LightningModule, values: Mapping[str, Tensor], loader: int) -> None:
         for name, value in values.items():
-            self._logged[self._key(name, loader)] = float(value)
             # Every rank has this value already; `sync_dist` only keeps Lightning from warning.
             module.log(self._key(name, loader), value.to(module.device), sync_dist=True, add_dataloader_idx=False)
 

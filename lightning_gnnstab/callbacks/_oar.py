@@ -89,6 +89,7 @@ class OARCallback(EvaluationCallback):
         self._learns = any(isinstance(each, TrainedExplainer) for each in self._explainers.values())
         self._boards, self._data = Boards(figures), TrainingData()
         self._provisional = False
+        self._logged: dict[str, float] = {}
         self._reservoirs: list[Reservoir] = []
         self._has_truth: list[bool] = []
         self._snapshots: dict[int, Snapshot] = {}
@@ -178,7 +179,9 @@ class OARCallback(EvaluationCallback):
                         tally.add(model, explainers, batch, index, draw=model is ready[0][0])
             for explainer, metrics in tally.metrics.items():
                 suffix = f"/{explainer}" if len(self._explainers) > 1 else ""
-                self._log(module, {name + suffix: metric.compute() for name, metric in metrics.items()}, loader)
+                values = {name + suffix: metric.compute() for name, metric in metrics.items()}
+                self._log(module, values, loader)
+                self._logged |= {self._key(name, loader): float(value) for name, value in values.items()}
                 key = self._key(f"explanations{suffix}", loader)
                 self._boards.drawings(key, tally.drawings[explainer], trainer.global_step)
 

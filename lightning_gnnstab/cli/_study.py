@@ -79,10 +79,8 @@ def _train(
         )
     ensemble = EnsembleModule(factory, options.seeds, seed=options.seed, **shared)
     trainer = {"logger": TensorBoardLogger(out, "logs", default_hp_metric=False)} | copy.deepcopy(trainer)
-    given = trainer.get("callbacks") or []
     watching = DisagreementCallback(adapter=Builder(ModelAdapter, options.adapter, "adapter")())
-    trainer["callbacks"] = [watching, *(given if isinstance(given, list) else [given])]
-    fit_quietly(ensemble, data, "Training" if options.progress else None, **trainer)
+    fit_quietly(ensemble, data, "Training" if options.progress else None, watching, **trainer)
     return ensemble
 
 

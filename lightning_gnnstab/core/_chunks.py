@@ -30,8 +30,8 @@ def split_by_cost(costs: Tensor, budget: int) -> list[slice]:
 class Chunker:
     """Its chunks cost at most ``size * growth``. Work that raises :class:`OutOfRoomError` ends the growth."""
 
-    def __init__(self, size: int, growth: int = 1) -> None:
-        self.size, self.growth = size, growth
+    def __init__(self, size: int) -> None:
+        self.size, self.growth = size, 1
 
     def map(self, work: Callable[[slice], T], costs: Tensor) -> list[T]:
         """The results for consecutive runs. One that is out of memory is tried again at half the size."""

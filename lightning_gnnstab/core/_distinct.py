@@ -4,19 +4,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# Odd, and with multiples that stay far apart: 2^64 over the golden ratio.
-_SPREAD = 0x9E3779B97F4A7C15 - 2**64
+from ._hashing import GAMMA, top_bits
 
 
 def float_keys(values: Tensor) -> Tensor:
     """Keys that are equal only where the floats are, and that differ in their low bits."""
     bits = values.double().view(torch.long)
-    return bits ^ ((bits >> 36) & (2**28 - 1))
+    return bits ^ top_bits(bits, 28)
 
 
 def pair_keys(numbers: Tensor, keys: Tensor) -> Tensor:
     """One key for a row's number and another key."""
-    return torch.add(keys, numbers, alpha=_SPREAD)
+    return torch.add(keys, numbers, alpha=GAMMA)  # 2^64 over the golden ratio: its multiples stay far apart
 
 
 def multiset_keys(numbers: Tensor, receiver: Tensor, elements: Tensor, kinds: int) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 from ._segments import wide_float
 
 # SplitMix64 (Steele, Lea and Flood 2014), its constants written as signed integers.
-_GAMMA = 0x9E3779B97F4A7C15 - 2**64
+GAMMA = 0x9E3779B97F4A7C15 - 2**64
 _FIRST = 0xBF58476D1CE4E5B9 - 2**64
 _SECOND = 0x94D049BB133111EB - 2**64
 _ORDER_BITS = 36
@@ -19,25 +19,25 @@ def derive(*parts: object) -> int:
     return int.from_bytes(digest) >> 1
 
 
-def _top_bits(values: Tensor, bits: int) -> Tensor:
+def top_bits(values: Tensor, bits: int) -> Tensor:
     return (values >> (64 - bits)) & (2**bits - 1)
 
 
 def mix(state: Tensor, *parts: Tensor | int) -> Tensor:
     """Hash int64 values together, element by element and with broadcasting."""
     for part in parts:
-        state = state * _GAMMA + part
-        state = (state ^ _top_bits(state, 34)) * _FIRST
-        state = (state ^ _top_bits(state, 37)) * _SECOND
-        state = state ^ _top_bits(state, 33)
+        state = state * GAMMA + part
+        state = (state ^ top_bits(state, 34)) * _FIRST
+        state = (state ^ top_bits(state, 37)) * _SECOND
+        state = state ^ top_bits(state, 33)
     return state
 
 
 def uniform(hashes: Tensor) -> Tensor:
     """Numbers strictly between 0 and 1, the same on every device."""
-    return (_top_bits(hashes, 23).to(wide_float(hashes.device)) + 0.5) / 2**23
+    return (top_bits(hashes, 23).to(wide_float(hashes.device)) + 0.5) / 2**23
 
 
 def shuffled(hashes: Tensor, segment: Tensor) -> Tensor:
     """The order that keeps segments together and sorts each by hash."""
-    return ((segment << _ORDER_BITS) | _top_bits(hashes, _ORDER_BITS)).argsort(stable=True)
+    return ((segment << _ORDER_BITS) | top_bits(hashes, _ORDER_BITS)).argsort(stable=True)

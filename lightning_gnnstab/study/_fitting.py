@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningDataModule, LightningModule
+from lightning.pytorch import Callback, LightningDataModule, LightningModule
 from lightning.pytorch.callbacks import LambdaCallback
 from tqdm.auto import tqdm
 
@@ -31,14 +31,16 @@ def set_up(data: LightningDataModule, stage: str) -> None:
         data.setup(stage)
 
 
-def fit_quietly(module: LightningModule, data: LightningDataModule, bar: str | None, **trainer_options: Any) -> None:
+def fit_quietly(
+    module: LightningModule, data: LightningDataModule, bar: str | None, *first: Callback, **trainer_options: Any
+) -> None:
     with (
         _same_split(),
         quiet_lightning(),
         tqdm(desc=bar, total=trainer_options.get("max_epochs"), unit="epoch", disable=not bar) as epochs,
     ):
         counting = LambdaCallback(on_train_epoch_end=lambda *_: epochs.update())
-        build_trainer(trainer_options, counting).fit(module, datamodule=data)
+        build_trainer(trainer_options, counting, *first).fit(module, datamodule=data)
 
 
 def held_out(data: LightningDataModule) -> tuple[Any, Any]:
