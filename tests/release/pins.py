@@ -1,0 +1,74 @@
+"""Comparing what a case gives with what release 0.1.0 gave. The records are never regenerated."""
+
+import dataclasses
+import json
+import math
+from functools import partial
+from pathlib import Path
+
+import torch
+
+RECORDED = Path(__file__).parent / "recorded"
+ROUNDING = 1e-5
+TRAINED = 1e-4  # an optimiser amplifies rounding
+
+
+def recorded(name):
+    return json.loads((RECORDED / f"{name}.json").read_text(encoding="utf-8"))
+
+
+def plain(value):
+    """The value in JSON's types, with NaN and infinities as strings."""
+    if isinstance(value, torch.Tensor):
+        return plain(value.tolist())
+    if dataclasses.is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def differences(found, expected, tolerance, path=""):
+    """One line for each departure. Dicts may have gained keys; above 1 the tolerance is relative."""
+    if isinstance(expected, dict) and isinstance(found, dict):
+        for key, item in expected.items():
+            if key in found:
+                yield from differences(found[key], item, tolerance, f"{path}[{key!r}]")
+            else:
+                yield f"{path}[{key!r}] is missing among {list(found)}"
+    elif isinstance(expected, list) and isinstance(found, list) and len(found) == len(expected):
+        for place, pair in enumerate(zip(found, expected, strict=True)):
+            yield from differences(*pair, tolerance, f"{path}[{place}]")
+    elif isinstance(expected, float) and isinstance(found, int | float):
+        if not math.isclose(found, expected, rel_tol=tolerance, abs_tol=tolerance):
+            yield f"{path} is {found}, and was {expected}"
+    elif found != expected:
+        yield f"{path} is {found!r}, and was {expected!r}"
+
+
+class Pins:
+    """The cases of one file in ``recorded/``: functions without arguments, by name."""
+
+    def __init__(self, file):
+        self.file, self.cases = file, {}
+
+    def add(self, name, function, /, *args, tolerance=ROUNDING, **kwargs):
+        assert name not in self.cases
+        self.cases[name] = partial(function, *args, **kwargs), tolerance
+
+    def case(self, function):
+        self.add(function.__name__, function)
+        return function
+
+    def trained_case(self, function):
+        self.add(function.__name__, function, tolerance=TRAINED)
+        return function
+
+    def check(self, name):
+        function, tolerance = self.cases[name]
+        record = recorded(self.file)
+        assert record.keys() == self.cases.keys()
+        found = list(differences(plain(function()), record[name], tolerance, name))
+        assert not found, "\n".join(found[:20])
