@@ -18,7 +18,8 @@ INSTANCES = {
     "stock gnnexplainer": lambda: algorithm.GNNExplainer(epochs=3),
     "stock dummy": algorithm.DummyExplainer,
 }
-TOLERANCES = dict.fromkeys(INSTANCES, TRAINED) | {"refine": 2e-3}  # its masks differ by 1e-4 between CPUs
+# The masks of CXPlain and ReFine differ by about 1e-4 between CPUs.
+TOLERANCES = dict.fromkeys(INSTANCES, TRAINED) | {"cxplain": 5e-4, "refine": 2e-3}
 
 
 def mask(name, level, **options):
