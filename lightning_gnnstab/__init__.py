@@ -1,7 +1,7 @@
 """Prediction instability and explanation robustness of graph neural networks, in PyTorch Lightning.
 
-The names here, and those that ``core``, ``stability``, ``explanation``, ``callbacks``, ``zoo``, ``study`` and
-``report`` export, are public. Modules whose name starts with an underscore are not.
+A name is public if it stands in the ``__all__`` of this package or of a subpackage. Whatever else a subpackage
+offers is for its neighbours, and may change in any release.
 """
 
 from importlib import import_module
@@ -52,7 +52,7 @@ _HOMES = ("core", "stability", "explanation", "callbacks")
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `gnnstab --help` does not wait for torch.
-    if name in (*_HOMES, "zoo", "study", "report"):
+    if name in (*_HOMES, "training", "zoo", "study", "report"):
         return import_module(f".{name}", __name__)
     for home in _HOMES if name in __all__ else ():
         package = import_module(f".{home}", __name__)

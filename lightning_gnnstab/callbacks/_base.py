@@ -7,13 +7,9 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from ..core._adapter import ModelAdapter, Predictions, or_default, predict
-from ..core._binding import private_copy
-from ..core._isolation import device_of, isolated, unwrap
-from ..core._labels import UNLABELLED
-from ..core._loading import on_device
-from ..core._rows import Stage
-from ..stability import EnsembleModule
+from ..graph import on_device, private_copy
+from ..model import UNLABELLED, ModelAdapter, Predictions, Stage, device_of, isolated, or_default, predict, unwrap
+from ..training import EnsembleModule
 from ._ranks import Padding, check_strategy, without_padding
 
 
@@ -23,7 +19,7 @@ def models_in(module: nn.Module) -> list[nn.Module]:
     return list(module.members) if isinstance(module, EnsembleModule) else [module]
 
 
-def as_items(logits: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor | None]:
+def labelled_items(logits: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """``[..., rows, labels, classes]`` as ``[..., items, classes]``, without the unlabelled items."""
     logits = logits.flatten(-3, -2)
     if target is None:

@@ -9,9 +9,9 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
-from ..core._plots import draw_graph, draw_pairs
-from ..core._random import forked_rng
+from .._plots import draw_graph, draw_pairs
 from ..explanation import Drawing
+from ..numerics import forked_rng
 
 _SECONDS_BETWEEN = 60
 

@@ -12,12 +12,21 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 
-from ..core._adapter import ModelAdapter
-from ..core._checkpoints import check_fit, check_version, read_checkpoint, weights_in
-from ..core._isolation import has_lazy_weights, unwrap, weights_of
+from .._compat import generate_state_key
+from .._files import check_version
+from ..model import (
+    Classification,
+    ModelAdapter,
+    check_fit,
+    has_lazy_weights,
+    read_checkpoint,
+    stack_outputs,
+    unwrap,
+    weights_in,
+    weights_of,
+)
 from ..stability import FlipMetrics
-from ..stability._analysis import stack_logits
-from ._base import EvaluationCallback, as_items, models_in
+from ._base import EvaluationCallback, labelled_items, models_in
 
 _VERSION = 1
 _BATCHES_PER_UPDATE = 16
@@ -104,10 +113,8 @@ class ChurnCallback(EvaluationCallback):
             self._current = self._weights(module)
         for model, (other, weights) in zip(models_in(module), self._references, strict=False):
             new = self._predict(model, batch)
-            logits, target = as_items(stack_logits([new, self._predict(other, batch, weights)]), new.target)
-            highest, labels = logits.max(-1)
-            labels = labels.to(highest.dtype).where(highest.isfinite(), math.nan)
-            self._pending[loader].append((labels, target))
+            logits, target = labelled_items(stack_outputs([new, self._predict(other, batch, weights)]), new.labels)
+            self._pending[loader].append((Classification.decide_columns(logits.mT), target))
         if len(self._pending[loader]) >= _BATCHES_PER_UPDATE:
             self._update(loader)
 
@@ -136,7 +143,7 @@ class ChurnCallback(EvaluationCallback):
     @cached_property
     def state_key(self) -> str:  # Lightning reads it at every hook
         fixed = id(self.reference) if isinstance(self.reference, nn.Module) else self.reference and str(self.reference)
-        return self._generate_state_key(name=self.name, reference=fixed)
+        return generate_state_key(self, name=self.name, reference=fixed)
 
     def state_dict(self) -> dict[str, Any]:
         return {"version": _VERSION, "previous": self._previous} if self.reference is None else {}

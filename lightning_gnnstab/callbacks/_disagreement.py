@@ -7,11 +7,9 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 
-from ..core._adapter import ModelAdapter
-from ..stability import StabilityMetrics
-from ..stability._analysis import stack_logits
-from ..stability._result import item_instability, vote_counts
-from ._base import EvaluationCallback, as_items, models_in
+from ..model import ModelAdapter, stack_outputs
+from ..stability import StabilityMetrics, item_instability, vote_counts
+from ._base import EvaluationCallback, labelled_items, models_in
 from ._boards import Boards
 from ._ranks import gathered
 
@@ -73,7 +71,7 @@ class DisagreementCallback(EvaluationCallback):
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
         predictions = [self._predict(model, batch) for model in self._models(module)]
-        logits, target = as_items(stack_logits(predictions), predictions[0].target)
+        logits, target = labelled_items(stack_outputs(predictions), predictions[0].labels)
         self._metrics[loader].update(logits, target)
         if self._histograms:
             self._histograms[loader] += item_instability(vote_counts(logits)).nan_to_num(-1).histc(_BINS, 0, 1)

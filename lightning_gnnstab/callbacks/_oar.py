@@ -10,17 +10,12 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
-from ..core._adapter import ModelAdapter, read_rows
-from ..core._checkpoints import check_version
-from ..core._checks import check_count
-from ..core._graphs import check_homogeneous
-from ..core._isolation import Snapshot
-from ..core._rows import count_graphs
-from ..explanation import OODScorer, fit_ood
-from ..explanation._explain import Explainer, resolve_all, trained
-from ..explanation._scene import staged
-from ..explanation._settings import OOD, Settings
-from ..explanation.explainers._base import TrainedExplainer
+from .._checks import check_count
+from .._compat import generate_state_key
+from .._files import check_version
+from ..explanation import OOD, Explainer, OODScorer, Settings, TrainedExplainer, fit_ood, resolve_all, staged, trained
+from ..graph import check_homogeneous, count_graphs
+from ..model import ModelAdapter, Snapshot, read_rows
 from ._base import EvaluationCallback, models_in
 from ._boards import Boards
 from ._ranks import gathered, without_padding
@@ -200,7 +195,7 @@ class OARCallback(EvaluationCallback):
         plain = {k: v for k, v in vars(self._settings).items() if isinstance(v, int | float | str | tuple)}
         changed = {key: value for key, value in plain.items() if value != getattr(Settings, key)}
         sample = (self.every_n_epochs, self.max_explanations)
-        return self._generate_state_key(name=self.name or self._label(), fit=self._fits_ood, sample=sample, **changed)
+        return generate_state_key(self, name=self.name or self._label(), fit=self._fits_ood, sample=sample, **changed)
 
     def state_dict(self) -> dict[str, Any]:
         fitted = self.ood.state_dict() if self._fits_ood and isinstance(self.ood, OODScorer) else None

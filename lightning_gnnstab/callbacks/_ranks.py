@@ -7,8 +7,9 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.utils.data import DistributedSampler
 
-from ..core._adapter import Rows
-from ..core._rows import count_graphs
+from .._compat import edge_type_of
+from ..graph import count_graphs
+from ..model import Rows
 
 R = TypeVar("R", bound=Rows)
 _STRATEGIES = ("SingleDeviceStrategy", "DDPStrategy")  # by name, since `pytorch_lightning` has its own classes
@@ -64,7 +65,8 @@ def _real_rows(batch: Any, found: Rows, real: int) -> Tensor:
     if level == "node":
         return store["batch"][rows] < real
     links = store["edge_label_index"] if "edge_label_index" in store else store["edge_index"]
-    sources = batch[store._key[0]] if store._key else store
+    edge_type = edge_type_of(store)
+    sources = batch[edge_type[0]] if edge_type else store
     return sources["batch"][links[0, rows]] < real
 
 

@@ -8,13 +8,9 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
-from ..core._adapter import Rows
-from ..core._chunks import split_by_cost
-from ..core._graphs import Graphs
-from ..core._hashing import mix
-from ..core._lazy import dense
-from ..core._rows import is_sampled
-from ..core._segments import segment_sum
+from ..graph import Graphs, dense, is_sampled
+from ..model import Rows
+from ..numerics import mix, segment_sum, split_by_cost
 from ._ranks import gathered
 
 _GRAPHS_AT_ONCE, _SLACK = 256, 512
@@ -58,10 +54,10 @@ class Reservoir:
         rows = found.rows
         if not len(rows):
             return
-        graphs = Graphs.from_data(batch, found.adapter)
+        graphs = Graphs.from_data(batch, found.adapter.edge_keys, found.adapter.target)
         if found.adapter.level == "graph":
             keys = _graph_keys(graphs, features=True)[rows]
-            keys = keys if found.target is None else mix(keys, found.target.sum(1))
+            keys = keys if found.labels is None else mix(keys, found.labels.sum(1))
             self._entries.append(_Entry(graphs, rows, keys))
         elif is_sampled(batch):
             self._entries.append(_Entry(batch, rows, mix(batch.n_id[rows], 4)))

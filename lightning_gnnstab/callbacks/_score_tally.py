@@ -6,14 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..explanation import Drawing
-from ..explanation._drawing import extremes, keep_extremes
-from ..explanation._explain import Resolved, source_of
-from ..explanation._metrics import MeanScore
-from ..explanation._scene import staged
-from ..explanation._scores import measure, scored_subjects
-from ..explanation._selection import choose
-from ..explanation._settings import Settings
+from ..explanation import (
+    Drawing,
+    MeanScore,
+    Resolved,
+    Settings,
+    choose,
+    extremes,
+    keep_extremes,
+    measure,
+    scored_subjects,
+    source_of,
+    staged,
+)
 
 
 class ScoreTally:

@@ -6,10 +6,8 @@ from typing import Any
 from lightning.pytorch import Trainer
 from torch_geometric.data import Data
 
-from ..core._binding import private_copy
-from ..core._loading import has_order
-from ..core._rows import count_graphs
-from ..explanation._corpus import MAX_GRAPHS
+from ..explanation import MAX_GRAPHS
+from ..graph import count_graphs, has_order, private_copy
 from ._base import listed_loaders
 
 _MAX_BATCHES = 64

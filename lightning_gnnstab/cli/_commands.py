@@ -9,8 +9,7 @@ from typing import Any
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 
 from ..report import findings, write_report
-from ..study import StudyResult, check_limits, load_result, save_result
-from ..study._demo import run_demo
+from ..study import StudyResult, check_limits, load_result, run_demo, save_result
 from ._study import run_study
 
 _PAGE = "report.html"

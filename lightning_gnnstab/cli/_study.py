@@ -13,15 +13,10 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from .. import zoo
 from ..callbacks import DisagreementCallback
-from ..core import ModelAdapter
-from ..core._checkpoints import load_weights, read_checkpoint, weights_in
-from ..explanation._explain import resolve_all
-from ..explanation._settings import Settings
-from ..stability import EnsembleModule, fit_seeds
-from ..stability._lockstep import overrides
-from ..study import StudyResult, examine, sweep
-from ..study._fitting import fit_quietly, held_out, seeded_data, set_up
-from ..study._sweep import route, sweep_settings
+from ..explanation import Settings, resolve_all
+from ..model import ModelAdapter, load_weights, read_checkpoint, weights_in
+from ..study import StudyResult, examine, fit_quietly, held_out, route, seeded_data, set_up, sweep, sweep_settings
+from ..training import EnsembleModule, fit_seeds, overrides
 from ._classes import Builder, import_class, split_spec
 
 _MODELS = {"GCN": zoo.GCN, "GAT": zoo.GAT, "GIN": zoo.GIN}

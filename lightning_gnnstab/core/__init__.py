@@ -1,8 +1,7 @@
-"""What both halves stand on: calling a model safely, edge algebra on batches, fast inputs."""
+"""The public names that both halves use. They are defined in ``graph``, ``model`` and ``numerics``."""
 
-from ._adapter import ModelAdapter
-from ._estimate import Estimate
-from ._sparse import SparseFeatures
-from ._transforms import CropToMask
+from ..graph import CropToMask, SparseFeatures
+from ..model import ModelAdapter
+from ..numerics import Estimate
 
 __all__ = ["CropToMask", "Estimate", "ModelAdapter", "SparseFeatures"]

@@ -5,9 +5,10 @@ Robustness Analysis" (NeurIPS 2023).
 """
 
 from ._agreement import ExplanationAgreement, explanation_agreement
-from ._compare import ExplainerTable, compare_explainers
-from ._drawing import Drawing
-from ._explain import explain
+from ._compare import RANDOM, ExplainerTable, compare_explainers
+from ._corpus import MAX_GRAPHS
+from ._drawing import Drawing, extremes, keep_extremes
+from ._explain import Explainer, Resolved, explain, resolve_all, source_of, trained
 from ._functional import (
     Lift,
     fidelity,
@@ -21,12 +22,16 @@ from ._functional import (
 )
 from ._generator import EdgeGenerator, fit_generator
 from ._judging import rank_consistency, recall_ladder
-from ._metrics import ExplanationMetric, OARMetric, SimOARMetric
+from ._metrics import ExplanationMetric, MeanScore, OARMetric, SimOARMetric
 from ._minimum import MinimumPerturbation
 from ._ood import OODScorer, fit_ood
 from ._robustness import ExplanationScores
-from ._scores import SCORES
-from .explainers import SA, CXPlain, GNNExplainer, GradCAM, PGExplainer, RandomExplainer, ReFine
+from ._scene import staged
+from ._scores import SCORES, direction, measure, scored_subjects
+from ._selection import choose
+from ._settings import OOD, Options, Settings
+from ._tour import tour
+from .explainers import SA, CXPlain, GNNExplainer, GradCAM, PGExplainer, RandomExplainer, ReFine, TrainedExplainer
 
 __all__ = [
     "SA",

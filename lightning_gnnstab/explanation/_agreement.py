@@ -8,9 +8,8 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor, nn
 
-from ..core._members import members_of
-from ..core._rows import Stage
-from ..core._segments import segment_sum
+from ..model import Stage, members_of
+from ..numerics import segment_sum
 from ._explain import Explainer, name_of, resolve, source_of, trained
 from ._functional import RANDOM_DRAWS
 from ._scores import measure, measure_random, scored_subjects

@@ -9,9 +9,9 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor, nn
 
-from ..core._checks import check_choice, check_count
-from ..core._estimate import Estimate, estimate_mean
-from ..core._rows import Stage
+from .._checks import check_choice, check_count
+from ..model import Stage
+from ..numerics import Estimate, estimate_mean
 from ._drawing import Drawing, extremes, keep_extremes
 from ._explain import Explainer, resolve_all, source_of, trained
 from ._functional import RANDOM_DRAWS

@@ -7,14 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core._adapter import ModelAdapter
-from ..core._checks import check_count
-from ..core._crop import Cropper
-from ..core._graphs import Graphs
-from ..core._lazy import dense
-from ..core._loading import batches, on_device
-from ..core._random import forked_rng
-from ..core._segments import gathered_sum, pointers
+from .._checks import check_count
+from ..graph import Cropper, Graphs, batches, dense, on_device
+from ..numerics import forked_rng, gathered_sum, pointers
 
 MAX_GRAPHS = 2000
 MAX_TRAINING_SIZE = 2**22
@@ -42,7 +37,7 @@ def corpus(data: Any, max_graphs: int, num_hops: int | None, seed: int, device: 
     with training(seed, torch.device("cpu")):
         for batch in batches(data, "graphs", max_graphs):
             batch = batch if device is None else on_device(batch, torch.device(device))
-            graphs = Graphs.from_data(batch, ModelAdapter(edge_keys=()))
+            graphs = Graphs.from_data(batch, edge_keys=())
             parts.append(_essentials(graphs if num_hops is None else _neighbourhoods(graphs, num_hops)))
             enough = sum(map(len, parts)) >= (max_graphs if num_hops is None else min(max_graphs, _MAX_CROPS))
             if enough or sum(part.num_nodes + part.num_edges for part in parts) >= MAX_TRAINING_SIZE:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..core._segments import pointers
+from ..numerics import pointers
 from ._subjects import Subjects, target_nodes
 
 MAX_DRAWN_NODES = 150

@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..core._chunks import Chunker, split_by_cost
-from ..core._graphs import Graphs
-from ..core._segments import segment_sum
-from ..core._units import Units
+from ..graph import Graphs
+from ..numerics import Chunker, segment_sum, split_by_cost
 from ._sharing import Sharing, is_shared, unshared
 from ._subjects import Caller, Subjects, log_confidence, target_nodes
+from ._units import Units
 
 _CELLS_PER_CHUNK = 32  # a sampler's flags are far smaller than a model's activations
 

@@ -11,16 +11,25 @@ from torch_geometric.data import Data
 from torch_geometric.explain import Explainer as PyGExplainer
 from torch_geometric.explain.algorithm import ExplainerAlgorithm
 
-from ..core._adapter import ModelAdapter
-from ..core._binding import private_copy
-from ..core._checks import check_choice
-from ..core._isolation import dtype_of, isolated
+from .._checks import check_choice
+from ..graph import private_copy
+from ..model import ModelAdapter, dtype_of, isolated
 from ._functional import Index
 from ._scene import Scene, Target, staged
 from ._selection import Source, given, unpack
-from .explainers import SA, CXPlain, GNNExplainer, GradCAM, PGExplainer, RandomExplainer, ReFine
-from .explainers._base import BatchedExplainer, TrainedExplainer, spread
-from .explainers._pyg import from_pyg
+from .explainers import (
+    SA,
+    BatchedExplainer,
+    CXPlain,
+    GNNExplainer,
+    GradCAM,
+    PGExplainer,
+    RandomExplainer,
+    ReFine,
+    TrainedExplainer,
+    from_pyg,
+    spread,
+)
 
 Explainer: TypeAlias = str | ExplainerAlgorithm | Callable[..., Any]
 Resolved = BatchedExplainer | Callable[..., Any]

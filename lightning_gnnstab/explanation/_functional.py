@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.explain import Explanation
 
-from ..core._checks import check_count, check_share
-from ..core._estimate import Estimate, estimate_mean
+from .._checks import check_count, check_share
+from ..numerics import Estimate, estimate_mean
 from . import _rivals
 from ._generator import FILLS, EdgeGenerator, fill_confidence
 from ._minimum import MinimumPerturbation, search

@@ -7,18 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 
-from ..core._checks import check_count
-from ..core._graphs import Graphs
-from ..core._hashing import derive
-from ..core._labels import class_labels
-from ..core._segments import positions, segment_mean, segment_sum
-from ..core._units import Units
+from .._checks import check_count
+from ..graph import Graphs
+from ..model import class_labels
+from ..numerics import derive, positions, segment_mean, segment_sum
 from ._corpus import MAX_GRAPHS, GCNEncoder, NodeInputs, corpus, minibatches, neighbour_sum, training
 from ._engine import Draw, run
 from ._insertion import field_sizes, non_edges, with_candidates
 from ._sampling import per_unit
 from ._settings import Settings
 from ._subjects import Subjects
+from ._units import Units
 
 FILLS = 10
 _WIDTH, _BATCH_SIZE, _LEARNING_RATE, _HIDDEN_SHARE = 32, 32, 2e-4, 0.3

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core._hashing import mix, shuffled
-from ..core._segments import pointers, ranges, ranks, segment_sum
+from ..numerics import mix, pointers, ranges, ranks, segment_sum, shuffled
 from ._subjects import Subjects
 
 MAX_NODES_FOR_ALL_PAIRS = 1000

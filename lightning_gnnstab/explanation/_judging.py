@@ -7,14 +7,13 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor, nn
 
-from ..core._checks import check_choice, check_share
-from ..core._estimate import Estimate
-from ..core._hashing import derive
+from .._checks import check_choice, check_share
+from ..numerics import Estimate, derive
 from ._compare import RANDOM, ExplainerTable, compare_explainers
 from ._scores import direction
 from ._settings import Options
 from ._subjects import Subjects
-from .explainers._base import BatchedExplainer
+from .explainers import BatchedExplainer
 
 
 def rank_consistency(table: ExplainerTable, score: str, reference: str = "recall") -> float:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from ..core._metric import SummedMetric
+from ..numerics import SummedMetric
 from ._functional import RANDOM_DRAWS, Index, Mask, named_score
 from ._scores import NEED_TRUTH, check_scores, direction
 from ._settings import OOD, Options, Ratio, Settings

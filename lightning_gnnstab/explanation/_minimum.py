@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core._segments import pointers
+from ..numerics import pointers
 from ._engine import Draw, run
 from ._insertion import non_edges, with_candidates
 from ._sampling import combinations, enumerated

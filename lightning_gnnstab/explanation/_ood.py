@@ -7,11 +7,10 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.nn import VGAE
 
-from ..core._adapter import ModelAdapter
-from ..core._checkpoints import check_version
-from ..core._checks import check_count
-from ..core._graphs import Graphs
-from ..core._random import forked_rng
+from .._checks import check_count
+from .._files import check_version
+from ..graph import Graphs
+from ..numerics import forked_rng
 from ._corpus import MAX_GRAPHS, GCNEncoder, NodeInputs, corpus, minibatches, training
 from ._reconstruction import reconstruction_loss
 
@@ -32,11 +31,11 @@ class OODScorer:
 
     def __call__(self, batch: Data) -> Tensor:
         """``[graphs]``: the mean loss over a graph's edges plus that over its non-edges."""
-        return self._loss(Graphs.from_data(batch, ModelAdapter(edge_keys=())))
+        return self._loss(Graphs.from_data(batch, edge_keys=()))
 
     def typicality(self, batch: Data) -> Tensor:
         """``[graphs]``: the share of held-out real graphs whose loss is as unusual, high or low, for their size."""
-        return self._weighting_loss(Graphs.from_data(batch, ModelAdapter(edge_keys=())), True).reciprocal()
+        return self._weighting_loss(Graphs.from_data(batch, edge_keys=()), True).reciprocal()
 
     def _loss(self, graphs: Graphs) -> Tensor:
         with torch.inference_mode(False), torch.no_grad(), torch.autocast(graphs.device.type, enabled=False):

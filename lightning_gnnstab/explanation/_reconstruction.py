@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ..core._graphs import Graphs
-from ..core._segments import pointers, ranges, segment_sum, wide_float
+from ..graph import Graphs
+from ..numerics import pointers, ranges, segment_sum, wide_float
 
 MAX_ANCHORS = 128
 _SMALL_LOGIT = 22.0  # the product of four exponentials stays within float32

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..core._hashing import derive
+from ..numerics import derive
 from ._engine import Draw, run
 from ._sampling import per_unit
 from ._subjects import Subjects

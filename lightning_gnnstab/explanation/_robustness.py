@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..core._graphs import Graphs
-from ..core._hashing import derive
+from ..graph import Graphs
+from ..numerics import derive
 from ._engine import Draw, Loss, run
 from ._insertion import non_edges, with_candidates
 from ._ood import OODScorer

@@ -6,9 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from ..core._estimate import t_quantile
-from ..core._hashing import mix, shuffled, uniform
-from ..core._segments import pointers, ranges, wide_float
+from ..numerics import mix, pointers, ranges, shuffled, t_quantile, uniform, wide_float
 from ._subjects import Subjects
 
 _MANY = 2**40

@@ -9,15 +9,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from ..core._adapter import ModelAdapter, interpret, or_default, raw_output
-from ..core._binding import device_of_batch
-from ..core._checks import check_choice, check_count
-from ..core._chunks import Chunker, split_by_cost
-from ..core._crop import Cropper, recorded_steps
-from ..core._graphs import Graphs, check_homogeneous
-from ..core._isolation import device_of, isolated
-from ..core._labels import UNLABELLED
-from ..core._rows import count_graphs
+from .._checks import check_choice, check_count
+from ..graph import Cropper, Graphs, check_homogeneous, count_graphs, device_of_batch
+from ..model import UNLABELLED, ModelAdapter, device_of, interpret, isolated, or_default, raw_output, recorded_steps
+from ..numerics import Chunker, split_by_cost
 from ._subjects import Caller, RowCountError, Subjects
 
 Target = Literal["predicted", "label"]
@@ -31,7 +26,7 @@ class Scene:
     def __init__(
         self, model: nn.Module, batch: Any, adapter: ModelAdapter, expected: str | None, chunk_size: int | None
     ) -> None:
-        self.batch, self.graphs = batch, Graphs.from_data(batch, adapter)
+        self.batch, self.graphs = batch, Graphs.from_data(batch, adapter.edge_keys, adapter.target)
         with recorded_steps(model) as self._flows:
             self.output = raw_output(adapter, model, batch)
         rows = {"graph": count_graphs(batch), "node": batch.num_nodes}
@@ -44,7 +39,7 @@ class Scene:
             raise NotImplementedError("Explanations of link or edge predictions are not supported.")
         steps = len(self._flows) if adapter.num_hops is None else adapter.num_hops
         self.num_hops = steps if self.level == "node" else None
-        if self.answer.logits.isnan().any():
+        if self.answer.outputs.isnan().any():
             warnings.warn("The model returned NaN, so these explanations score NaN. Has it diverged?", stacklevel=2)
         default = _CPU_CHUNK if self.graphs.device.type == "cpu" else _ACCELERATOR_CHUNK
         self.caller = Caller(model, self.answer.adapter, chunk_size or default, chunk_size is not None)
@@ -74,7 +69,7 @@ class Scene:
         """Groups of subjects, in order, each of bounded size in a node task."""
         check_choice("target", target, ("predicted", "label"))
         for graphs, rows in self._groups(inserting):
-            caller, logits = self.caller, self.answer.logits[rows]
+            caller, logits = self.caller, self.answer.outputs[rows]
             if not self._stacks(graphs, logits):
                 caller = replace(caller, alone=True)
                 logits = self._each_alone(caller, graphs)
@@ -83,11 +78,11 @@ class Scene:
             yield from subjects.split(torch.ones_like(rows), 1) if caller.alone else [subjects]
 
     def _labels(self, rows: Tensor) -> Tensor:
-        if self.answer.target is None or bool((self.answer.target[rows] == UNLABELLED).any()):
+        if self.answer.labels is None or bool((self.answer.labels[rows] == UNLABELLED).any()):
             raise ValueError(
                 "`target` is 'label', but a label is missing or no class. Give `y`, or use target='predicted'."
             )
-        return self.answer.target[rows]
+        return self.answer.labels[rows]
 
     def _groups(self, inserting: bool) -> Iterator[tuple[Graphs, Tensor]]:
         numbers = torch.arange(len(self), device=self.graphs.device)
@@ -102,7 +97,7 @@ class Scene:
         for run in split_by_cost(cropper.size_bound(self.index, reach), budget):
             rows = self.index[run]
             crops = cropper.crop(rows, hops, reach).noting("graph", _row=numbers[run])
-            if not self.caller.agree(self._in_chunks(crops), self.answer.logits[rows]):
+            if not self.caller.agree(self._in_chunks(crops), self.answer.outputs[rows]):
                 raise ValueError(
                     f"The model's output at a target node changes when the graph is cropped to {hops} hops "
                     "around it. If the model sees further, give its depth as `ModelAdapter(num_hops=...)`. "
@@ -132,7 +127,7 @@ class Scene:
                 "The model gives different outputs for the same graph in evaluation mode. Is a dropout "
                 "missing `training=self.training`?"
             )
-        if self.index is None and len(graphs) == 1 and not self.caller.agree(logits, self.answer.logits):
+        if self.index is None and len(graphs) == 1 and not self.caller.agree(logits, self.answer.outputs):
             raise ValueError(
                 "The model gives another output once the batch has been taken apart and rebuilt. It may read an "
                 "attribute that belongs to neither nodes, edges nor graphs, or one that `edge_keys` misplaces."

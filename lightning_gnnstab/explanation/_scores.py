@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice
+from .._checks import check_choice
 from . import _rivals
 from ._generator import FILLS, fill_confidence
 from ._robustness import robustness

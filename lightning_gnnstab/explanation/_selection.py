@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch_geometric.explain import Explanation
 
-from ..core._checks import check_count, check_share
-from ..core._hashing import derive
-from ..core._segments import wide_float
+from .._checks import check_count, check_share
+from ..numerics import derive, wide_float
 from ._scene import Scene
 from ._subjects import Subjects
 

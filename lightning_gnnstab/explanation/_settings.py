@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from torch import Tensor
 from torch_geometric.data import Batch
 
-from ..core._adapter import ModelAdapter, or_default
-from ..core._checks import check_choice, check_count, check_share
+from .._checks import check_choice, check_count, check_share
+from ..model import ModelAdapter, or_default
 from ._scene import Target
 from ._selection import TopK, check_top_k
 

@@ -7,10 +7,9 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from ..core._chunks import Chunker
-from ..core._graphs import Graphs
-from ..core._lazy import WIDE
-from ..core._shared import SharedRows, at_most, share_rows, unshare_rows
+from ..graph import WIDE, Graphs
+from ..numerics import Chunker
+from ._shared_rows import SharedRows, at_most, share_rows, unshare_rows
 from ._subjects import Caller
 
 MIN_SIZE, MIN_COPIES = 2**15, 4  # below either, sharing costs more than it saves

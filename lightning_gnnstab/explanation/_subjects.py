@@ -8,14 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core._adapter import ModelAdapter, as_logits, raw_output
-from ..core._binding import attributes_read
-from ..core._chunks import split_by_cost
-from ..core._graphs import Graphs
-from ..core._hashing import mix
-from ..core._isolation import dtype_of
-from ..core._segments import segment_sum
-from ..core._units import Units
+from ..graph import Graphs
+from ..model import ModelAdapter, attributes_read, dtype_of, raw_output, task_of
+from ..numerics import mix, segment_sum, split_by_cost
+from ._units import Units
 
 _TOLERANCE = {torch.float64: 1e-7, torch.float32: 1e-4}
 _HALF_TOLERANCE, _TF32_TOLERANCE = 5e-2, 5e-3
@@ -58,7 +54,7 @@ class Caller:
                 f"{graphs.num_nodes} nodes. A graph classifier must pool by `batch`, and a node classifier "
                 "return every node."
             )
-        return as_logits(self.adapter, out if targets is None else out[targets])
+        return task_of(self.adapter).read(out if targets is None else out[targets])
 
     def agree(self, found: Tensor, expected: Tensor) -> bool:
         """Whether two sets of logits differ by rounding alone."""

@@ -6,12 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core._adapter import ModelAdapter, read_rows
-from ..core._hashing import mix
-from ..core._isolation import device_of
-from ..core._loading import batches, dataset_order, on_device
-from ..core._random import forked_rng
-from ..core._rows import Stage
+from ..graph import batches, dataset_order, on_device
+from ..model import ModelAdapter, Stage, device_of, read_rows
+from ..numerics import forked_rng, mix
 from ._scene import Scene, staged
 
 

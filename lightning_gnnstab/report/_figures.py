@@ -12,10 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from torch import Tensor
 
-from ..core import Estimate
-from ..core._estimate import estimate_mean
-from ..core._plots import ACCENT, INK, draw_graph, draw_pairs
+from .._plots import ACCENT, INK, draw_graph, draw_pairs
 from ..explanation import Drawing, ExplainerTable, ExplanationAgreement
+from ..numerics import Estimate, estimate_mean
 from ..stability import EnsembleSize, Group
 from ..study import SweepResult
 from ._words import SCORES, span

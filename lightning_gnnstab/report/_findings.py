@@ -3,12 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from ..core import Estimate
-from ..core._estimate import estimate_mean
-from ..explanation._compare import RANDOM
+from ..explanation import RANDOM
+from ..numerics import Estimate, estimate_mean
 from ..stability import StabilityResult
-from ..study import StudyResult
-from ..study._result import Result, as_study
+from ..study import Result, StudyResult, as_study
 from ._words import SCORES, STATISTICS, class_name, interval, items, number, percent
 
 

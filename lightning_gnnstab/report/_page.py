@@ -6,11 +6,10 @@ from functools import partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..core._checkpoints import Path
-from ..core._estimate import estimate_mean
-from ..core._files import replacing
-from ..explanation._scores import direction
-from ..study._result import Result, as_study
+from .._files import AnyPath, replacing
+from ..explanation import direction
+from ..numerics import estimate_mean
+from ..study import Result, as_study
 from . import _figures, _words
 from ._findings import findings
 
@@ -39,7 +38,7 @@ def render_report(result: Result) -> str:
         )
 
 
-def write_report(result: Result, path: Path) -> pathlib.Path:
+def write_report(result: Result, path: AnyPath) -> pathlib.Path:
     """Write :func:`render_report` to a file, and return its path."""
     page, path = render_report(result), pathlib.Path(path)
     with replacing(path) as scratch:

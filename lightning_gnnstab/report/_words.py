@@ -2,7 +2,7 @@
 
 import math
 
-from ..core import Estimate
+from ..numerics import Estimate
 from ..stability import Group
 from ..study import StudyResult
 

@@ -4,9 +4,9 @@ The measures are those of Klabunde and Lemmerich, "On the Prediction Instability
 (ECML PKDD 2022, https://arxiv.org/abs/2205.10070).
 """
 
+from ..training import EnsembleModule, fit_seeds
 from ._analysis import analyze_stability
 from ._cka import LinearCKA
-from ._ensemble import EnsembleModule
 from ._flips import FlipMetrics, flips
 from ._functional import (
     disagreement,
@@ -30,8 +30,7 @@ from ._metrics import (
     SymmetricKL,
     TrueDisagreement,
 )
-from ._result import EnsembleSize, Group, Item, StabilityResult
-from ._seeds import fit_seeds
+from ._result import EnsembleSize, Group, Item, StabilityResult, item_instability, vote_counts
 
 __all__ = [
     "Disagreement",

@@ -7,27 +7,26 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from ..core._adapter import ModelAdapter, Predictions, or_default, predict
-from ..core._checks import check_choice
-from ..core._graphs import edges_of
-from ..core._isolation import device_of, isolated
-from ..core._labels import UNLABELLED
-from ..core._loading import batches, dataset_order, on_device
-from ..core._members import members_of
-from ..core._random import forked_rng
-from ..core._rows import Stage, is_sampled
-from ._ensemble import EnsembleModule
+from .._checks import check_choice
+from ..graph import batches, dataset_order, edges_of, is_sampled, on_device
+from ..model import (
+    UNLABELLED,
+    Classification,
+    ModelAdapter,
+    Predictions,
+    Stage,
+    device_of,
+    isolated,
+    members_of,
+    or_default,
+    predict,
+    stack_outputs,
+)
+from ..numerics import forked_rng
+from ..training import EnsembleModule
 from ._layers import LayerSimilarity
 from ._result import StabilityResult
 from ._structure import node_statistics
-
-
-def stack_logits(predictions: Sequence[Predictions]) -> Tensor:
-    """``[members, rows, labels, classes]``."""
-    shapes = sorted({tuple(p.logits.shape) for p in predictions})
-    if len(shapes) > 1:
-        raise ValueError(f"The members' outputs differ in shape, as [rows, labels, classes]: {shapes}.")
-    return torch.stack([p.logits.to(predictions[0].logits) for p in predictions])
 
 
 def analyze_stability(
@@ -80,9 +79,10 @@ class _Items:
     def add(self, batch: Any, predictions: list[Predictions]) -> None:
         first = predictions[0]
         self.level, rows = str(first.adapter.level), first.rows.cpu()
-        part = {"probs": stack_logits(predictions).softmax(-1).transpose(0, 1).cpu(), "ids": rows + self.seen}
-        if first.target is not None:
-            part["target"] = first.target.cpu()
+        probs = Classification.probabilities(stack_outputs(predictions))
+        part = {"probs": probs.transpose(0, 1).cpu(), "ids": rows + self.seen}
+        if first.labels is not None:
+            part["target"] = first.labels.cpu()
         if self.level == "node" and "n_id" in first.store:
             part["ids"] = first.store["n_id"].cpu()[rows]
         if self.statistics and isinstance(batch, Data) and ("edge_index" in batch or "adj_t" in batch):

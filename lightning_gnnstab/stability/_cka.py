@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core._segments import wide_float
+from ..numerics import wide_float
 from ._member_metric import MemberMetric
 
 MAX_COLUMNS = 8192

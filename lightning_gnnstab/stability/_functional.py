@@ -9,9 +9,10 @@ from typing import TypedDict, Unpack
 
 from torch import Tensor
 
-from ..core._checks import check_choice
-from ._inputs import InputFormat, Preds, as_items
-from ._measures import MEASURES, NEED_SCORES, NEED_TARGET, StabilitySummary, available, means, summarize
+from .._checks import check_choice
+from ..model import Classification
+from ._inputs import InputFormat, Preds, read_predictions
+from ._measures import MEASURES, StabilitySummary, available, means, summarize
 from ._tally import Tally, tally
 
 
@@ -28,12 +29,12 @@ def count(
     preds: Preds, target: Tensor | None, measures: Sequence[str] | None, form: InputFormat
 ) -> tuple[Tally, list[str], int]:
     """The tally, the measures that it serves, and the number of classes (0 for labels)."""
-    preds, target = as_items(preds, target, form)
+    preds, target = read_predictions(preds, target, form)
     for measure in measures or ():
         check_choice("measures", measure, MEASURES)
-        if target is None and measure in NEED_TARGET:
+        if measure not in Classification.measures(labelled=target is not None):
             raise ValueError(f"The measure {measure!r} needs the labels: pass `target`, of shape [items].")
-        if preds.dim() == 2 and measure in NEED_SCORES:
+        if measure not in Classification.measures(graded=preds.dim() == 3):
             raise ValueError(f"The measure {measure!r} needs `preds` as [members, items, classes]; got labels.")
     served = available(measures or MEASURES, target is not None, preds.dim() == 3)
     return tally(preds, target, form.from_logits, served), served, preds.size(2) if preds.dim() == 3 else 0

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..core._labels import UNLABELLED, class_labels
+from ..model import MAX_MEMBERS, UNLABELLED, Classification, class_labels
 
-MAX_MEMBERS = 2000
 Preds = Tensor | Sequence[Tensor]
 
 
@@ -29,7 +28,7 @@ def _stacked(preds: Preds) -> Tensor:
     return torch.stack(list(preds))
 
 
-def as_items(preds: Preds, target: Tensor | None, form: InputFormat) -> tuple[Tensor, Tensor | None]:
+def read_predictions(preds: Preds, target: Tensor | None, form: InputFormat) -> tuple[Tensor, Tensor | None]:
     """Scores ``[M, N, C]`` with C of 2 or more, or labels ``[M, N]``, for the labelled items alone."""
     preds = _stacked(preds).detach()
     if preds.dim() not in (2, 3) or (preds.dim() == 3 and not preds.size(2)):
@@ -53,7 +52,7 @@ def as_items(preds: Preds, target: Tensor | None, form: InputFormat) -> tuple[Te
             score = preds.flatten(1)
             preds = torch.stack([torch.zeros_like(score) if form.from_logits else 1 - score, score], -1)
         elif target is not None and per_column:
-            target = target.argmax(1)
+            target = Classification.decide(target)
     if target is None:
         return preds, None
     if target.numel() != preds.size(1):

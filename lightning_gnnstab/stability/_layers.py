@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
-from ..core._adapter import Predictions
-from ..core._checks import check_choice
-from ..core._rows import count_graphs
-from ..core._segments import segment_mean
+from .._checks import check_choice
+from ..graph import count_graphs
+from ..model import Predictions
+from ..numerics import segment_mean
 from ._cka import MAX_COLUMNS, LinearCKA
 
 _CKA_MEMBERS = 10

@@ -8,23 +8,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..core._estimate import Estimate, t_quantile
+from ..model import Classification
+from ..numerics import Estimate, t_quantile
 from ._tally import Tally
 
-MEASURES = (
-    "disagreement",
-    "lower_bound",
-    "upper_bound",
-    "normalized",
-    "true",
-    "false",
-    "mae",
-    "symmetric_kl",
-    "stable_fraction",
-    "accuracy",
-)
-NEED_TARGET = ("lower_bound", "upper_bound", "normalized", "true", "false", "accuracy")
-NEED_SCORES = ("mae", "symmetric_kl")
+MEASURES = Classification.measures()
 _UNDEFINED = {
     "normalized": "in every pair a member is always right or always wrong, so the bounds coincide",
     "true": "no member gets any item right",
@@ -49,8 +37,8 @@ class StabilitySummary:
         return self.estimates[measure]
 
 
-def available(measures: Iterable[str], labelled: bool, scores: bool) -> list[str]:
-    return [m for m in measures if (labelled or m not in NEED_TARGET) and (scores or m not in NEED_SCORES)]
+def available(measures: Iterable[str], labelled: bool, graded: bool) -> list[str]:
+    return [measure for measure in measures if measure in Classification.measures(labelled, graded)]
 
 
 def _values(total: Tally, measure: str) -> Tensor:

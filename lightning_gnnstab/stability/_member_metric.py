@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from ..core._metric import SummedMetric
+from ..numerics import SummedMetric
 
 
 def _common_layout(layouts: Tensor) -> Tensor:

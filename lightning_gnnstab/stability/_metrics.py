@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from ..core._checks import check_choice
+from .._checks import check_choice
 from ._functional import count
 from ._inputs import InputFormat, Preds
 from ._measures import MEASURES, StabilitySummary, available, means, summarize

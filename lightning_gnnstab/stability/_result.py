@@ -7,7 +7,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_count
+from .._checks import check_choice, check_count
+from ..model import Classification
 from ._functional import count
 from ._inputs import InputFormat
 from ._measures import StabilitySummary, means, summarize
@@ -17,7 +18,7 @@ _SHUFFLES = 10
 
 
 def vote_counts(scores: Tensor) -> Tensor:
-    chosen = scores.argmax(-1).t()
+    chosen = Classification.decide(scores).t()
     votes = scores.new_zeros(scores.shape[1:], dtype=torch.float32)
     votes.scatter_add_(1, chosen, votes.new_ones(chosen.shape))
     return votes.masked_fill(scores.isnan().any(2).any(0).unsqueeze(1), math.nan)
@@ -97,7 +98,7 @@ class StabilityResult:
     @property
     def prevalence(self) -> Tensor:
         """``[members, classes]``: the share of items that each member puts into each class."""
-        chosen = self.probs.argmax(-1)
+        chosen = Classification.decide(self.probs)
         shares = torch.stack([row.bincount(minlength=self.probs.size(2)) for row in chosen]) / chosen.size(1)
         return shares.masked_fill(self.probs.isnan().flatten(1).any(1, keepdim=True), math.nan)
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
-from ..core._segments import wide_float
+from ..model import Classification
+from ..numerics import wide_float
 
 _CHUNK_VALUES = {"cpu": 2**18}
 _ACCELERATOR_CHUNK_VALUES = 2**24
@@ -41,17 +42,14 @@ REAL = ("absolute", "kl")
 
 
 def tally(preds: Tensor, target: Tensor | None, from_logits: bool, measures: Collection[str]) -> Tally:
-    """Count over the output of ``as_items``, in chunks that fit the cache."""
+    """Count over the output of ``read_predictions``, in chunks that fit the cache."""
     members, items = preds.shape[:2]
     total = Tally.zeros(members, preds.device)
     total.items += items
     budget = _CHUNK_VALUES.get(preds.device.type, _ACCELERATOR_CHUNK_VALUES)
     with torch.autocast(preds.device.type, enabled=False):
-        if preds.dim() == 3:
-            labels = _tally_scores(total, preds, from_logits, measures, budget)
-        else:
-            labels = preds
-            total.invalid += preds.isnan().sum(1)
+        labels = _tally_scores(total, preds, from_logits, measures, budget) if preds.dim() == 3 else preds
+        total.invalid += labels.isnan().sum(1)
         step = max(1, budget // members)
         for start in range(0, items, step):
             span = slice(start, start + step)
@@ -82,24 +80,21 @@ def _tally_scores(total: Tally, scores: Tensor, logits: bool, measures: Collecti
     labels = scores.new_empty(members, items)
     absolute = total.absolute.new_zeros(members * (members - 1) // 2)
     unlike = torch.zeros((), dtype=torch.bool, device=scores.device)
-    countdown = torch.arange(classes, 0, -1, dtype=scores.dtype, device=scores.device).unsqueeze(1)
     step = max(1, budget // (members * classes))
     for start in range(0, items, step):
         # With items last, reductions over a few classes are vectorised.
         chunk = scores[:, start : start + step].transpose(1, 2).contiguous()
-        highest = chunk.amax(1, keepdim=True)
-        first = torch.eq(chunk, highest, out=torch.empty_like(chunk)).mul_(countdown).amax(1)
-        labels[:, start : start + step] = classes - first
-        total.invalid += (~highest.isfinite()).sum((1, 2))
+        labels[:, start : start + step] = Classification.decide_columns(chunk)
         if not logits:
             unlike |= (chunk.amin() < 0) | ((chunk.sum(1) - 1).abs_() > _SUM_TOLERANCE).any()
         if "mae" not in measures and "symmetric_kl" not in measures:
             continue
-        probs = (chunk.softmax(1) if logits else chunk).flatten(1)
+        probs = (Classification.probabilities(chunk, 1) if logits else chunk).flatten(1)
         if "mae" in measures:
             absolute += torch.pdist(probs, p=1)
         if "symmetric_kl" in measures:
-            logs = (chunk.log_softmax(1) if logits else chunk.log()).flatten(1).clamp_(min=_LOG_FLOOR)
+            logs = Classification.log_probabilities(chunk, 1) if logits else chunk.log()
+            logs = logs.flatten(1).clamp_(min=_LOG_FLOOR)
             # Differences from one member, so that the products below do not cancel. Its NaN stays its own.
             cross = (probs - probs[0].nan_to_num()) @ logs.sub_(logs[0].nan_to_num()).t()
             cross = cross.to(total.kl.dtype)

@@ -1,10 +1,12 @@
 """Experiments that join both halves, and their results on disk."""
 
+from ._demo import run_demo
 from ._examine import examine
+from ._fitting import fit_quietly, held_out, seeded_data, set_up
 from ._gate import Verdict, check_limits
-from ._result import Link, StudyResult
+from ._result import Link, Result, StudyResult, as_study
 from ._storage import load_result, save_result
-from ._sweep import PAPER_SWEEPS, SweepPoint, SweepResult, sweep
+from ._sweep import PAPER_SWEEPS, SweepPoint, SweepResult, route, sweep, sweep_settings
 
 __all__ = [
     "PAPER_SWEEPS",

@@ -8,7 +8,7 @@ from functools import partial
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from ..callbacks import ChurnCallback, DisagreementCallback, OARCallback
-from ..stability import EnsembleModule
+from ..training import EnsembleModule
 from ..zoo import GIN, GraphDataModule, ba3
 from ._examine import examine
 from ._fitting import fit_quietly

@@ -8,13 +8,10 @@ from typing import Any, Unpack
 import torch
 from torch import nn
 
-from ..core._members import members_of
-from ..core._rows import Stage
-from ..explanation import compare_explainers, explanation_agreement, fit_ood
-from ..explanation._explain import Explainer, resolve_all
-from ..explanation._settings import Options
-from ..explanation._tour import tour
-from ..stability import EnsembleModule, analyze_stability, flips
+from ..explanation import Explainer, Options, compare_explainers, explanation_agreement, fit_ood, resolve_all, tour
+from ..model import Stage, members_of
+from ..stability import analyze_stability, flips
+from ..training import EnsembleModule
 from ._result import StudyResult
 
 _EXPLAINING_MEMBERS = 10

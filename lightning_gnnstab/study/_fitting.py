@@ -9,9 +9,8 @@ from lightning.pytorch import Callback, LightningDataModule, LightningModule
 from lightning.pytorch.callbacks import LambdaCallback
 from tqdm.auto import tqdm
 
-from ..core._random import forked_rng
-from ..stability._lockstep import overrides
-from ..stability._seed_run import DATA_SEED, build_trainer, quiet_lightning
+from ..numerics import forked_rng
+from ..training import DATA_SEED, build_trainer, overrides, quiet_lightning
 
 
 # A data module may split at random, when it is built or set up. With one seed around each of these steps,

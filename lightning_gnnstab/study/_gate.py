@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..core._checks import check_choice, check_share
-from ..explanation._compare import RANDOM
+from .._checks import check_choice, check_share
+from ..explanation import RANDOM
 from ._result import Result, StudyResult, as_study
 
 

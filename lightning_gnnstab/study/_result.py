@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 import torch
 from scipy.stats import spearmanr
 
-from ..core import Estimate
-from ..core._estimate import estimate_mean
-from ..core._segments import segment_mean
 from ..explanation import ExplainerTable, ExplanationAgreement
+from ..numerics import Estimate, estimate_mean, segment_mean
 from ..stability import StabilityResult
 from ._sweep import SweepResult
 

@@ -11,10 +11,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ..core import Estimate
-from ..core._checkpoints import Path, check_version
-from ..core._files import replacing
+from .._files import AnyPath, check_version, replacing
 from ..explanation import Drawing, ExplainerTable, ExplanationAgreement, ExplanationScores, Lift, MinimumPerturbation
+from ..numerics import Estimate
 from ..stability import StabilityResult, StabilitySummary
 from ._result import StudyResult
 from ._sweep import SweepPoint, SweepResult
@@ -61,7 +60,7 @@ def _tensor_file(content: bytes) -> str:
     return f"result-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
 
 
-def save_result(result: Any, dirpath: Path) -> None:
+def save_result(result: Any, dirpath: AnyPath) -> None:
     """Save a ``StudyResult``, or any result that is part of one. An interrupted save keeps the earlier one."""
     if type(result) not in _TYPES.values():
         raise TypeError(f"`result` must be one of {', '.join(_TYPES)}; got {type(result).__name__}.")
@@ -78,7 +77,7 @@ def save_result(result: Any, dirpath: Path) -> None:
             earlier.unlink()
 
 
-def load_result(dirpath: Path) -> Any:
+def load_result(dirpath: AnyPath) -> Any:
     """Load what ``save_result`` wrote. Nothing is unpickled, and no model is needed."""
     path = pathlib.Path(dirpath) / _INDEX
     if not path.is_file():

@@ -11,19 +11,21 @@ from lightning.pytorch import LightningDataModule
 from torch import nn
 from tqdm.auto import tqdm
 
-from ..core import Estimate, ModelAdapter
-from ..core._checks import check_choice
-from ..stability import EnsembleModule, StabilityResult, analyze_stability
+from .._checks import check_choice
+from ..model import ModelAdapter
+from ..numerics import Estimate
+from ..stability import StabilityResult, analyze_stability
+from ..training import EnsembleModule
 from ._fitting import fit_quietly, held_out, seeded_data
 
-Settings = Sequence[Mapping[str, Any]]
+SweepValues = Sequence[Mapping[str, Any]]
 
 
-def _each(argument: str, *values: Any) -> Settings:
+def _each(argument: str, *values: Any) -> SweepValues:
     return [{argument: value} for value in values]
 
 
-PAPER_SWEEPS: dict[str, Settings] = {
+PAPER_SWEEPS: dict[str, SweepValues] = {
     "train_share": _each("train_share", 0.01, 0.05, 0.1, 0.2, 0.4, 0.6),
     "optimizer": _each("optimizer", "adam", "sgd", "sgd_momentum"),
     "weight_decay": _each("weight_decay", 0.0, 1e-6, 1e-5, 1e-4, 1e-3),
@@ -48,7 +50,7 @@ class SweepResult:
     points: list[SweepPoint]
 
 
-def sweep_settings(name: str, values: Sequence[Any] | None) -> Settings:
+def sweep_settings(name: str, values: Sequence[Any] | None) -> SweepValues:
     if values is None:
         check_choice("name", name, PAPER_SWEEPS)
         return PAPER_SWEEPS[name]

@@ -10,11 +10,10 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 from torch_geometric.data import Data, InMemoryDataset, download_url
 
-from ..core._checkpoints import Path
-from ..core._files import replacing
+from .._files import AnyPath, replacing
 
 
-def read_marked_graphs(folder: Path, name: str) -> list[Data]:
+def read_marked_graphs(folder: AnyPath, name: str) -> list[Data]:
     """Read ``{name}_A.txt`` and its companions; ``{name}_edge_gt.txt`` becomes ``edge_truth``.
 
     Node and edge labels become one-hot ``x`` and ``edge_attr``. Without node labels, ``x`` is 1.
@@ -54,7 +53,7 @@ class Mutagenicity(InMemoryDataset):
 
     url = "https://github.com/flyingdoog/PGExplainer/raw/master/dataset/Mutagenicity.zip"
 
-    def __init__(self, root: Path, transform: Callable[[Data], Data] | None = None) -> None:
+    def __init__(self, root: AnyPath, transform: Callable[[Data], Data] | None = None) -> None:
         super().__init__(str(root), transform)
         self.data, self.slices = self.collate(read_marked_graphs(self.raw_dir, "Mutagenicity"))
 

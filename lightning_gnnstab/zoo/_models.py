@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, dropout, elu, relu
 from torch_geometric.data import Data
 from torch_geometric.nn import GATConv, GCNConv, GINConv, global_add_pool
 
-from ..core._checks import check_choice, check_count, check_share
+from .._checks import check_choice, check_count, check_share
 
 OptimizerName = Literal["adam", "sgd", "sgd_momentum"]
 

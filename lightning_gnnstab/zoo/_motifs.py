@@ -7,7 +7,7 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
-from ..core._checks import check_count
+from .._checks import check_count
 
 Edges = list[tuple[int, int]]
 

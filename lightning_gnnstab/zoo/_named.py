@@ -8,8 +8,8 @@ from lightning.pytorch import LightningDataModule
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
-from ..core._checkpoints import Path
-from ..core._checks import check_choice, check_count
+from .._checks import check_choice, check_count
+from .._files import AnyPath
 from ._marked import Mutagenicity, read_marked_graphs
 from ._motifs import ba3, tr3
 from ._superpixels import mnist_superpixels
@@ -17,7 +17,7 @@ from ._superpixels import mnist_superpixels
 GRAPH_DATASETS = ("BA3", "TR3", "Mutagenicity", "MNIST-sp")
 
 
-def graph_dataset(name: str, root: Path = "data", *, num_graphs: int | None = None) -> list[Data]:
+def graph_dataset(name: str, root: AnyPath = "data", *, num_graphs: int | None = None) -> list[Data]:
     """One of ``GRAPH_DATASETS``, with ``edge_truth``; ``num_graphs`` takes a fixed sample of it.
 
     TR3 is the published one if ``root/TR3/raw`` holds it as TU text, and generated otherwise. In

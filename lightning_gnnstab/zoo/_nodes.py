@@ -11,9 +11,9 @@ from torch_geometric.data import Data
 from torch_geometric.io import read_planetoid_data
 from torch_geometric.loader import DataLoader as GraphLoader
 
-from ..core import CropToMask, SparseFeatures
-from ..core._checkpoints import Path
-from ..core._checks import check_choice
+from .._checks import check_choice
+from .._files import AnyPath
+from ..graph import CropToMask, SparseFeatures
 
 NODE_DATASETS = ("CiteSeer", "PubMed", "CS", "Physics", "Computers", "Photo", "WikiCS", "Cora")
 _TRAIN_PER_CLASS, _VALIDATION_NODES, _VALIDATION_SHARE = 20, 500, 0.15
@@ -51,7 +51,7 @@ def _split(data: Data, train_share: float | None, seed: int) -> None:
     data.train_mask, data.val_mask, data.test_mask = part == 0, part == 1, part == 2
 
 
-def node_dataset(name: str, root: Path = "data", *, train_share: float | None = None, seed: int = 0) -> Data:
+def node_dataset(name: str, root: AnyPath = "data", *, train_share: float | None = None, seed: int = 0) -> Data:
     """One of ``NODE_DATASETS`` with raw features and its masks; PyG downloads it into ``root``.
 
     The split is the public one (WikiCS: the first). Without one, 20 nodes of each class train and 500

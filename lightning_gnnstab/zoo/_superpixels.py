@@ -10,8 +10,8 @@ from torch_geometric.data import Data
 from torch_geometric.datasets import MNISTSuperpixels
 from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
 
-from ..core._checkpoints import Path
-from ..core._segments import segment_mean
+from .._files import AnyPath
+from ..numerics import segment_mean
 
 _SIDE, _LIT, _ITERATIONS = 28, 0.25, 5
 _INTENSITY_WEIGHT = 8.0  # black against white counts like this many pixels of distance
@@ -48,7 +48,7 @@ def superpixel_graphs(images: Tensor, labels: Tensor) -> list[Data]:
     return graphs
 
 
-def mnist_superpixels(root: Path = "data", num_graphs: int = 10_000) -> list[Data]:
+def mnist_superpixels(root: AnyPath = "data", num_graphs: int = 10_000) -> list[Data]:
     """Built from the test digits if ``root/MNIST/raw`` has their gzipped IDX files, or else PyG's set."""
     raw = pathlib.Path(root) / "MNIST" / "raw"
     files = [raw / "t10k-images-idx3-ubyte.gz", raw / "t10k-labels-idx1-ubyte.gz"]

@@ -11,10 +11,9 @@ from torch_geometric.explain import Explanation
 from torch_geometric.explain.algorithm import ExplainerAlgorithm
 from torch_geometric.explain.config import ModelMode, ModelReturnType
 
-from ...core._adapter import ModelAdapter
-from ...core._checks import check_count
-from ...core._chunks import Chunker
-from ...core._isolation import isolated
+from ..._checks import check_count
+from ...model import ModelAdapter, isolated
+from ...numerics import Chunker
 from .._corpus import MAX_TRAINING_SIZE
 from .._scene import Scene, Target, staged
 from .._selection import Source

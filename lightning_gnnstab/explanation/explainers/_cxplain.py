@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import softmax
 
-from ...core._segments import positions, segment_sum
+from ...numerics import positions, segment_sum
 from .._corpus import minibatches
 from .._engine import run
 from .._minimum import every_subset

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.utils import to_dense_batch
 
-from ...core._segments import segment_mean
+from ...numerics import segment_mean
 from .._corpus import NodeInputs, neighbour_sum
 from .._subjects import Subjects, target_nodes
 

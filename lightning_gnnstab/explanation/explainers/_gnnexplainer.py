@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from ...core._checks import check_count
-from ...core._hashing import derive, mix, uniform
-from ...core._segments import segment_sum
+from ..._checks import check_count
+from ...numerics import derive, mix, segment_sum, uniform
 from .._subjects import Subjects
 from ._base import BatchedExplainer
 from ._probes import Masked, binary_entropy

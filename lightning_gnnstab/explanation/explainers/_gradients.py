@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...core._lazy import dense
-from ...core._segments import segment_mean
+from ...graph import dense
+from ...numerics import segment_mean
 from .._subjects import Subjects
 from ._base import BatchedExplainer
 from ._probes import graph_layers, layer_outputs

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.nn import MessagePassing
 
-from ...core._isolation import dtype_of
+from ...model import dtype_of
 from .._subjects import Subjects, log_confidence
 
 _REMEDY = "Use 'saliency', or a callable of your own; scoring needs no masks."

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch_geometric import explain as pyg
 from torch_geometric.explain.algorithm import ExplainerAlgorithm
 
-from ...core._adapter import as_logits, raw_output
-from ...core._hashing import derive
-from ...core._isolation import dtype_of, isolated
-from ...core._lazy import dense
+from ..._compat import is_trained
+from ...graph import dense
+from ...model import dtype_of, isolated, raw_output, task_of
+from ...numerics import derive
 from .._corpus import minibatches
 from .._subjects import Subjects, target_nodes
 from ._base import BatchedExplainer, TrainedExplainer
@@ -36,7 +36,7 @@ class _AsPyG(nn.Module):
         if "x" in data:
             data.x = x
         data.edge_index = edge_index
-        return as_logits(adapter, raw_output(adapter, self.model, data))[:, 0]
+        return task_of(adapter).read(raw_output(adapter, self.model, data))[:, 0]
 
     def connect(self, algorithm: ExplainerAlgorithm) -> dict[str, Any]:
         """Configure the algorithm, and return its arguments. A node task must have one target."""
@@ -119,6 +119,6 @@ class PGExplainer(TrainedExplainer):
 def from_pyg(algorithm: ExplainerAlgorithm) -> BatchedExplainer:
     if isinstance(algorithm, BatchedExplainer):
         return algorithm
-    if isinstance(algorithm, pyg.PGExplainer) and algorithm._curr_epoch < algorithm.epochs - 1:
+    if isinstance(algorithm, pyg.PGExplainer) and not is_trained(algorithm):
         return PGExplainer(algorithm.epochs, algorithm.lr, **algorithm.coeffs)
     return OneAtATime(algorithm)

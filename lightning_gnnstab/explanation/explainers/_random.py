@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ...core._hashing import derive, uniform
+from ...numerics import derive, uniform
 from .._subjects import Subjects
 from ._base import BatchedExplainer
 

@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, softplus
 
-from ...core._checks import check_count
-from ...core._hashing import derive
-from ...core._segments import segment_mean, segment_sum
+from ..._checks import check_count
+from ...numerics import derive, segment_mean, segment_sum
 from .._corpus import minibatches
 from .._sampling import per_unit
 from .._subjects import Subjects, target_nodes

@@ -1,0 +1,121 @@
+"""Every use of another library's private names. ``tests/test_compat.py`` fails when one of them changes."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Self, TypeVar
+
+import torch
+from lightning.pytorch import Callback
+from torch import Tensor, nn
+from torch.utils import _pytree
+from torch_geometric import explain as pyg
+from torch_geometric.data import Batch, Data
+from torch_geometric.nn import MessagePassing
+from torchmetrics import Metric
+
+T = TypeVar("T", bound=Tensor)
+
+COMPILED_PREFIX = "_orig_mod."
+"""What ``torch.compile`` puts before the keys of a ``state_dict``."""
+EDGE_MASK = "_edge_mask"
+"""Where a ``MessagePassing`` layer keeps an explainer's mask: as an attribute, or as a parameter."""
+REGISTRIES = (
+    *("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks"),
+    *("_propagate_forward_pre_hooks", "_message_forward_hooks"),
+)
+"""The dicts in which a module or a ``MessagePassing`` layer keeps what is registered with it."""
+
+tree_map_only = _pytree.tree_map_only
+without_subclass_rules = torch._C.DisableTorchFunctionSubclass
+generate_state_key = Callback._generate_state_key
+
+
+def own_parameters(module: nn.Module) -> dict[str, Any]:
+    """The live registry, which takes any tensor. ``named_parameters`` gives a copy."""
+    return module._parameters
+
+
+def own_buffers(module: nn.Module) -> dict[str, Any]:
+    return module._buffers
+
+
+def compiled_original(module: nn.Module) -> nn.Module | None:
+    return module._modules.get("_orig_mod")
+
+
+def tensor_without_storage(cls: type[T], shape: tuple[int, ...], like: Tensor) -> T:
+    return Tensor._make_wrapper_subclass(cls, shape, dtype=like.dtype, device=like.device)
+
+
+def version_of(tensor: Tensor) -> int:
+    """It rises with each change in place."""
+    return tensor._version
+
+
+def drop_mask_and_cache(layer: MessagePassing) -> None:
+    attributes = vars(layer)
+    # PyG's GNNExplainer leaves this entry behind, and it cuts the gradient of every later mask.
+    layer._parameters.pop(EDGE_MASK, None)
+    attributes[EDGE_MASK] = None
+    if layer.explain:
+        layer.explain = None
+    if attributes.get("cached"):
+        attributes["cached"] = False
+        attributes.update({name: None for name in attributes if name.startswith("_cached")})
+
+
+def collated_slices(data: Data) -> dict[str, Any]:
+    """Where each graph's rows of each attribute start; empty unless PyG collated the batch."""
+    return getattr(data, "_slice_dict", {})
+
+
+@cache
+def empty_batch(data_class: type[Data]) -> Batch:
+    return Batch(_base_cls=data_class)
+
+
+def record_collation(data: Batch, slices: dict[str, Tensor], offsets: dict[str, Tensor | None]) -> None:
+    """Write what ``num_graphs``, ``to_data_list`` and indexing read."""
+    data._num_graphs, data._slice_dict, data._inc_dict = len(data.ptr) - 1, slices, offsets
+    if "x" not in slices:
+        data._store._num_nodes = data.ptr.diff().tolist()
+
+
+def edge_type_of(store: Any) -> tuple[str, str, str] | None:
+    return store._key
+
+
+def is_trained(algorithm: pyg.PGExplainer) -> bool:
+    return algorithm._curr_epoch >= algorithm.epochs - 1
+
+
+def users_sampler(loader: Any) -> Any:
+    """The loader's sampler, from inside the wrapper that Lightning puts around it under DDP."""
+    sampler = getattr(loader, "sampler", None)
+    return getattr(getattr(sampler, "dataset", None), "_sampler", sampler)
+
+
+class WideMetric(Metric):
+    """A Metric that follows a parent module to its device, but never into half precision."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Any = "") -> Self:
+        device = fn(torch.zeros(1, device=self.device)).device
+        narrow = device.type == "mps"  # it has no float64
+
+        def move(tensor: Tensor) -> Tensor:
+            return tensor.to(device, torch.float32 if narrow and tensor.dtype == torch.float64 else tensor.dtype)
+
+        super()._apply(move, exclude_state)
+        return self
+
+    def plot(self, val: Any = None, ax: Any = None) -> Any:
+        """Plot results of ``compute``.
+
+        Args:
+            val: One result or a list of them; by default the current one.
+            ax: The matplotlib axes to draw on; by default new ones.
+
+        Returns:
+            The figure and its axes.
+        """
+        return self._plot(val, ax)

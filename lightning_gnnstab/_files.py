@@ -1,0 +1,32 @@
+"""What all stored data shares: a format version, and writes that leave the old file or the new one, never half."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+AnyPath = str | PathLike[str]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of ``path`` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def check_version(state: Mapping[str, Any], known: int, what: str) -> None:
+    version = state.get("version")
+    if not isinstance(version, int):
+        raise ValueError(f"{what} has no format version, so lightning_gnnstab did not write it.")
+    if version > known:
+        raise ValueError(
+            f"{what} has format version {version}, but this release reads up to {known}. Upgrade lightning_gnnstab."
+        )

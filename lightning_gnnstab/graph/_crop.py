@@ -1,0 +1,79 @@
+"""Cropping a graph to what a message-passing model can see from some nodes."""
+
+import torch
+from torch import Tensor
+
+from ..numerics import pointers, ranges, segment_sum
+from ._graphs import Graphs
+
+
+class _Adjacency:
+    """The edges at each node, by one of their two ends."""
+
+    def __init__(self, at: Tensor, far: Tensor, num_nodes: int) -> None:
+        self.at, self.far = at, far
+        self.order = at.argsort(stable=True)
+        self.degree = torch.bincount(at, minlength=num_nodes)
+        self.start = pointers(self.degree)
+
+    def edges(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        slots, owner = ranges(self.start[nodes], self.degree[nodes])
+        return self.order[slots], owner
+
+
+class Cropper:
+    """Cuts one small graph per target node out of a large one.
+
+    A crop holds the nodes within ``reach`` hops and every edge that touches one of them. The edges that
+    lead one hop further keep degrees, and so degree normalisation, exact.
+    """
+
+    def __init__(self, graphs: Graphs, flows: list[str]) -> None:
+        self.graphs = graphs
+        # A sampler numbers the nodes anew in each batch. In the order of their ids, a crop is always the same.
+        self.order = self.place = torch.arange(graphs.num_nodes, device=graphs.device)
+        if "n_id" in graphs.node:
+            self.order = graphs.node["n_id"].argsort(stable=True)
+            self.place = self.order.argsort()
+        self.edge_index = self.place[graphs.edge_index] if "n_id" in graphs.node else graphs.edge_index
+        source, destination = self.edge_index
+        incoming = _Adjacency(destination, source, graphs.num_nodes)
+        outgoing = _Adjacency(source, destination, graphs.num_nodes)
+        self.sides = [incoming, outgoing]
+        by_flow = {"source_to_target": incoming, "target_to_source": outgoing}
+        self.senders = [by_flow[flow] for flow in sorted(set(flows))] or [incoming]
+
+    def size_bound(self, targets: Tensor, reach: int) -> Tensor:
+        """At least the number of edges in each crop, found by counting walks."""
+        degree = self.sides[0].degree + self.sides[1].degree
+        bound = degree
+        for _ in range(reach):
+            beyond = sum(segment_sum(bound[side.far], side.at, len(degree)) for side in self.senders)
+            bound = (degree + beyond).clamp(max=self.graphs.num_edges)
+        return bound[self.place[targets]] + 1
+
+    def crop(self, targets: Tensor, num_hops: int, reach: int) -> Graphs:
+        """The crops. The note ``_target`` gives each target, and ``_field`` the nodes within ``num_hops``."""
+        size, num_edges = self.graphs.num_nodes, max(self.graphs.num_edges, 1)
+        # A node of a crop is the key `crop * size + node`.
+        roots = torch.arange(len(targets), device=targets.device) * size + self.place[targets]
+        seen = frontier = field = roots
+        for hop in range(reach):
+            found = []
+            for side in self.senders:
+                edges, owner = side.edges(frontier % size)
+                found.append((frontier // size)[owner] * size + side.far[edges])
+            frontier = torch.cat(found).unique()
+            frontier = frontier[~torch.isin(frontier, seen, assume_unique=True)]
+            seen = torch.cat([seen, frontier])
+            field = seen if hop < num_hops else field
+
+        touching = [side.edges(seen % size) for side in self.sides]
+        keys = torch.cat([(seen // size)[owner] * num_edges + edges for edges, owner in touching]).unique()
+        edges = keys % num_edges
+        ends = (keys // num_edges) * size + self.edge_index[:, edges]
+        nodes, number = torch.cat([roots, ends.flatten()]).unique(return_inverse=True)
+        ends = number[len(roots) :].view(2, -1)
+        crops = self.graphs.gather(self.graphs.batch[targets], self.order[nodes % size], nodes // size, edges, ends)
+        crops = crops.noting("graph", _target=number[: len(roots)] - crops.ptr[:-1])
+        return crops.noting("node", _field=torch.isin(nodes, field, assume_unique=True))

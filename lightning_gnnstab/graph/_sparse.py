@@ -1,0 +1,174 @@
+"""Mostly-zero features that an unchanged model can use as if they were dense."""
+
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.transforms import BaseTransform
+
+from .._checks import check_share
+from ..numerics import pointers
+from ._lazy import LazyMatrix
+
+
+@dataclass(frozen=True)
+class _Pattern:
+    """Where the non-zeros are: by row for the product, and by column for its gradient."""
+
+    row: Tensor
+    column: Tensor
+    row_ptr: Tensor
+    by_column: Tensor
+    row_by_column: Tensor
+    column_ptr: Tensor
+
+    @classmethod
+    def of(cls, row: Tensor, column: Tensor, shape: tuple[int, int]) -> "_Pattern":
+        order = column.argsort(stable=True)
+        row_ptr = pointers(torch.bincount(row, minlength=shape[0]))
+        column_ptr = pointers(torch.bincount(column, minlength=shape[1]))
+        return cls(row, column, row_ptr, order, row[order], column_ptr)
+
+    def to(self, device: torch.device) -> "_Pattern":
+        return _Pattern(*(getattr(self, field.name).to(device) for field in fields(self)))
+
+
+def _product(index: Tensor, ptr: Tensor, values: Tensor, matrix: Tensor) -> Tensor:
+    matrix = matrix.contiguous()
+    return embedding_bag(index, matrix, ptr, mode="sum", per_sample_weights=values, include_last_offset=True)
+
+
+class _SparseProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor, values: Tensor, pattern: _Pattern) -> Tensor:
+        ctx.values, ctx.pattern = values, pattern
+        return _product(pattern.column, pattern.row_ptr, values, matrix.detach())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        pattern = ctx.pattern
+        values = ctx.values.index_select(0, pattern.by_column)
+        return _product(pattern.row_by_column, pattern.column_ptr, values, grad), None, None
+
+
+class _SparseMatrix(LazyMatrix):
+    _shortcuts: ClassVar = LazyMatrix._shortcuts | {
+        Tensor.contiguous: "_on_contiguous",
+        Tensor.to: "_on_to",
+        Tensor.float: "_on_float",
+        Tensor.cpu: "_on_cpu",
+        Tensor.pin_memory: "_on_contiguous",
+    }
+    _pattern: _Pattern
+    _nonzeros: Tensor
+
+    @classmethod
+    def of(cls, pattern: _Pattern, nonzeros: Tensor) -> "_SparseMatrix":
+        matrix = cls._shaped((len(pattern.row_ptr) - 1, len(pattern.column_ptr) - 1), nonzeros)
+        matrix._pattern, matrix._nonzeros = pattern, nonzeros
+        return matrix
+
+    def _build(self) -> Tensor:
+        entries = (self._pattern.row, self._pattern.column)
+        return self._nonzeros.new_zeros(self.shape).index_put_(entries, self._nonzeros)
+
+    def _linear(self, weight: Tensor) -> Tensor:
+        with torch.autocast(self.device.type, enabled=False):
+            return _SparseProduct.apply(weight.t(), self._nonzeros, self._pattern)
+
+    def _on_dropout(self, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+        if not training or p == 0:
+            return self
+        if inplace or not 0 < p < 1:
+            return NotImplemented
+        noise = torch.rand(self._nonzeros.shape, device=self.device, dtype=torch.float32)
+        return self.of(self._pattern, self._nonzeros * noise.ge_(p).div_(1 - p).to(self.dtype))
+
+    def _on_copy(self, **kwargs: Any) -> Tensor:
+        return self.of(self._pattern, self._nonzeros)
+
+    def _on_contiguous(self, *args: Any, **kwargs: Any) -> Tensor:
+        return self
+
+    def _on_to(self, *args: Any, **kwargs: Any) -> Any:
+        with torch.inference_mode(False):
+            nonzeros = self._nonzeros.to(*args, **kwargs)
+            if nonzeros is self._nonzeros:
+                return self
+            if not nonzeros.is_floating_point():
+                return NotImplemented
+            return self.of(self._pattern.to(nonzeros.device), nonzeros)
+
+    def _on_float(self) -> Any:
+        return self._on_to(torch.float32)
+
+    def _on_cpu(self) -> Any:
+        return self._on_to("cpu")
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.cat and args and all(isinstance(p, cls) and p._intact() for p in args[0]):
+            options = dict(kwargs or {})
+            dim = args[1] if len(args) > 1 else options.get("dim", 0)
+            # A loader's worker offers shared memory as `out`, and uses only what is returned.
+            collating = options.get("out") is None or torch.utils.data.get_worker_info() is not None
+            if dim == 0 and collating and len({part.size(1) for part in args[0]}) == 1:
+                return _concat(args[0])
+        return super().__torch_function__(func, types, args, kwargs)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if not self._intact():
+            return self._values().__reduce_ex__(protocol)
+        return _SparseMatrix.of, (self._pattern, self._nonzeros)
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.clone()
+
+
+def _concat(parts: list[_SparseMatrix]) -> _SparseMatrix:
+    if len(parts) == 1:
+        return _SparseMatrix.of(parts[0]._pattern, parts[0]._nonzeros)
+    *starts, rows = pointers(torch.tensor([len(part) for part in parts])).tolist()
+    row = torch.cat([part._pattern.row + start for part, start in zip(parts, starts, strict=True)])
+    column = torch.cat([part._pattern.column for part in parts])
+    pattern = _Pattern.of(row, column, (rows, parts[0].size(1)))
+    return _SparseMatrix.of(pattern, torch.cat([part._nonzeros for part in parts]))
+
+
+def sparsify(x: Tensor) -> Tensor:
+    with torch.inference_mode(False):
+        row, column = x.nonzero().t().contiguous()
+        return _SparseMatrix.of(_Pattern.of(row, column, (x.size(0), x.size(1))), x[row, column])
+
+
+class SparseFeatures(BaseTransform):
+    """Makes an unchanged model fast on a mostly-zero ``x``, such as a bag of words.
+
+    ``x`` keeps its shape and values, but dropout and linear layers work on the non-zeros alone. Any other
+    operation gets the dense values. Dropout draws fewer random numbers, so a seed gives another, equally
+    distributed, run than it gives on dense features. Apply it once, last of the transforms.
+
+    Args:
+        max_density: Features with a larger share of non-zeros stay dense, which is then as fast.
+
+    Example:
+        >>> data = SparseFeatures()(Data(x=torch.eye(8)))
+        >>> torch.equal(data.x @ torch.ones(8, 2), torch.ones(8, 2))
+        True
+    """
+
+    def __init__(self, max_density: float = 0.3) -> None:
+        check_share("max_density", max_density)
+        self.max_density = max_density
+
+    def forward(self, data: Data | HeteroData) -> Data | HeteroData:
+        for store in data.node_stores:
+            x = store.get("x")
+            plain = type(x) is Tensor and x.layout == torch.strided and not x.requires_grad
+            matrix = plain and x.dim() == 2 and x.is_floating_point()
+            if matrix and int(x.count_nonzero()) <= self.max_density * x.numel():
+                store["x"] = sparsify(x)
+        return data

@@ -1,0 +1,91 @@
+"""What the rows of a model's output are, and which of them count."""
+
+import warnings
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+
+from ..graph import count_graphs, is_sampled
+
+Level = Literal["node", "edge", "graph"]
+Stage = Literal["train", "val", "test"]
+
+
+def _places(data: Data | HeteroData) -> list[tuple[Level, Any, int]]:
+    places: list[tuple[Level, Any, int]] = [("graph", data.stores[0], count_graphs(data))]
+    places += [("node", store, store.num_nodes) for store in data.node_stores]
+    for store in data.edge_stores:
+        links = store.get("edge_label_index")
+        places.append(("edge", store, store.num_edges if links is None else links.size(-1)))
+    return places
+
+
+def locate(data: Data | HeteroData, rows: int, level: Level | None, target: str | None) -> tuple[Level, Any]:
+    """The level of an output with this many rows, and the store that holds its labels and masks."""
+    places = _places(data)
+    found = [(kind, store) for kind, store, size in places if size == rows and level in (None, kind)]
+    if isinstance(data, HeteroData):
+        found = [(kind, store) for kind, store in found if label_key(store, kind, target)] or found
+    if len(found) == 1:
+        return found[0]
+    if not found and level == "edge":  # the model chooses its own pairs
+        return "edge", next((s for s in data.edge_stores if "edge_label" in s), data.edge_stores[0])
+    if not found and level in (None, "node") and is_sampled(data):
+        store = next(s for s in data.node_stores if "batch_size" in s)
+        if store["batch_size"] == rows:  # the model returns the seed rows alone
+            return "node", store
+    sizes = ", ".join(f"{size} {kind}s" for kind, _, size in places)
+    if found:
+        raise ValueError(
+            f"The model returned {rows} rows and the batch has {sizes}, so the level is ambiguous. Pass "
+            "`adapter=ModelAdapter(level=...)` with 'node', 'edge' or 'graph'."
+        )
+    raise ValueError(
+        f"The model returned {rows} rows, but the batch has {sizes}"
+        f"{f' and `level` is {level!r}' if level else ''}. Return one row for each node, edge or graph, "
+        "if need be through `ModelAdapter(level=..., forward=...)`. Optional parameters of `forward` are filled "
+        "only if they have the batch's names, such as `batch`."
+    )
+
+
+def label_key(store: Any, level: Level, target: str | None) -> str | None:
+    keys = [target] if target else ["edge_label", "y"] if level == "edge" else ["y"]
+    return next((key for key in keys if isinstance(store.get(key), Tensor)), None)
+
+
+def evaluated(store: Any, level: Level, every: Tensor, stage: Stage, mask_key: str | None) -> Tensor:
+    """``[rows]``: the seed rows of a sampled batch, or else the stage's mask, or else every row."""
+    rows, keep = len(every), torch.ones_like(every, dtype=torch.bool)
+    key = mask_key or f"{stage}_mask"
+    if level == "node" and "batch_size" in store and "n_id" in store:
+        keep[store["batch_size"] :] = False
+        return keep & _read_mask(store, key, store.num_nodes)[:rows] if mask_key else keep
+    if mask_key is None and level == "graph":
+        return keep
+    if mask_key is None and key not in store:
+        if level == "node" and "train_mask" in store:
+            warnings.warn(
+                f"The batch has a `train_mask` but no `{key}`, so every labelled node is evaluated, training "
+                "nodes too. Name the right mask with `ModelAdapter(mask=...)`.",
+                stacklevel=2,
+            )
+        return keep
+    if mask_key is None and level == "edge" and len(store[key]) != rows:  # a split of the nodes
+        return keep
+    return _read_mask(store, key, rows)
+
+
+def _read_mask(store: Any, key: str, rows: int) -> Tensor:
+    if key not in store:
+        raise ValueError(f"`mask` names {key!r}, but the batch has only {sorted(store.keys())}.")
+    mask = store[key]
+    if mask.shape == (rows,) and (mask.dtype == torch.bool or bool(((mask == 0) | (mask == 1)).all())):
+        return mask.bool()
+    if mask.dim() == 1 and mask.dtype == torch.long:
+        return torch.zeros(rows, dtype=torch.bool, device=mask.device).index_fill_(0, mask, True)
+    raise ValueError(
+        f"`{key}` has shape {list(mask.shape)}; expected [{rows}]. If it holds several splits, keep one, "
+        f"as in `data.{key} = data.{key}[:, 0]`, or name another attribute with `ModelAdapter(mask=...)`."
+    )

@@ -1,0 +1,40 @@
+"""What a model's output means. Everything that decides, follows or compares outputs asks a task."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from torch import Tensor
+
+
+class Task(Protocol):
+    """``raw`` is what a model returns, ``[rows, columns]``. ``outputs`` is the same in the task's own form."""
+
+    def check(self, raw: Tensor) -> None:
+        """Raise or warn if the values are not on the scale that the task expects."""
+
+    def read(self, raw: Tensor) -> Tensor:
+        """The outputs, with one row for each of ``raw``."""
+
+    def read_labels(self, y: Tensor, shape: Sequence[int], ignore_index: int | None, name: str) -> Tensor:
+        """``[rows, labels]`` for a raw output of this shape, with ``UNLABELLED`` where one is missing."""
+
+    def decide(self, outputs: Tensor) -> Tensor:
+        """``[rows, labels]``: the decision that a user ships."""
+
+    def followed(self, outputs: Tensor, decisions: Tensor) -> Tensor:
+        """``[rows]``: the value whose change a score measures."""
+
+    def loss(self, outputs: Tensor, decisions: Tensor) -> Tensor:
+        """``[rows]``: what an explainer lowers in order to keep the decisions."""
+
+    def evidence(self, outputs: Tensor, decisions: Tensor) -> Tensor:
+        """``[rows]``: the unbounded output for the decisions, whose gradient explainers read."""
+
+    def margin(self, outputs: Tensor, decisions: Tensor) -> Tensor:
+        """``[rows]``: how far the decisions are from changing; -inf once one has."""
+
+    def agree(self, found: Tensor, expected: Tensor, tolerance: float) -> bool:
+        """Whether two outputs differ by rounding alone."""
+
+    def measures(self, labelled: bool, graded: bool) -> list[str]:
+        """The instability measures that apply, with or without labels, to outputs (``graded``) or to decisions."""
