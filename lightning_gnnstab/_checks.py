@@ -1,6 +1,11 @@
 """Argument checks, worded the same way everywhere."""
 
+import inspect
+import os
+import traceback
+import warnings
 from collections.abc import Iterable
+from itertools import takewhile
 from numbers import Integral, Real
 from typing import Any
 
@@ -23,3 +28,17 @@ def check_share(name: str, value: Any, *, allow_zero: bool = False) -> None:
     if not number or not 0 <= value <= 1 or (value == 0 and not allow_zero):
         lowest = "from 0" if allow_zero else "above 0 and up"
         raise ValueError(f"`{name}` must be a share {lowest} to 1, such as 0.1; got {value!r}.")
+
+
+def warn_ignored(name: str, why: str) -> None:
+    """The warning points at the nearest line outside this package, which is the one to change."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    inside = list(takewhile(lambda file: file.startswith(os.path.dirname(__file__) + os.sep), files))
+    warnings.warn(f"`{name}` is ignored: {why}.", stacklevel=len(inside) + 1)
+
+
+def check_tensor(source: str, value: Any, shape: tuple[int, ...], meaning: str, dtype: Any = None) -> None:
+    """For what a user's code returned. ``dtype`` is checked if it is given."""
+    if getattr(value, "shape", None) != shape or dtype not in (None, value.dtype):
+        came = f"{value.dtype} of shape {list(value.shape)}" if hasattr(value, "shape") else type(value).__name__
+        raise ValueError(f"{source} must return {dtype or 'a tensor'} of shape {list(shape)}, {meaning}; got {came}.")

@@ -1,8 +1,10 @@
 """What all stored data shares: a format version, and writes that leave the old file or the new one, never half."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -30,3 +32,9 @@ def check_version(state: Mapping[str, Any], known: int, what: str) -> None:
         raise ValueError(
             f"{what} has format version {version}, but this release reads up to {known}. Upgrade lightning_gnnstab."
         )
+
+
+def keep_pickles_opening(package: str, **moved: str) -> None:
+    """A pickle names the module that its class was in. Let each such module of ``package`` lead to the new one."""
+    for old, new in moved.items():
+        sys.modules[f"{package}.{old}"] = import_module(new, package)

@@ -8,7 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation, stability
-from lightning_gnnstab.explanation import _sharing
+from lightning_gnnstab.explanation.engine import _cpu_executor
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,7 @@ def test_no_tensor_is_made_on_the_default_device(work, name):
 
 
 def test_the_number_of_tensor_operations_does_not_grow_with_graphs_or_samples(monkeypatch):
-    monkeypatch.setattr(_sharing, "MIN_SIZE", 10**9)  # rows are shared on the CPU alone
+    monkeypatch.setattr(_cpu_executor, "_MIN_SIZE", 10**9)  # rows are shared on the CPU alone
 
     class Counting(TorchFunctionMode):
         calls = 0

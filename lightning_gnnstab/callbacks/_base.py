@@ -43,10 +43,10 @@ class EvaluationCallback(Callback):
         self._stage: Stage = "val"
         self._loaders: list[Any] = []
         self._paddings: list[Padding] = []
-        self._real: int | None = None
-        self._settled = self.adapter
+        self._num_real: int | None = None
+        self._resolved_adapter = self.adapter
         self._suffix = name
-        self._untouched: Any = None
+        self._batch_before_step: Any = None
         self._running, self._device = False, torch.device("cpu")
 
     def _label(self) -> str | None:
@@ -56,7 +56,7 @@ class EvaluationCallback(Callback):
     def _is_due(self, trainer: Trainer) -> bool:
         return not trainer.sanity_checking
 
-    def _rehearse(self, model: nn.Module, batch: Any) -> None:
+    def _dry_run(self, model: nn.Module, batch: Any) -> None:
         """In the sanity check nothing is logged, but what cannot work fails then and not after an epoch."""
         self._predict(model, batch)
 
@@ -76,13 +76,15 @@ class EvaluationCallback(Callback):
         place = family.index(self)
         earlier = suffixes[:place].count(suffixes[place])  # Lightning would average equal keys
         self._suffix = f"{suffixes[place] or ''}_{earlier + 1}".lstrip("_") if earlier else suffixes[place]
-        self._settled = self.adapter
+        self._resolved_adapter = self.adapter
 
     def _predict(self, model: nn.Module, batch: Any, weights: Mapping[str, Tensor] | None = None) -> Predictions:
         with isolated(model, weights=weights) as eager:
-            predictions = predict(self._settled, eager, on_device(batch, device_of(eager, self._device)), self._stage)
-        self._settled = predictions.adapter
-        return without_padding(batch, predictions, self._real)
+            predictions = predict(
+                self._resolved_adapter, eager, on_device(batch, device_of(eager, self._device)), self._stage
+            )
+        self._resolved_adapter = predictions.adapter
+        return without_padding(batch, predictions, self._num_real)
 
     def _key(self, name: str, loader: int) -> str:
         place = f"dataloader_idx_{loader}" if len(self._loaders) > 1 else None
@@ -110,7 +112,7 @@ class EvaluationCallback(Callback):
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         # The step may change the batch. We run after it all the same, so that it creates any lazy weights.
-        self._untouched = private_copy(batch) if self._running or trainer.sanity_checking else None
+        self._batch_before_step = private_copy(batch) if self._running or trainer.sanity_checking else None
 
     def on_validation_batch_end(
         self,
@@ -121,13 +123,13 @@ class EvaluationCallback(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        batch, self._untouched = self._untouched, None
+        batch, self._batch_before_step = self._batch_before_step, None
         if self._running:
-            self._real = self._paddings[dataloader_idx].advance(batch)
+            self._num_real = self._paddings[dataloader_idx].advance(batch)
             self._batch(pl_module, batch, dataloader_idx)
         elif trainer.sanity_checking and batch_idx == 0:
-            self._stage, self._real, self._device = "val", None, pl_module.device
-            self._rehearse(models_in(pl_module)[0], batch)
+            self._stage, self._num_real, self._device = "val", None, pl_module.device
+            self._dry_run(models_in(pl_module)[0], batch)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._running:

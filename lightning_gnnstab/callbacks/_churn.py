@@ -44,6 +44,9 @@ class ChurnCallback(EvaluationCallback):
             previous validation, and for the first one those at the start of ``fit``.
         adapter: How to call the model.
         name: Appended to the keys, to tell two of these callbacks apart.
+
+    Example:
+        >>> trainer = Trainer(callbacks=[ChurnCallback()], logger=False)  # logs val/churn at each validation
     """
 
     def __init__(

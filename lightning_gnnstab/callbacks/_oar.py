@@ -1,6 +1,6 @@
 """Whether the model's explanations hold, as it trains."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -13,24 +13,45 @@ from torch import nn
 from .._checks import check_count
 from .._compat import generate_state_key
 from .._files import check_version
-from ..explanation import OOD, Explainer, OODScorer, Settings, TrainedExplainer, fit_ood, resolve_all, staged, trained
+from ..explanation import (
+    OOD,
+    EdgeFill,
+    EdgeGenerator,
+    ExplainedClass,
+    Explainer,
+    OODScorer,
+    Protect,
+    Ratio,
+    RunningScores,
+    ScoreOptions,
+    Scorer,
+    Weighting,
+    any_learns,
+    fit_ood,
+    fitted_copy,
+    forward_pass,
+    options_in,
+    resolve_explainers,
+    takes_options,
+    warn_if_none_learns,
+)
 from ..graph import check_homogeneous, count_graphs
 from ..model import ModelAdapter, Snapshot, read_rows
 from ._base import EvaluationCallback, models_in
 from ._boards import Boards
 from ._ranks import gathered, without_padding
 from ._reservoir import Reservoir
-from ._score_tally import ScoreTally
 from ._training_data import TrainingData
 
 _VERSION = 1
 
 
+@takes_options()
 class OARCallback(EvaluationCallback):
     """Explains a fixed sample of the evaluated graphs or nodes, and logs how well the explanations hold.
 
-    It logs ``oar``, ``simoar`` and ``oar_ess``, and ``recall`` where the batches have true edges. On an
-    ensemble it logs the mean over members.
+    By default it logs ``oar``, ``simoar`` and ``oar_ess``, and ``recall`` where the batches have true edges. On an
+    ensemble it logs the mean over members. Training ends with the same weights as without it.
 
     Args:
         explainer: As for ``explain``; a dict of them compares explainers. One that learns is trained anew
@@ -39,16 +60,14 @@ class OARCallback(EvaluationCallback):
             gives SimOAR alone. A scorer from ``fit_ood``, or any callable, is used as it is.
         every_n_epochs: During ``fit``, score at the first validation and then in every n-th epoch.
         max_explanations: The size of the sample, over all ranks; ``None`` for every item.
-        num_samples: Perturbed graphs for each explanation.
-        ratio: The share of edges that each loses.
+        num_samples: Perturbed graphs for each explanation, for every score that samples.
         top_k: How many edges explain: a count, a share or ``"truth"``.
         truth_key: The edge attribute that flags true edges; by default ``edge_truth``, if there is one.
         seed: For the samples, the VGAE and the explainers.
-        adapter: How to call the model.
         train_graphs: What the VGAE and the explainers learn from, in place of the training loader's data.
-        figures: In TensorBoard, also draw the worst and best explanations.
+        figures: In TensorBoard, also draw the worst and best explanations by the first score.
         name: Appended to the keys, to tell two of these callbacks apart.
-        options: The further options of ``score_explanations``.
+        scores: What to log in place of the default: names from ``SCORES`` or ``register_score``.
     """
 
     def __init__(
@@ -59,7 +78,7 @@ class OARCallback(EvaluationCallback):
         max_explanations: int | None = 64,
         *,
         num_samples: int = 20,
-        ratio: float | tuple[float, float] = 0.1,
+        ratio: Ratio = 0.1,
         top_k: int | float | Literal["truth"] = 0.2,
         truth_key: str | None = None,
         seed: int = 0,
@@ -67,7 +86,16 @@ class OARCallback(EvaluationCallback):
         train_graphs: Any = None,
         figures: bool = True,
         name: str | None = None,
-        **options: Any,
+        scores: Sequence[str] | None = None,
+        target: ExplainedClass = "predicted",
+        chunk_size: int | None = None,
+        protect: Protect = "edges",
+        drop_isolated: bool = False,
+        insert_ratio: float = 0.0,
+        edge_fill: EdgeFill = None,
+        weighting: Weighting = "inverse",
+        generator: EdgeGenerator | None = None,
+        drop: float = 0.1,
     ) -> None:
         super().__init__(adapter, name)
         check_count("every_n_epochs", every_n_epochs)
@@ -77,13 +105,17 @@ class OARCallback(EvaluationCallback):
             raise ValueError(f"`ood` must be 'fit', None or a scorer from `fit_ood`; got {ood!r}.")
         self.every_n_epochs, self.max_explanations = every_n_epochs, max_explanations
         self.ood = None if isinstance(ood, str) else ood
-        self._fits_ood, self._needs_truth = isinstance(ood, str), truth_key is not None
-        self._explainers, self._train_graphs = resolve_all(explainer), train_graphs
-        named = {"num_samples": num_samples, "ratio": ratio, "top_k": top_k, "seed": seed, "ood": self.ood}
-        self._settings = Settings.of(options | named, truth_key=truth_key or Settings.truth_key)
-        self._learns = any(isinstance(each, TrainedExplainer) for each in self._explainers.values())
+        self._chosen = (scores,) if isinstance(scores, str) else tuple(scores or ())
+        self._scores = self._chosen or (("simoar",) if ood is None else ("oar", "simoar"))
+        self._fits_ood, self._needs_truth = isinstance(ood, str) and "oar" in self._scores, truth_key is not None
+        self._explainers, self._train_graphs = resolve_explainers(explainer), train_graphs
+        self._options = ScoreOptions(**options_in(locals(), ood=self.ood, truth_key=truth_key or "edge_truth"))
+        self._learns = any_learns(self._explainers.values())
+        scorer = Scorer(self._scores, replace(self._options, num_samples=None if num_samples == 20 else num_samples))
+        scorer.checked("seed", "target", "truth_key", pending="oar" if self._fits_ood else None)
+        warn_if_none_learns(self._explainers.values(), None if self._fits_ood else train_graphs)
         self._boards, self._data = Boards(figures), TrainingData()
-        self._provisional = False
+        self._ood_is_provisional = False
         self._logged: dict[str, float] = {}
         self._reservoirs: list[Reservoir] = []
         self._has_truth: list[bool] = []
@@ -98,8 +130,8 @@ class OARCallback(EvaluationCallback):
         super().setup(trainer, pl_module, stage)
         self._logged, self._data = {}, TrainingData()  # a checkpoint is loaded after this
         self._columns = 0
-        if self._provisional:
-            self.ood, self._provisional = None, False
+        if self._ood_is_provisional:
+            self.ood, self._ood_is_provisional = None, False
 
     def _is_due(self, trainer: Trainer) -> bool:
         in_turn = trainer.state.fn != "fit" or (trainer.current_epoch + 1) % self.every_n_epochs == 0
@@ -112,9 +144,13 @@ class OARCallback(EvaluationCallback):
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._observe(trainer, batch, False)
 
-    def _rehearse(self, model: nn.Module, batch: Any) -> None:
-        with staged(model, batch, self._settled) as scene:
-            self._settled, self._num_hops, self._columns = scene.answer.adapter, scene.num_hops, scene.output.size(1)
+    def _dry_run(self, model: nn.Module, batch: Any) -> None:
+        with forward_pass(model, batch, self._resolved_adapter) as forward:
+            self._resolved_adapter, self._num_hops, self._columns = (
+                forward.answer.adapter,
+                forward.num_hops,
+                forward.raw.size(1),
+            )
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
         self._reservoirs = [Reservoir(self.max_explanations) for _ in self._loaders]
@@ -123,14 +159,14 @@ class OARCallback(EvaluationCallback):
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
         check_homogeneous(batch)
         if not self._columns:
-            self._rehearse(models_in(module)[0], batch)
+            self._dry_run(models_in(module)[0], batch)
         if loader not in self._snapshots:  # by the epoch's end, averaged weights are gone, or another head is chosen
             self._snapshots[loader] = Snapshot(module, next(iter(self._snapshots.values()), None))
         self._observe(module.trainer, batch, True)
-        self._has_truth[loader] |= self._settings.truth_key in batch
-        shape = (count_graphs(batch) if self._settled.level == "graph" else batch.num_nodes, self._columns)
-        rows = read_rows(self._settled, batch, shape, self._stage)
-        self._reservoirs[loader].add(batch, without_padding(batch, rows, self._real))
+        self._has_truth[loader] |= self._options.truth_key in batch
+        shape = (count_graphs(batch) if self._resolved_adapter.level == "graph" else batch.num_nodes, self._columns)
+        rows = read_rows(self._resolved_adapter, batch, shape, self._stage)
+        self._reservoirs[loader].add(batch, without_padding(batch, rows, self._num_real))
 
     def _as_evaluated(self, loader: int) -> AbstractContextManager[None]:
         return self._snapshots[loader].in_place() if loader in self._snapshots else nullcontext()
@@ -142,7 +178,7 @@ class OARCallback(EvaluationCallback):
         state = None
         if trainer.is_global_zero:
             graphs = self._graphs(trainer, "the VGAE")
-            state = fit_ood(graphs, seed=self._settings.seed, num_hops=self._num_hops, device=self._device).state_dict()
+            state = fit_ood(graphs, seed=self._options.seed, num_hops=self._num_hops, device=self._device).state_dict()
         return OODScorer.from_state_dict(gathered(trainer, state)[0])
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -155,30 +191,36 @@ class OARCallback(EvaluationCallback):
         if self._fits_ood and self.ood is None:
             self.ood = self._fit_ood(trainer)
             # One that learnt from the evaluated graphs gives way in the next run.
-            self._provisional = self._train_graphs is None and trainer.train_dataloader is None
-        settings = replace(self._settings, ood=self.ood, adapter=self._settled)
+            self._ood_is_provisional = self._train_graphs is None and trainer.train_dataloader is None
+        options = replace(self._options, ood=self.ood, adapter=self._resolved_adapter)
+        drawing = self._boards.wanted(trainer)
         graphs = self._graphs(trainer, "the explainer") if self._learns else None
         with self._as_evaluated(min(self._snapshots, default=0)):
             ready = [
-                (m, {name: trained(e, m, graphs, self._settled, settings.seed) for name, e in self._explainers.items()})
+                (
+                    m,
+                    {
+                        name: fitted_copy(e, m, graphs, self._resolved_adapter, options.seed)
+                        for name, e in self._explainers.items()
+                    },
+                )
                 for m in models_in(module)
             ]
         for loader, reservoir in enumerate(self._reservoirs):
             reservoir.settle(trainer)
-            names = ["oar", "simoar", "oar_ess"] if self.ood is not None else ["simoar"]
-            names += ["recall"] * any(gathered(trainer, self._has_truth[loader]))
-            tally = ScoreTally(list(self._explainers), names, settings, module.device, self._boards.wanted(trainer))
+            recall = ["recall"] if not self._chosen and any(gathered(trainer, self._has_truth[loader])) else []
+            running = RunningScores(self._explainers, Scorer([*self._scores, *recall], options), module.device)
             with self._as_evaluated(loader):
                 for batch, index in reservoir.drain():
                     for model, explainers in ready:
-                        tally.add(model, explainers, batch, index, draw=model is ready[0][0])
-            for explainer, metrics in tally.metrics.items():
+                        running.add(model, explainers, batch, index, draw=drawing and model is ready[0][0])
+            for explainer, metrics in running.metrics.items():
                 suffix = f"/{explainer}" if len(self._explainers) > 1 else ""
                 values = {name + suffix: metric.compute() for name, metric in metrics.items()}
                 self._log(module, values, loader)
                 self._logged |= {self._key(name, loader): float(value) for name, value in values.items()}
                 key = self._key(f"explanations{suffix}", loader)
-                self._boards.drawings(key, tally.drawings[explainer], trainer.global_step)
+                self._boards.drawings(key, running.drawings[explainer], trainer.global_step)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._boards.flush(trainer)
@@ -192,8 +234,9 @@ class OARCallback(EvaluationCallback):
 
     @cached_property
     def state_key(self) -> str:  # Lightning reads it at every hook
-        plain = {k: v for k, v in vars(self._settings).items() if isinstance(v, int | float | str | tuple)}
-        changed = {key: value for key, value in plain.items() if value != getattr(Settings, key)}
+        plain = {k: v for k, v in vars(self._options).items() if isinstance(v, int | float | str | tuple)}
+        defaults = vars(ScoreOptions(num_samples=20)) | {"scores": ()}
+        changed = {key: value for key, value in (plain | {"scores": self._chosen}).items() if value != defaults[key]}
         sample = (self.every_n_epochs, self.max_explanations)
         return generate_state_key(self, name=self.name or self._label(), fit=self._fits_ood, sample=sample, **changed)
 

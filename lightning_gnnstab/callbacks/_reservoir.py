@@ -93,6 +93,7 @@ class Reservoir:
         entries, self._entries = self._entries, []
         if entries and isinstance(entries[0].source, Graphs):
             for run in split_by_cost(torch.tensor([len(e.rows) for e in entries]), _GRAPHS_AT_ONCE):
-                yield Graphs.concat([e.source.select(e.rows) for e in entries[run]]).to_data(), None
+                first, *others = (entry.source.select(entry.rows) for entry in entries[run])
+                yield first.concat(others).to_data(), None
         else:
             yield from ((entry.source, entry.rows) for entry in entries)

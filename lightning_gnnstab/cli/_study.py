@@ -13,7 +13,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from .. import zoo
 from ..callbacks import DisagreementCallback
-from ..explanation import Settings, resolve_all
+from ..explanation import ScoreOptions, resolve_explainers
 from ..model import ModelAdapter, load_weights, read_checkpoint, weights_in
 from ..study import StudyResult, examine, fit_quietly, held_out, route, seeded_data, set_up, sweep, sweep_settings
 from ..training import EnsembleModule, fit_seeds, overrides
@@ -83,8 +83,8 @@ def run_study(options: Any) -> Iterator[StudyResult]:
     """Yield the result as it grows. Everything that can be checked is checked before any training."""
     adapter = Builder(ModelAdapter, options.adapter, "adapter")()
     scoring = {"adapter": adapter, "ratio": options.ratio, "top_k": options.top_k, "seed": options.seed}
-    Settings.of(scoring)
-    explainers = resolve_all(options.explainers) if options.explainers else {}
+    ScoreOptions(**scoring)
+    explainers = resolve_explainers(options.explainers) if options.explainers else {}
     trainer = Builder(Trainer, {"max_epochs": options.max_epochs} | options.trainer, "trainer").build_arguments()
     name, arguments = split_spec(options.model, "model")
     make_data = _data_factory(options, arguments.get("depth", 2) if name in _MODELS else None)

@@ -4,11 +4,12 @@ OAR and SimOAR are from Fang et al., "Evaluating Post-hoc Explanations for Graph
 Robustness Analysis" (NeurIPS 2023).
 """
 
+from .._files import keep_pickles_opening
 from ._agreement import ExplanationAgreement, explanation_agreement
-from ._compare import RANDOM, ExplainerTable, compare_explainers
-from ._corpus import MAX_GRAPHS
-from ._drawing import Drawing, extremes, keep_extremes
-from ._explain import Explainer, Resolved, explain, resolve_all, source_of, trained
+from ._compare import compare_explainers
+from ._consistency import rank_consistency, recall_ladder
+from ._drawing import Drawing
+from ._explain import explain
 from ._functional import (
     Lift,
     fidelity,
@@ -20,25 +21,55 @@ from ._functional import (
     robust_fidelity,
     score_explanations,
 )
-from ._generator import EdgeGenerator, fit_generator
-from ._judging import rank_consistency, recall_ladder
-from ._metrics import ExplanationMetric, MeanScore, OARMetric, SimOARMetric
-from ._minimum import MinimumPerturbation
-from ._ood import OODScorer, fit_ood
-from ._robustness import ExplanationScores
-from ._scene import staged
-from ._scores import SCORES, direction, measure, scored_subjects
-from ._selection import choose
-from ._settings import OOD, Options, Settings
-from ._tour import tour
-from .explainers import SA, CXPlain, GNNExplainer, GradCAM, PGExplainer, RandomExplainer, ReFine, TrainedExplainer
+from ._metrics import ExplanationMetric, OARMetric, SimOARMetric
+from ._running_scores import RunningScores
+from ._table import RANDOM_ROW, ExplainerTable
+from .engine import ExplainedBatch, ExplainedClass, Outcomes, forward_pass, forward_passes
+from .explainers import (
+    SA,
+    BatchedExplainer,
+    CXPlain,
+    Explainer,
+    GNNExplainer,
+    GradCAM,
+    PGExplainer,
+    RandomExplainer,
+    ReFine,
+    any_learns,
+    fitted_copy,
+    resolve_explainers,
+    warn_if_none_learns,
+)
+from .masks import TopK
+from .networks import MAX_GRAPHS
+from .ood import EdgeGenerator, OODScorer, fit_generator, fit_ood
+from .scores import (
+    OOD,
+    SCORE_REGISTRY,
+    SCORES,
+    EdgeFill,
+    ExplanationScores,
+    MinimumPerturbation,
+    Protect,
+    Ratio,
+    Score,
+    ScoreOptions,
+    Scorer,
+    Weighting,
+    options_in,
+    register_score,
+    takes_options,
+    warn_unused,
+)
 
 __all__ = [
     "SA",
     "SCORES",
+    "BatchedExplainer",
     "CXPlain",
     "Drawing",
     "EdgeGenerator",
+    "ExplainedBatch",
     "ExplainerTable",
     "ExplanationAgreement",
     "ExplanationMetric",
@@ -49,9 +80,12 @@ __all__ = [
     "MinimumPerturbation",
     "OARMetric",
     "OODScorer",
+    "Outcomes",
     "PGExplainer",
     "RandomExplainer",
     "ReFine",
+    "Score",
+    "ScoreOptions",
     "SimOARMetric",
     "compare_explainers",
     "explain",
@@ -65,7 +99,13 @@ __all__ = [
     "rank_consistency",
     "recall_ladder",
     "recall_precision",
+    "register_score",
     "removal_score",
     "robust_fidelity",
     "score_explanations",
 ]
+
+
+keep_pickles_opening(
+    __name__, _corpus=".networks", _generator=".ood", _ood=".ood", _minimum=".scores", _robustness=".scores"
+)

@@ -1,41 +1,47 @@
 """Whether models that differ only by chance give the same explanations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..model import Stage, members_of
-from ..numerics import segment_sum
-from ._explain import Explainer, name_of, resolve, source_of, trained
-from ._functional import RANDOM_DRAWS
-from ._scores import measure, measure_random, scored_subjects
-from ._selection import choose
-from ._settings import Options, Settings
-from ._tour import tour
+from ..model import ModelAdapter, Stage, members_of
+from ..numerics import joined, segment_sum
+from ._explain import explained_by_each
+from ._functional import Columns
+from .engine import ExplainedClass, ForwardPass, forward_passes
+from .explainers import Explainer, ReadyExplainer, fitted_copy, name_of, resolve_explainer, warn_if_none_learns
+from .masks import TopK
+from .scores import OOD, EdgeFill, Protect, Ratio, ScoreOptions, Scorer, Weighting, options_in, takes_options
 
 
 @dataclass(frozen=True)
 class ExplanationAgreement:
-    """One column for each of ``ids``, the node ids or positions of graphs."""
+    """What ``explanation_agreement`` found.
+
+    Attributes:
+        explainer: Its name.
+        score: ``"oar"`` or ``"simoar"``.
+        ids: ``[items]``: node ids, or the positions of the graphs.
+        overlap: ``[items]``: the share of one member's explanation that is also in another's, over all pairs.
+        chance: ``[items]``: what random explanations of the same sizes would share.
+        scores: ``[members, items]``.
+        lifts: ``[members, items]``: the score minus that of random explanations.
+    """
 
     explainer: str
     score: str
-    """``"oar"`` or ``"simoar"``."""
     ids: Tensor
     overlap: Tensor
-    """The share of one member's explanation that is also in another's, over all pairs."""
     chance: Tensor
-    """What random explanations of the same sizes would share."""
     scores: Tensor
-    """``[members, items]``."""
     lifts: Tensor
-    """``[members, items]``: the score minus that of random explanations."""
 
 
+@takes_options()
 def explanation_agreement(
     members: nn.Module | Sequence[nn.Module],
     data: Any,
@@ -44,34 +50,72 @@ def explanation_agreement(
     train_graphs: Any = None,
     stage: Stage = "test",
     max_explanations: int | None = 256,
-    **options: Unpack[Options],
+    ood: OOD | None = None,
+    weighting: Weighting = "inverse",
+    num_samples: int | None = None,
+    ratio: Ratio = 0.1,
+    seed: int = 0,
+    top_k: TopK = None,
+    adapter: ModelAdapter | None = None,
+    target: ExplainedClass = "predicted",
+    truth_key: str = "edge_truth",
+    chunk_size: int | None = None,
+    protect: Protect = "edges",
+    drop_isolated: bool = False,
+    insert_ratio: float = 0.0,
+    edge_fill: EdgeFill = None,
 ) -> ExplanationAgreement:
-    """Let each member explain its own prediction for the same items; the rest is as in ``compare_explainers``."""
-    members, settings = members_of(members), Settings.of(options)
-    score = "simoar" if settings.ood is None else "oar"
-    found = []
-    for model in members:
-        ready, parts, seen = (trained(resolve(explainer), model, train_graphs, settings.adapter, settings.seed), [], 0)
-        with closing(tour(model, data, settings.adapter, stage, max_explanations, settings.chunk_size)) as scenes:
-            for scene, ids in scenes:
-                source = source_of(ready, scene, settings.seed)
-                for subjects in scored_subjects(scene, [score], settings):
-                    chosen = choose(subjects, source(subjects), settings.top_k, settings.truth_key)
-                    own = measure(chosen, [score], settings)[score]
-                    lift = own - measure_random(chosen, [score], settings, RANDOM_DRAWS)[score]
-                    item, rows = chosen.units.graph[chosen.field] + seen, chosen.graphs.graph["_row"].cpu()
-                    parts.append((ids[rows], item, chosen.explained[chosen.field], own, lift))
-                    seen += len(subjects)
-        if not parts:
-            raise ValueError("`data` has nothing to explain. Check `stage` and the masks.")
-        found.append([torch.cat(column).cpu() for column in zip(*parts, strict=True)])
+    """Let each member explain its own prediction for the same items, and see how far the explanations overlap.
 
-    ids, item = found[0][:2]
-    if not all(torch.equal(member[1], item) for member in found):
+    Args:
+        members: An ``EnsembleModule`` or a list of trained modules. They are left as they were.
+        data: A graph, a data set, a list or a loader.
+        explainer: As for ``explain``.
+        train_graphs: An explainer that learns is fitted to these, once for each member.
+        stage: Whose mask selects the nodes of a node task.
+        max_explanations: A fixed sample of this many graphs or nodes; ``None`` for all.
+
+    Returns:
+        Each item's overlap, and each member's SimOAR, or with ``ood`` OAR, and its lift.
+    """
+    score, resolved = "simoar" if ood is None else "oar", resolve_explainer(explainer)
+    scorer = Scorer([score], ScoreOptions(**options_in(locals()))).checked()
+    warn_if_none_learns([resolved], train_graphs)
+    found = []
+    for model in members_of(members):
+        ready = fitted_copy(resolved, model, train_graphs, adapter, seed)
+        with closing(forward_passes(model, data, adapter, stage, max_explanations, chunk_size)) as passes:
+            found.append(_explain_all(ready, passes, scorer, score))
+
+    ids, item = found[0]["ids"], found[0]["item_of_unit"]
+    if not all(torch.equal(member["item_of_unit"], item) for member in found):
         raise ValueError("The members' receptive fields differ. Give one depth with `ModelAdapter(num_hops=...)`.")
-    explained, scores, lifts = (torch.stack([member[column] for member in found]) for column in (2, 3, 4))
-    votes, sizes = explained.sum(0), segment_sum(explained.t(), item, len(ids))
-    possible = sizes.sum(1) * (len(members) - 1)
+    chosen, scores, lifts = (torch.stack([member[key] for member in found]) for key in ("chosen", "score", "lift"))
+    votes, sizes = chosen.sum(0), segment_sum(chosen.t(), item, len(ids))
+    possible = sizes.sum(1) * (len(found) - 1)
     overlap = segment_sum(votes * (votes - 1), item, len(ids)) / possible
     chance = (sizes.sum(1) ** 2 - (sizes**2).sum(1)) / item.bincount(minlength=len(ids)) / possible
     return ExplanationAgreement(name_of(explainer), score, ids, overlap, chance, scores, lifts)
+
+
+def _explain_all(
+    explainer: ReadyExplainer, passes: Iterable[tuple[ForwardPass, Tensor]], scorer: Scorer, score: str
+) -> Columns:
+    """One member's scores by item, and its choice by unit of the items' fields."""
+    parts, seen = [], 0
+    for forward, ids in passes:
+        for explained in explained_by_each({"": explainer}, forward, scorer):
+            batch = explained[""]
+            own, field = scorer.measure(batch), batch.in_field
+            by_item = {
+                "ids": ids[batch.rows.cpu()],
+                "score": own[score],
+                "lift": scorer.lifts(own, scorer.baseline(batch))[score],
+            }
+            parts.append(
+                by_item | {"item_of_unit": batch.units.graph[field] + seen, "chosen": batch.explanation[field]}
+            )
+            seen += len(batch)
+    if not parts:
+        raise ValueError("`data` has nothing to explain. Check `stage` and the masks.")
+    return {name: values.cpu() for name, values in joined(parts).items()}

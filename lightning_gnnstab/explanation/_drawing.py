@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from ..numerics import pointers
-from ._subjects import Subjects, target_nodes
+from .engine import ExplainedBatch
+from .scores import direction
 
 MAX_DRAWN_NODES = 150
 _EACH = 2
@@ -14,7 +15,18 @@ _EACH = 2
 
 @dataclass(frozen=True)
 class Drawing:
-    """A graph, or a receptive field, with one column of ``edges`` for each undirected edge."""
+    """One explanation in a form that can be drawn without the model or the data.
+
+    Attributes:
+        id: The node's id, or the graph's position in the data set.
+        score: Its score, signed so that higher is better.
+        predicted: The explained class.
+        num_nodes: Of the graph, or of the receptive field.
+        edges: ``[2, edges]``, with one column for each undirected edge.
+        explained: ``[edges]`` booleans, the explanation.
+        truth: ``[edges]`` booleans, the true edges, if they are known.
+        target: In a node task, the explained node's number in this drawing.
+    """
 
     id: int
     score: float
@@ -26,27 +38,30 @@ class Drawing:
     target: int | None
 
 
-def extremes(subjects: Subjects, scores: Tensor, ids: Tensor, truth_key: str) -> list[Drawing]:
+def extreme_drawings(
+    batch: ExplainedBatch, score: str, measured: dict[str, Tensor], ids: Tensor, truth_key: str
+) -> list[Drawing]:
     """The worst and the best explanations among the graphs that are small enough to draw."""
-    size = torch.bincount(subjects.graphs.batch[subjects.field_nodes], minlength=len(subjects))
-    fit = (size <= MAX_DRAWN_NODES) & (subjects.units.count(subjects.explained) > 0) & ~scores.isnan()
+    scores = direction(score) * measured[score]
+    size = torch.bincount(batch.graphs.batch[batch.graphs.field_nodes], minlength=len(batch))
+    fit = (size <= MAX_DRAWN_NODES) & (batch.units.count(batch.explanation) > 0) & ~scores.isnan()
     order = fit.nonzero().flatten()[scores[fit].argsort(stable=True)].tolist()
-    graphs, units, targets = subjects.graphs, subjects.units, target_nodes(subjects.graphs)
-    truth = subjects.truth(truth_key) if truth_key in graphs.edge else None
-    number = subjects.field_nodes.cumsum(0) - 1 - pointers(size)[graphs.batch]
+    graphs, units, anchors = batch.graphs, batch.units, batch.graphs.anchor_nodes
+    truth = batch.truth(truth_key) if truth_key in graphs.edge else None
+    number = batch.graphs.field_nodes.cumsum(0) - 1 - pointers(size)[graphs.batch]
     drawings = []
     for row in dict.fromkeys(order[:_EACH] + order[-_EACH:]):
-        drawn = (subjects.field & (units.graph == row)).nonzero().flatten()
+        drawn = (batch.in_field & (units.graph == row)).nonzero().flatten()
         drawings.append(
             Drawing(
-                int(ids[int(graphs.graph["_row"][row])]),
+                int(ids[int(batch.rows[row])]),
                 float(scores[row]),
-                int(subjects.classes[row, 0]),
+                int(batch.decisions[row, 0]),
                 int(size[row]),
                 number[units.ends[:, drawn]].cpu(),
-                subjects.explained[drawn].cpu(),
+                batch.explanation[drawn].cpu(),
                 None if truth is None else truth[drawn].cpu(),
-                None if targets is None else int(number[targets[row]]),
+                None if anchors is None else int(number[anchors[row]]),
             )
         )
     return drawings

@@ -1,73 +1,72 @@
-"""The scores as functions of a model, a batch and a mask. The model is left as it was.
+"""The scores as functions of a model, a batch and a mask."""
 
-``edge_mask`` is ``[E]`` for a graph task, and ``[T, E]`` with ``index`` ``[T]`` for T target nodes; a PyG
-``Explanation`` works too. Booleans are the explanation itself. Floats are importances, cut by ``top_k``.
-"""
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, TypeAlias
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias, Unpack
-
-import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.explain import Explanation
 
-from .._checks import check_count, check_share
-from ..numerics import Estimate, estimate_mean
-from . import _rivals
-from ._generator import FILLS, EdgeGenerator, fill_confidence
-from ._minimum import MinimumPerturbation, search
-from ._robustness import ExplanationScores, robustness
-from ._scene import staged
-from ._scores import check_scores, direction, inserts, measure, measure_random
-from ._selection import choose, given, unpack, warn_if_hard
-from ._settings import MAX_SAMPLES, OOD, CommonOptions, Options, PerturbationOptions, Ratio, Settings
-from ._subjects import Subjects
+from .._checks import check_count
+from ..model import ModelAdapter
+from ..numerics import Estimate, estimate_mean, joined
+from ._user_masks import check_cut, read_mask, unpack_explanation
+from .engine import ExplainedBatch, ExplainedClass, forward_pass
+from .masks import TopK, choose
+from .ood import EdgeGenerator
+from .scores import (
+    MAX_SAMPLES,
+    OOD,
+    RANDOM_DRAWS,
+    EdgeFill,
+    ExplanationScores,
+    MinimumPerturbation,
+    Protect,
+    Ratio,
+    ScoreOptions,
+    Scorer,
+    Weighting,
+    fewest_changes,
+    options_in,
+    takes_options,
+)
 
 Mask: TypeAlias = Tensor | Explanation
 Index = Tensor | Sequence[int] | int | None
-RANDOM_DRAWS = 5
+Columns = dict[str, Tensor]
 
 
-def evaluate(
+def score_mask(
     model: nn.Module,
     batch: Data,
     edge_mask: Mask,
     index: Index,
-    settings: Settings,
-    score: Callable[[Subjects], Any],
-    columns: int,
-    inserting: bool = False,
-) -> list[Tensor]:
-    """Apply ``score``, which returns ``columns`` tensors, to every explanation."""
-    expected = "graph" if index is None else "node"
-    with staged(model, batch, settings.adapter, expected, seed=settings.seed, chunk_size=settings.chunk_size) as scene:
-        mask, index = unpack(edge_mask, index, scene)
-        source = given(mask, scene.aim(index))
-        warn_if_hard(mask, settings.top_k)
-        found = [
-            list(score(choose(subjects, source(subjects), settings.top_k, settings.truth_key)))
-            for subjects in scene.subjects(settings.target, inserting=inserting)
+    scorer: Scorer,
+    measure: Callable[[ExplainedBatch], Columns] | None = None,
+) -> Columns:
+    """Apply ``measure``, by default the scorer's, to every explanation. With none, every column is empty."""
+    options, level = scorer.options, "graph" if index is None else "node"
+    with forward_pass(
+        model, batch, options.adapter, level, seed=options.seed, chunk_size=options.chunk_size
+    ) as forward:
+        mask, index = unpack_explanation(edge_mask, index, forward)
+        importances = read_mask(mask, forward.at_nodes(index))
+        check_cut(mask, options.top_k)
+        parts = [
+            (measure or scorer.measure)(choose(part, importances(part), options.top_k, options.truth_key))
+            for part in forward.batches(options.target, inserting=scorer.inserts)
         ]
-        return [torch.cat([scene.output.new_empty(0), *(row[i] for row in found)]) for i in range(columns)]
+        return joined(parts) if parts else defaultdict(lambda: forward.raw.new_empty(0))
 
 
-def named_score(
-    model: nn.Module, batch: Data, edge_mask: Mask, index: Index, settings: Settings, name: str, random_draws: int = 0
-) -> Tensor:
-    """One of ``SCORES``; with ``random_draws``, its lift."""
-
-    def score(subjects: Subjects) -> list[Tensor]:
-        own = measure(subjects, [name], settings)[name]
-        if not random_draws:
-            return [own]
-        return [direction(name) * (own - measure_random(subjects, [name], settings, random_draws)[name])]
-
-    check_scores([name], settings)
-    return evaluate(model, batch, edge_mask, index, settings, score, 1, inserts([name], settings))[0]
+def _scorer(arguments: dict[str, Any], *names: str) -> Scorer:
+    return Scorer(names, ScoreOptions(**options_in(arguments))).checked()
 
 
+@takes_options()
 def score_explanations(
     model: nn.Module,
     batch: Data,
@@ -78,33 +77,48 @@ def score_explanations(
     num_samples: int = 20,
     ratio: Ratio = 0.1,
     seed: int = 0,
-    **options: Unpack[PerturbationOptions],
+    top_k: TopK = None,
+    adapter: ModelAdapter | None = None,
+    target: ExplainedClass = "predicted",
+    truth_key: str = "edge_truth",
+    chunk_size: int | None = None,
+    protect: Protect = "edges",
+    drop_isolated: bool = False,
+    insert_ratio: float = 0.0,
+    edge_fill: EdgeFill = None,
+    weighting: Weighting = "inverse",
 ) -> ExplanationScores:
     """SimOAR, or with ``ood`` OAR: the mean of ``f(G')_c - f(G)_c`` over perturbed graphs ``G'``.
 
-    Each ``G'`` keeps the explanation and loses ``max(1, round(ratio * edges))`` of the other edges. OAR
-    weights it by ``1 / ood(G')``. A graph with nothing to delete scores 0.
+    ``f(G)_c`` is the probability of the explained class. Each ``G'`` keeps the explanation and loses
+    ``max(1, round(ratio * edges))`` of the other edges. OAR weights it by ``1 / ood(G')``. A graph with nothing to
+    delete scores 0. Fang et al. 2023, "Evaluating Post-hoc Explanations for Graph Neural Networks via Robustness
+    Analysis".
 
     Args:
-        model: A graph or node classifier.
+        model: A graph or node classifier. It is left as it was.
         batch: A PyG ``Data`` or ``Batch``.
-        edge_mask: The explanations.
-        index: The target nodes of a node task.
-        ood: From ``fit_ood``, or any callable from a batch to one positive loss for each graph.
+        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
+            the explanation itself. Floats are importances, which are cut at ``top_k``.
+        index: The nodes to explain, in a node task.
         num_samples: Perturbed graphs for each explanation. Where no more exist, the score is exact.
-        ratio: The share of edges to delete, or a range ``(low, high)``.
-        seed: With a graph's structure it fixes the samples, whatever batch the graph is in.
-        options: ``top_k``, ``adapter``, ``target``, ``protect``, ``drop_isolated``, ``insert_ratio``,
-            ``edge_fill``, ``weighting``, ``truth_key`` and ``chunk_size``.
+
+    Returns:
+        The ``score`` of each explanation, from -1 to 1, with its ``stderr``. 0 is unmoved, and higher is better.
+
+    Example:
+        >>> from lightning_gnnstab import zoo
+        >>> model, graph = zoo.GIN(1, 3), zoo.tr3(1)[0]
+        >>> score_explanations(model, graph, graph.edge_truth, ratio=0.2).score.shape
+        torch.Size([1])
     """
-    settings = Settings.of(options, ood=ood, num_samples=num_samples, ratio=ratio, seed=seed)
-
-    def score(subjects: Subjects) -> Any:
-        return vars(robustness(subjects, settings)).values()
-
-    return ExplanationScores(*evaluate(model, batch, edge_mask, index, settings, score, 5, inserts([], settings)))
+    name = "simoar" if ood is None and weighting == "inverse" else "oar"
+    scorer = _scorer(locals(), name)
+    found = score_mask(model, batch, edge_mask, index, scorer, partial(scorer.columns, name))
+    return ExplanationScores(*(found[field.name] for field in fields(ExplanationScores)))
 
 
+@takes_options()
 def removal_score(
     model: nn.Module,
     batch: Data,
@@ -112,12 +126,28 @@ def removal_score(
     *,
     index: Index = None,
     drop_isolated: bool = False,
-    **options: Unpack[CommonOptions],
+    top_k: TopK = None,
+    adapter: ModelAdapter | None = None,
+    target: ExplainedClass = "predicted",
+    truth_key: str = "edge_truth",
+    chunk_size: int | None = None,
 ) -> Tensor:
-    """RM: the class's probability with the explanation's edges alone. Higher is better."""
-    return named_score(model, batch, edge_mask, index, Settings.of(options, drop_isolated=drop_isolated), "removal")
+    """The probability of the explained class after all edges outside the explanation are deleted (RM).
+
+    Args:
+        model: A graph or node classifier. It is left as it was.
+        batch: A PyG ``Data`` or ``Batch``.
+        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
+            the explanation itself. Floats are importances, which are cut at ``top_k``.
+        index: The nodes to explain, in a node task.
+
+    Returns:
+        ``[explanations]`` values from 0 to 1; higher is better.
+    """
+    return score_mask(model, batch, edge_mask, index, _scorer(locals(), "removal"))["removal"]
 
 
+@takes_options()
 def fidelity(
     model: nn.Module,
     batch: Data,
@@ -125,44 +155,75 @@ def fidelity(
     *,
     index: Index = None,
     drop_isolated: bool = False,
-    **options: Unpack[CommonOptions],
+    top_k: TopK = None,
+    adapter: ModelAdapter | None = None,
+    target: ExplainedClass = "predicted",
+    truth_key: str = "edge_truth",
+    chunk_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Fidelity+ and fidelity-: the probability lost without the explanation, and with it alone.
+    """The probability that the explained class loses without the explanation, and with it alone.
 
-    Edges are really deleted, not masked. Higher is better for the first, lower for the second.
+    Edges are really deleted, not masked.
+
+    Args:
+        model: A graph or node classifier. It is left as it was.
+        batch: A PyG ``Data`` or ``Batch``.
+        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
+            the explanation itself. Floats are importances, which are cut at ``top_k``.
+        index: The nodes to explain, in a node task.
+
+    Returns:
+        Fidelity+ and fidelity-, each ``[explanations]``. Higher is better for the first, lower for the second.
+
+    Example:
+        >>> from lightning_gnnstab import zoo
+        >>> model, graph = zoo.GIN(1, 3), zoo.tr3(1)[0]
+        >>> plus, minus = fidelity(model, graph, graph.edge_truth | True)
+        >>> float(minus.abs()) < 1e-6  # the explanation is the whole graph, so nothing is lost with it alone
+        True
     """
-
-    def score(subjects: Subjects) -> list[Tensor]:
-        return [_rivals.fidelity(subjects, plus, drop_isolated) for plus in (True, False)]
-
-    plus, minus = evaluate(model, batch, edge_mask, index, Settings.of(options), score, 2)
-    return plus, minus
+    found = score_mask(model, batch, edge_mask, index, _scorer(locals(), "fidelity_plus", "fidelity_minus"))
+    return found["fidelity_plus"], found["fidelity_minus"]
 
 
+@takes_options()
 def robust_fidelity(
     model: nn.Module,
     batch: Data,
     edge_mask: Mask,
     *,
     index: Index = None,
-    drop: float = _rivals.ROBUST_DROP,
-    num_samples: int = _rivals.ROBUST_SAMPLES,
+    drop: float = 0.1,
+    num_samples: int = 50,
     seed: int = 0,
-    **options: Unpack[CommonOptions],
+    drop_isolated: bool = False,
+    top_k: TopK = None,
+    adapter: ModelAdapter | None = None,
+    target: ExplainedClass = "predicted",
+    truth_key: str = "edge_truth",
+    chunk_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """As :func:`fidelity`, deleting each edge with probability ``drop``.
+    """As :func:`fidelity`, but each of those edges is deleted only with the probability ``drop``.
 
     Zheng et al. 2024, https://arxiv.org/abs/2310.01820.
+
+    Args:
+        model: A graph or node classifier. It is left as it was.
+        batch: A PyG ``Data`` or ``Batch``.
+        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
+            the explanation itself. Floats are importances, which are cut at ``top_k``.
+        index: The nodes to explain, in a node task.
+        num_samples: Perturbed graphs for each explanation.
+
+    Returns:
+        Robust fidelity+ and -, each ``[explanations]``. Higher is better for the first, lower for the second.
     """
-    check_share("drop", drop)
-
-    def score(subjects: Subjects) -> list[Tensor]:
-        return [_rivals.fidelity(subjects, plus, False, drop, num_samples, seed) for plus in (True, False)]
-
-    plus, minus = evaluate(model, batch, edge_mask, index, Settings.of(options, num_samples=num_samples), score, 2)
-    return plus, minus
+    scorer = _scorer(locals(), "robust_fidelity_plus", "robust_fidelity_minus")
+    found = score_mask(model, batch, edge_mask, index, scorer)
+    return found["robust_fidelity_plus"], found["robust_fidelity_minus"]
 
 
+@takes_options()
 def generative_score(
     model: nn.Module,
     batch: Data,
@@ -170,34 +231,69 @@ def generative_score(
     generator: EdgeGenerator,
     *,
     index: Index = None,
-    num_samples: int = FILLS,
+    num_samples: int = 10,
     seed: int = 0,
-    edge_fill: Mapping[str, Any] | None = None,
-    **options: Unpack[CommonOptions],
+    edge_fill: EdgeFill = None,
+    drop_isolated: bool = False,
+    top_k: TopK = None,
+    adapter: ModelAdapter | None = None,
+    target: ExplainedClass = "predicted",
+    truth_key: str = "edge_truth",
+    chunk_size: int | None = None,
 ) -> Tensor:
-    """DSE: the class's mean probability after ``generator`` has filled the explanation up to a whole graph.
+    """The explained class's mean probability after a generator has filled the explanation up to a whole graph (DSE).
 
-    Wu et al. 2022, https://arxiv.org/abs/2201.08802. Higher is better.
+    Wu et al. 2022, https://arxiv.org/abs/2201.08802. Graphs and receptive fields are limited to 1,000 nodes.
+
+    Args:
+        model: A graph or node classifier. It is left as it was.
+        batch: A PyG ``Data`` or ``Batch``.
+        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
+            the explanation itself. Floats are importances, which are cut at ``top_k``.
+        index: The nodes to explain, in a node task.
+        num_samples: Fills for each explanation.
+
+    Returns:
+        ``[explanations]`` values from 0 to 1; higher is better.
     """
-    settings = Settings.of(options, generator=generator, num_samples=num_samples, seed=seed, edge_fill=edge_fill)
-
-    def score(subjects: Subjects) -> list[Tensor]:
-        return [fill_confidence(subjects, settings, num_samples)]
-
-    return evaluate(model, batch, edge_mask, index, settings, score, 1, inserting=True)[0]
+    return score_mask(model, batch, edge_mask, index, _scorer(locals(), "dse"))["dse"]
 
 
+@takes_options()
 def recall_precision(
-    model: nn.Module, batch: Data, edge_mask: Mask, *, index: Index = None, **options: Unpack[CommonOptions]
+    model: nn.Module,
+    batch: Data,
+    edge_mask: Mask,
+    *,
+    index: Index = None,
+    top_k: TopK = None,
+    adapter: ModelAdapter | None = None,
+    truth_key: str = "edge_truth",
+    chunk_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Against the batch's true edges; NaN for a graph without any. The model gives the receptive field."""
-    settings = Settings.of(options)
-    recall, precision = evaluate(
-        model, batch, edge_mask, index, settings, lambda s: _rivals.recall_precision(s, settings.truth_key), 2
-    )
-    return recall, precision
+    """How far the explanations are the batch's true edges. The model gives a node's receptive field.
+
+    Args:
+        model: A graph or node classifier. It is left as it was.
+        batch: A PyG ``Data`` or ``Batch``.
+        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
+            the explanation itself. Floats are importances, which are cut at ``top_k``.
+        index: The nodes to explain, in a node task.
+
+    Returns:
+        Recall and precision, each ``[explanations]``; NaN for a graph without true edges.
+
+    Example:
+        >>> from lightning_gnnstab import zoo
+        >>> model, graph = zoo.GIN(1, 3), zoo.tr3(1)[0]
+        >>> recall_precision(model, graph, graph.edge_truth)
+        (tensor([1.]), tensor([1.]))
+    """
+    found = score_mask(model, batch, edge_mask, index, _scorer(locals(), "recall", "precision"))
+    return found["recall"], found["precision"]
 
 
+@takes_options()
 def minimum_perturbation(
     model: nn.Module,
     batch: Data,
@@ -207,32 +303,50 @@ def minimum_perturbation(
     budget: int = 1000,
     max_steps: int = 20,
     insertions: bool = False,
-    edge_fill: Mapping[str, Any] | None = None,
-    **options: Unpack[CommonOptions],
+    edge_fill: EdgeFill = None,
+    top_k: TopK = None,
+    adapter: ModelAdapter | None = None,
+    target: ExplainedClass = "predicted",
+    truth_key: str = "edge_truth",
+    chunk_size: int | None = None,
 ) -> MinimumPerturbation:
     """The fewest deletions outside the explanation that change the predicted class (Fang et al.'s Definition 1).
 
-    All sets of one, two and more edges are tried while they number at most ``budget`` in all. Then a greedy
-    search makes up to ``max_steps`` changes. With ``insertions``, new edges count as changes too.
+    Args:
+        model: A graph or node classifier. It is left as it was.
+        batch: A PyG ``Data`` or ``Batch``.
+        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
+            the explanation itself. Floats are importances, which are cut at ``top_k``.
+        index: The nodes to explain, in a node task.
+        budget: All sets of one, two and more edges are tried while they number at most this in all.
+        max_steps: Beyond the budget, a greedy search makes up to this many changes.
+        insertions: New edges count as changes too. Graphs and receptive fields are then limited to 1,000 nodes.
+
+    Returns:
+        The number of ``changes`` for each explanation, and whether it is exact. Higher is better.
     """
     check_count("budget", budget, 0, MAX_SAMPLES)
     check_count("max_steps", max_steps, 0)
-
-    def score(subjects: Subjects) -> Any:
-        return vars(search(subjects, budget, max_steps, insertions, edge_fill)).values()
-
-    return MinimumPerturbation(*evaluate(model, batch, edge_mask, index, Settings.of(options), score, 2, insertions))
+    scorer = Scorer([], ScoreOptions(**options_in(locals())), inserts=insertions).checked("target", "edge_fill")
+    search = partial(fewest_changes, budget=budget, max_steps=max_steps, insertions=insertions, edge_fill=edge_fill)
+    found = score_mask(model, batch, edge_mask, index, scorer, lambda part: vars(search(part)))
+    return MinimumPerturbation(found["changes"], found["lower_bound"])
 
 
 @dataclass(frozen=True)
 class Lift:
-    """How much better than chance the explanations are. Higher is better, whatever the score."""
+    """How much better than chance the explanations are. Higher is better, whatever the score.
+
+    Attributes:
+        values: ``[explanations]``.
+        estimate: Their mean, with its 95% interval.
+    """
 
     values: Tensor
     estimate: Estimate
-    """The mean with its 95% interval over the explanations."""
 
 
+@takes_options()
 def lift(
     model: nn.Module,
     batch: Data,
@@ -241,9 +355,38 @@ def lift(
     *,
     index: Index = None,
     num_random: int = RANDOM_DRAWS,
-    **options: Unpack[Options],
+    ood: OOD | None = None,
+    weighting: Weighting = "inverse",
+    num_samples: int | None = None,
+    ratio: Ratio = 0.1,
+    seed: int = 0,
+    top_k: TopK = None,
+    adapter: ModelAdapter | None = None,
+    target: ExplainedClass = "predicted",
+    truth_key: str = "edge_truth",
+    chunk_size: int | None = None,
+    protect: Protect = "edges",
+    drop_isolated: bool = False,
+    insert_ratio: float = 0.0,
+    edge_fill: EdgeFill = None,
+    generator: EdgeGenerator | None = None,
+    drop: float = 0.1,
 ) -> Lift:
-    """One of ``SCORES`` minus its mean over random explanations of the same size, on shared random numbers."""
+    """A score minus its mean over random explanations of the same size, on shared random numbers.
+
+    Args:
+        model: A graph or node classifier. It is left as it was.
+        batch: A PyG ``Data`` or ``Batch``.
+        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
+            the explanation itself. Floats are importances, which are cut at ``top_k``.
+        index: The nodes to explain, in a node task.
+        score: One of ``SCORES``, or a name from ``register_score``.
+        num_random: Random explanations for each graph.
+
+    Returns:
+        The lift of each explanation and their mean, signed so that higher is better.
+    """
     check_count("num_random", num_random)
-    values = named_score(model, batch, edge_mask, index, Settings.of(options), score, num_random)
+    scorer = Scorer([score], ScoreOptions(**options_in(locals()))).checked("seed")
+    values = score_mask(model, batch, edge_mask, index, scorer, partial(scorer.measure_lift, draws=num_random))[score]
     return Lift(values, estimate_mean(values))

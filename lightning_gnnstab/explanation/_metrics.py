@@ -7,73 +7,178 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from ..model import ModelAdapter
 from ..numerics import SummedMetric
-from ._functional import RANDOM_DRAWS, Index, Mask, named_score
-from ._scores import NEED_TRUTH, check_scores, direction
-from ._settings import OOD, Options, Ratio, Settings
+from ._functional import Index, Mask, score_mask
+from .engine import ExplainedClass
+from .masks import TopK
+from .ood import EdgeGenerator
+from .scores import (
+    OOD,
+    SCORE_REGISTRY,
+    EdgeFill,
+    Protect,
+    Ratio,
+    ScoreOptions,
+    Scorer,
+    Weighting,
+    find_score,
+    options_in,
+    takes_options,
+)
 
 
 class MeanScore(SummedMetric):
-    """The mean of one score. Where a graph has no true edges, its recall and precision are left out."""
+    """The mean of one score. A graph for which it is not defined, such as recall without true edges, is left out."""
 
     total: Tensor
     count: Tensor
 
     def __init__(self, score: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._score = score
+        self._score, self._skips_nan = score, score in SCORE_REGISTRY and SCORE_REGISTRY[score].skips_nan
         self._add_sum("total", real=True)
         self._add_sum("count")
 
     def update(self, values: Tensor) -> None:
-        values = values[~values.isnan()] if self._score in NEED_TRUTH else values
+        values = values[~values.isnan()] if self._skips_nan else values
         self._accumulate("total", values.sum(dtype=self.total.dtype))
         self._accumulate("count", torch.tensor(len(values), device=values.device))
 
     def compute(self) -> Tensor:
+        """The result so far.
+
+        Returns:
+            The mean over all explanations, as a scalar; NaN, with a warning, if there was none.
+        """
         mean = (self.total / self.count).to(torch.get_default_dtype())
         if mean.isnan():
-            none = "no graph had true edges" if self._score in NEED_TRUTH else "no explanation was seen"
+            none = "no graph had what it needs, such as true edges" if self._skips_nan else "no explanation was seen"
             warnings.warn(f"{self._score} is NaN: {'the model returned NaN' if self.count else none}.", stacklevel=2)
         return mean
 
 
+@takes_options()
 class ExplanationMetric(MeanScore):
-    """The mean of any score in ``SCORES``.
+    """The mean of any score over explanations, as a torchmetrics Metric. It holds no model.
 
     Args:
-        score: Its name, such as ``"fidelity_plus"``.
+        score: One of ``SCORES``, such as ``"fidelity_plus"``, or a name from ``register_score``.
         lift: Give the score's lift over random explanations instead.
-        kwargs: The options of ``score_explanations``, ``generator`` for ``"dse"``, and those of any Metric.
+        kwargs: Those of every torchmetrics Metric, such as ``sync_on_compute``.
     """
 
-    def __init__(self, score: str, *, lift: bool = False, **kwargs: Any) -> None:
-        options = {name: kwargs.pop(name) for name in Options.__optional_keys__ & kwargs.keys()}
+    def __init__(
+        self,
+        score: str,
+        *,
+        lift: bool = False,
+        ood: OOD | None = None,
+        weighting: Weighting = "inverse",
+        num_samples: int | None = None,
+        ratio: Ratio = 0.1,
+        seed: int = 0,
+        top_k: TopK = None,
+        adapter: ModelAdapter | None = None,
+        target: ExplainedClass = "predicted",
+        truth_key: str = "edge_truth",
+        chunk_size: int | None = None,
+        protect: Protect = "edges",
+        drop_isolated: bool = False,
+        insert_ratio: float = 0.0,
+        edge_fill: EdgeFill = None,
+        generator: EdgeGenerator | None = None,
+        drop: float = 0.1,
+        **kwargs: Any,
+    ) -> None:
+        options = ScoreOptions(**options_in(locals()))
         super().__init__(score, **kwargs)
         # A plain object, so that an OOD model stays out of the parameters of a module that holds this metric.
-        self._settings = Settings.of(options)
-        check_scores([score], self._settings)
-        self._random_draws = RANDOM_DRAWS if lift else 0
-        vars(self)["higher_is_better"] = lift or direction(score) > 0
-        self._configure(score, lift, self._settings, id(self._settings.ood))
+        self._scorer, self._lift = Scorer([score], options).checked(*(["seed"] if lift else [])), lift
+        vars(self)["higher_is_better"] = lift or find_score(score).higher_is_better
+        self._configure(score, lift, options, id(ood))
 
     def update(self, model: nn.Module, batch: Data, edge_mask: Mask, index: Index = None) -> None:  # type: ignore[override]
-        """Score the explanations; the arguments are those of ``score_explanations``."""
-        super().update(named_score(model, batch, edge_mask, index, self._settings, self._score, self._random_draws))
+        """Score some explanations, and add them to the mean.
+
+        Args:
+            model: A graph or node classifier. It is left as it was.
+            batch: A PyG ``Data`` or ``Batch``.
+            edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans
+                are the explanation itself. Floats are importances, which are cut at ``top_k``.
+            index: The nodes to explain, in a node task.
+        """
+        measure = self._scorer.measure_lift if self._lift else None
+        super().update(score_mask(model, batch, edge_mask, index, self._scorer, measure)[self._score])
 
 
+@takes_options()
 class SimOARMetric(ExplanationMetric):
     """The mean change of the predicted class's probability when edges outside the explanation are deleted.
 
-    0 means unmoved, and higher is better. The arguments are those of ``score_explanations``.
+    0 is unmoved, and higher is better. It is the mean of ``score_explanations``, as a torchmetrics Metric.
+
+    Args:
+        num_samples: Perturbed graphs for each explanation.
+        lift: Give the lift over random explanations instead.
+        kwargs: Those of every torchmetrics Metric, such as ``sync_on_compute``.
+
+    Example:
+        >>> from lightning_gnnstab import zoo
+        >>> graph = zoo.tr3(1)[0]
+        >>> SimOARMetric()(zoo.GIN(1, 3), graph, torch.ones_like(graph.edge_truth)).abs()  # nothing can be deleted
+        tensor(0.)
     """
 
-    def __init__(self, num_samples: int = 20, ratio: Ratio = 0.1, seed: int = 0, **kwargs: Any) -> None:
-        super().__init__("simoar", num_samples=num_samples, ratio=ratio, seed=seed, **kwargs)
+    def __init__(
+        self,
+        num_samples: int = 20,
+        ratio: Ratio = 0.1,
+        seed: int = 0,
+        *,
+        lift: bool = False,
+        top_k: TopK = None,
+        adapter: ModelAdapter | None = None,
+        target: ExplainedClass = "predicted",
+        truth_key: str = "edge_truth",
+        chunk_size: int | None = None,
+        protect: Protect = "edges",
+        drop_isolated: bool = False,
+        insert_ratio: float = 0.0,
+        edge_fill: EdgeFill = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__("simoar", lift=lift, **options_in(locals()), **kwargs)
 
 
+@takes_options()
 class OARMetric(ExplanationMetric):
-    """As :class:`SimOARMetric`, with each perturbed graph weighted by how realistic ``ood`` finds it."""
+    """As :class:`SimOARMetric`, with each perturbed graph weighted by how realistic ``ood`` finds it.
 
-    def __init__(self, ood: OOD, num_samples: int = 20, ratio: Ratio = 0.1, seed: int = 0, **kwargs: Any) -> None:
-        super().__init__("oar", ood=ood, num_samples=num_samples, ratio=ratio, seed=seed, **kwargs)
+    Args:
+        num_samples: Perturbed graphs for each explanation.
+        lift: Give the lift over random explanations instead.
+        kwargs: Those of every torchmetrics Metric, such as ``sync_on_compute``.
+    """
+
+    def __init__(
+        self,
+        ood: OOD,
+        num_samples: int = 20,
+        ratio: Ratio = 0.1,
+        seed: int = 0,
+        *,
+        lift: bool = False,
+        weighting: Weighting = "inverse",
+        top_k: TopK = None,
+        adapter: ModelAdapter | None = None,
+        target: ExplainedClass = "predicted",
+        truth_key: str = "edge_truth",
+        chunk_size: int | None = None,
+        protect: Protect = "edges",
+        drop_isolated: bool = False,
+        insert_ratio: float = 0.0,
+        edge_fill: EdgeFill = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__("oar", lift=lift, **options_in(locals()), **kwargs)

@@ -52,8 +52,8 @@ class Cropper:
             bound = (degree + beyond).clamp(max=self.graphs.num_edges)
         return bound[self.place[targets]] + 1
 
-    def crop(self, targets: Tensor, num_hops: int, reach: int) -> Graphs:
-        """The crops. The note ``_target`` gives each target, and ``_field`` the nodes within ``num_hops``."""
+    def crop(self, targets: Tensor, num_hops: int, reach: int) -> tuple[Graphs, Tensor, Tensor]:
+        """The crops, the number of each target inside its crop, and flags for the nodes within ``num_hops``."""
         size, num_edges = self.graphs.num_nodes, max(self.graphs.num_edges, 1)
         # A node of a crop is the key `crop * size + node`.
         roots = torch.arange(len(targets), device=targets.device) * size + self.place[targets]
@@ -75,5 +75,4 @@ class Cropper:
         nodes, number = torch.cat([roots, ends.flatten()]).unique(return_inverse=True)
         ends = number[len(roots) :].view(2, -1)
         crops = self.graphs.gather(self.graphs.batch[targets], self.order[nodes % size], nodes // size, edges, ends)
-        crops = crops.noting("graph", _target=number[: len(roots)] - crops.ptr[:-1])
-        return crops.noting("node", _field=torch.isin(nodes, field, assume_unique=True))
+        return crops, number[: len(roots)] - crops.ptr[:-1], torch.isin(nodes, field, assume_unique=True)

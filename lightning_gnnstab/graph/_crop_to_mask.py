@@ -22,6 +22,12 @@ class CropToMask(BaseTransform):
     Args:
         mask: The attribute that flags the nodes, such as ``"train_mask"``.
         num_hops: The model's number of message-passing steps.
+
+    Example:
+        >>> path = torch.stack([torch.arange(9), torch.arange(1, 10)])
+        >>> data = Data(torch.ones(10, 1), path, train_mask=torch.arange(10) == 0)
+        >>> CropToMask("train_mask", num_hops=1)(data).n_id  # one hop, and one more for the degrees
+        tensor([0, 1, 2])
     """
 
     def __init__(self, mask: str, num_hops: int) -> None:
@@ -44,7 +50,7 @@ class CropToMask(BaseTransform):
             for key, value in graphs.node.items()
             if key.endswith("_mask") and value.dtype == torch.bool
         }
-        cropped = graphs.noting("node", n_id=ids, **masks).with_nodes(keep).to_data()
+        cropped = graphs.with_attributes("node", n_id=ids, **masks).with_nodes(keep).to_data()
 
         out = copy.copy(data)
         for key, value in cropped.items():

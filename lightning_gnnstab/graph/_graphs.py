@@ -4,7 +4,7 @@ import copy
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -29,8 +29,7 @@ def _is_pointer(key: str, value: Tensor) -> bool:
 class Graphs:
     """Graphs whose nodes, and whose edges, lie side by side in the order of the graphs.
 
-    Attributes whose name starts with an underscore are our own notes, which no model sees. The note
-    ``_id`` on edges gives their position in the user's batch.
+    ``node``, ``edge`` and ``graph`` hold the attributes with one row for each; ``other`` is passed on as it is.
     """
 
     edge_index: Tensor
@@ -43,9 +42,13 @@ class Graphs:
     data_class: type[Data] = Data
     adjacency: torch.layout | None = None
     """The layout of ``adj_t``, if the model expects one."""
+    edge_ids: Tensor | None = None
+    """The position of each edge in the user's batch, while it has one."""
+    edge_keys: tuple[str, ...] = ()
+    """The edge attributes that the user named as such."""
 
     @classmethod
-    def from_data(cls, data: Data, edge_keys: tuple[str, ...] | None = None, label_key: str | None = None) -> "Graphs":
+    def from_data(cls, data: Data, edge_keys: tuple[str, ...] | None = None, label_key: str | None = None) -> Self:
         check_homogeneous(data)
         edge_index = detached(edges_of(data))
         num_graphs, num_nodes, num_edges = count_graphs(data), data.num_nodes, edge_index.size(1)
@@ -72,28 +75,28 @@ class Graphs:
         adjacency = None if "edge_index" in data else data.adj_t.layout
         if adjacency is not None:
             groups["edge"][_ADJ_VALUES] = detached(data.adj_t).to_sparse_coo().coalesce().values()
-        groups["edge"]["_id"] = torch.arange(num_edges, device=batch.device)
         data_class = next(c for c in type(data).__mro__ if not issubclass(c, Batch) and issubclass(c, Data))
         node, edge, graph, other = groups.values()
-        graphs = cls(edge_index, batch, ptr, node, edge, graph, other, data_class, adjacency)
+        edge_ids = torch.arange(num_edges, device=batch.device)
+        graphs = cls(edge_index, batch, ptr, node, edge, graph, other, data_class, adjacency, edge_ids, edge_keys or ())
         if num_graphs > 1 and bool((owner.diff() < 0).any()):
             return graphs.with_edges(owner.argsort(stable=True))
         return graphs
 
-    @classmethod
-    def concat(cls, parts: Sequence["Graphs"]) -> "Graphs":
-        first = parts[0]
+    def concat(self, others: Sequence[Self]) -> Self:
+        parts = [self, *others]
         sizes = torch.cat([part.ptr.diff() for part in parts])
         offsets = pointers(torch.tensor([part.num_nodes for part in parts])).tolist()[:-1]
         edges = [part.edge_index + offset for part, offset in zip(parts, offsets, strict=True)]
         return replace(
-            first,
+            self,
+            edge_ids=None,
             edge_index=torch.cat(edges, 1),
             batch=torch.repeat_interleave(sizes),
             ptr=pointers(sizes),
-            node={key: torch.cat([part.node[key] for part in parts]) for key in first.node},
-            edge={key: torch.cat([part.edge[key] for part in parts]) for key in first.edge},
-            graph={key: torch.cat([part.graph[key] for part in parts]) for key in first.graph},
+            node={key: torch.cat([part.node[key] for part in parts]) for key in self.node},
+            edge={key: torch.cat([part.edge[key] for part in parts]) for key in self.edge},
+            graph={key: torch.cat([part.graph[key] for part in parts]) for key in self.graph},
         )
 
     def __len__(self) -> int:
@@ -120,7 +123,7 @@ class Graphs:
     def edge_ptr(self) -> Tensor:
         return torch.searchsorted(self.edge_batch, torch.arange(len(self) + 1, device=self.device))
 
-    def noting(self, owner: Owner, **values: Tensor) -> "Graphs":
+    def with_attributes(self, owner: Owner, **values: Tensor) -> Self:
         """With attributes added or replaced."""
         return replace(self, **{owner: getattr(self, owner) | values})
 
@@ -128,32 +131,31 @@ class Graphs:
     def names(self) -> set[str]:
         return {*self.node, *self.edge, *self.graph, *self.other}
 
-    @property
-    def notes(self) -> set[str]:
-        return {name for name in self.names if name.startswith("_")}
-
-    def keeping(self, names: Container[str]) -> "Graphs":
+    def keeping(self, names: Container[str]) -> Self:
         """With these attributes alone, so that no other is copied."""
         groups = (self.node, self.edge, self.graph)
         node, edge, graph = ({key: value for key, value in group.items() if key in names} for group in groups)
-        return replace(self, node=node, edge=edge, graph=graph)
+        return replace(self, node=node, edge=edge, graph=graph, edge_ids=None)
 
     @property
     def sizes(self) -> Tensor:
         """Nodes plus edges of each graph: what it costs in a chunk."""
         return self.ptr.diff() + self.edge_ptr.diff()
 
-    def with_edges(self, edges: Tensor) -> "Graphs":
+    def with_edges(self, edges: Tensor) -> Self:
         """Only these edges, in this order; they must stay grouped by graph."""
-        edge = {key: gather_rows(value, edges) for key, value in self.edge.items()}
-        return replace(self, edge_index=self.edge_index.gather(1, edges.expand(2, -1)), edge=edge)
+        return replace(self, edge_index=self.edge_index.gather(1, edges.expand(2, -1)), **self._of_edges(edges))
 
-    def by_destination(self) -> "Graphs":
+    def _of_edges(self, edges: Tensor) -> dict[str, Any]:
+        edge_ids = None if self.edge_ids is None else self.edge_ids.index_select(0, edges)
+        return {"edge": {key: gather_rows(value, edges) for key, value in self.edge.items()}, "edge_ids": edge_ids}
+
+    def by_destination(self) -> Self:
         """With the edges sorted by destination and then by source, as the entries of ``adj_t`` are."""
         keys = torch.add(self.edge_index[0], self.edge_index[1], alpha=self.num_nodes)
         return self.with_edges(keys.argsort(stable=True)) if bool((keys[1:] < keys[:-1]).any()) else self
 
-    def gather(self, graphs: Tensor, nodes: Tensor, batch: Tensor, edges: Tensor, ends: Tensor) -> "Graphs":
+    def gather(self, graphs: Tensor, nodes: Tensor, batch: Tensor, edges: Tensor, ends: Tensor) -> Self:
         """New graphs made of the given graphs, nodes and edges; ``batch`` and ``ends`` are theirs."""
         return replace(
             self,
@@ -161,15 +163,15 @@ class Graphs:
             batch=batch,
             ptr=torch.searchsorted(batch, torch.arange(len(graphs) + 1, device=self.device)),
             node={key: gather_rows(value, nodes) for key, value in self.node.items()},
-            edge={key: gather_rows(value, edges) for key, value in self.edge.items()},
             graph={key: value.index_select(0, graphs) for key, value in self.graph.items()},
+            **self._of_edges(edges),
         )
 
     def edges_in(self, graphs: Tensor) -> tuple[Tensor, Tensor]:
         """The edges of the listed graphs, and for each the position of its graph in the list."""
         return ranges(self.edge_ptr[graphs], self.edge_ptr.diff()[graphs])
 
-    def select(self, graphs: Tensor, edges: tuple[Tensor, Tensor] | None = None) -> "Graphs":
+    def select(self, graphs: Tensor, edges: tuple[Tensor, Tensor] | None = None) -> Self:
         """The listed graphs, repeats allowed, with all their edges or a part of :meth:`edges_in`."""
         sizes = self.ptr.diff().index_select(0, graphs)
         starts = self.ptr.index_select(0, graphs)
@@ -183,12 +185,12 @@ class Graphs:
         vars(selected)["edge_batch"] = owner  # known already
         return selected
 
-    def part(self, run: slice) -> "Graphs":
+    def part(self, run: slice) -> Self:
         """Consecutive graphs."""
         whole = run.stop - run.start == len(self)
         return self if whole else self.select(torch.arange(run.start, run.stop, device=self.device))
 
-    def with_nodes(self, keep: Tensor) -> "Graphs":
+    def with_nodes(self, keep: Tensor) -> Self:
         """Only these nodes, and the edges among them."""
         nodes = keep.nonzero().flatten()
         edges = keep[self.edge_index].all(0).nonzero().flatten()
@@ -198,7 +200,7 @@ class Graphs:
     def to_data(self) -> Batch:
         """The batch as the user's model expects it."""
         graphs = self if self.adjacency is None else self.by_destination()
-        node, edge, graph = (_visible(group) for group in (graphs.node, graphs.edge, graphs.graph))
+        node, edge, graph = graphs.node, dict(graphs.edge), dict(graphs.graph)
         pointing = [key for key, value in graph.items() if _is_pointer(key, value)]
         for key in pointing:
             graph[key] = graph[key] + self.ptr[:-1].view(-1, *[1] * (graph[key].dim() - 1))
@@ -217,7 +219,3 @@ class Graphs:
         slices = dict.fromkeys(node, ptr) | dict.fromkeys(edge, edge_ptr) | dict.fromkeys(graph, each)
         record_collation(data, slices, {key: ptr[:-1] if key in (*pointing, "edge_index") else None for key in slices})
         return data
-
-
-def _visible(attributes: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {key: value for key, value in attributes.items() if not key.startswith("_")}

@@ -9,9 +9,13 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean, the standard deviation of the values behind it, and a 95% interval for the mean.
+    """A mean with its uncertainty. What the data cannot tell, such as an interval from two members, is NaN.
 
-    What the data cannot tell, such as an interval from two members, is NaN.
+    Attributes:
+        mean: Of the values behind it.
+        std: Their standard deviation.
+        low: The lower end of a 95% interval for the mean.
+        high: Its upper end.
     """
 
     mean: float

@@ -1,5 +1,7 @@
 """Vectorised work on ragged segments, such as the edges of each graph in a batch."""
 
+from collections.abc import Mapping, Sequence
+
 import torch
 from torch import Tensor
 
@@ -50,3 +52,8 @@ def positions(segment: Tensor, size: int) -> Tensor:
 def ranks(order: Tensor, segment: Tensor, size: int) -> Tensor:
     """The rank of each element inside its sorted segment, given an order that keeps segments together."""
     return torch.empty_like(order).scatter_(0, order, positions(segment, size))
+
+
+def joined(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """The columns of a table that came in parts."""
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

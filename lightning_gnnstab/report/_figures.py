@@ -17,7 +17,7 @@ from ..explanation import Drawing, ExplainerTable, ExplanationAgreement
 from ..numerics import Estimate, estimate_mean
 from ..stability import EnsembleSize, Group
 from ..study import SweepResult
-from ._words import SCORES, span
+from ._words import score_label, span
 
 P = ParamSpec("P")
 _STYLE: dict[Any, Any] = {
@@ -114,13 +114,13 @@ def _intervals(axes: Any, rows: dict[str, Estimate], label: str) -> None:
 @_figure(height=2.4)
 def lifts(axes: Any, table: ExplainerTable) -> None:
     score = table.scores[0]
-    _intervals(axes, {name: table.lift(name, score) for name in table.lifts}, f"{SCORES[score]} lift over random")
+    _intervals(axes, {name: table.lift(name, score) for name in table.lifts}, f"{score_label(score)} lift over random")
 
 
 @_figure()
 def member_lifts(axes: Any, agreement: ExplanationAgreement) -> None:
     rows = {f"member {index}": estimate_mean(row) for index, row in enumerate(agreement.lifts)}
-    _intervals(axes, rows, f"{SCORES[agreement.score]} lift over random")
+    _intervals(axes, rows, f"{score_label(agreement.score)} lift over random")
 
 
 @_figure(2.6, 2.2)

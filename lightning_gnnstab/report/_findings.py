@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from ..explanation import RANDOM
+from ..explanation import RANDOM_ROW
 from ..numerics import Estimate, estimate_mean
 from ..stability import StabilityResult
 from ..study import Result, StudyResult, as_study
-from ._words import SCORES, STATISTICS, class_name, interval, items, number, percent
+from ._words import STATISTICS, class_name, interval, items, number, percent, score_label
 
 
 def _with_interval(estimate: Estimate, as_percent: bool = False) -> str:
@@ -78,16 +78,16 @@ def _explainers(result: StudyResult) -> Iterator[str]:
     if table is None:
         return
     score, whose = table.scores[0], "" if result.stability is None else " on the first model"
-    lifts = {name: table.lift(name, score) for name in table.lifts if name != RANDOM}
+    lifts = {name: table.lift(name, score) for name in table.lifts if name != RANDOM_ROW}
     better = sorted((name for name in lifts if lifts[name].low > 0), key=lambda name: -lifts[name].mean)
     if better:
         best, also = lifts[better[0]], f" Also above random: {', '.join(better[1:])}." if better[1:] else ""
         yield (
-            f"Explanations by {better[0]} beat random ones by {number(best.mean)} in {SCORES[score]}"
+            f"Explanations by {better[0]} beat random ones by {number(best.mean)} in {score_label(score)}"
             f"{_with_interval(best)}{whose}.{also}"
         )
     if rest := [name for name in lifts if name not in better]:
-        yield f"Not shown to beat random explanations in {SCORES[score]}{whose}: {', '.join(rest)}."
+        yield f"Not shown to beat random explanations in {score_label(score)}{whose}: {', '.join(rest)}."
 
 
 def _joined(result: StudyResult) -> Iterator[str]:

@@ -7,7 +7,6 @@ from functools import partial
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from .._files import AnyPath, replacing
-from ..explanation import direction
 from ..numerics import estimate_mean
 from ..study import Result, as_study
 from . import _figures, _words
@@ -34,7 +33,6 @@ def render_report(result: Result) -> str:
             items=_words.items(study),
             words=_words,
             figures=_figures,
-            direction=direction,
         )
 
 

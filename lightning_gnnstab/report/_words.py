@@ -2,6 +2,7 @@
 
 import math
 
+from ..explanation import SCORE_REGISTRY, Drawing, ExplainerTable
 from ..numerics import Estimate
 from ..stability import Group
 from ..study import StudyResult
@@ -18,18 +19,6 @@ MEASURES = {
     "symmetric_kl": ("Symmetric KL", "Between two models' probabilities, in nats"),
     "stable_fraction": ("Stable fraction", "All models predict the same class"),
     "accuracy": ("Accuracy", "Mean over the models"),
-}
-SCORES = {
-    "oar": "OAR",
-    "simoar": "SimOAR",
-    "removal": "Removal",
-    "fidelity_plus": "Fidelity+",
-    "fidelity_minus": "Fidelity−",
-    "robust_fidelity_plus": "Robust fidelity+",
-    "robust_fidelity_minus": "Robust fidelity−",
-    "dse": "DSE",
-    "recall": "Recall",
-    "precision": "Precision",
 }
 STATISTICS = {
     "pagerank": "PageRank",
@@ -69,3 +58,19 @@ def items(result: StudyResult) -> str:
         return "item-label pairs"
     part = result.stability or result.explainers
     return "items" if part is None else f"{part.level}s"
+
+
+def score_label(name: str) -> str:
+    """A stored table can hold a user's score that this process has not registered."""
+    return (SCORE_REGISTRY[name].label if name in SCORE_REGISTRY else "") or name
+
+
+def arrow(name: str) -> str:
+    """It points to the better side, where that is known."""
+    return "" if name not in SCORE_REGISTRY else "↑" if SCORE_REGISTRY[name].higher_is_better else "↓"
+
+
+def drawn_value(table: ExplainerTable, explainer: str, drawing: Drawing) -> float:
+    """The first score as the table has it; a drawing holds it signed."""
+    values = table.values[explainer][table.scores[0]][table.ids == drawing.id]
+    return drawing.score if bool((values == drawing.score).any()) else -drawing.score

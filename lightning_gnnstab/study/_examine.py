@@ -1,15 +1,37 @@
 """Both questions for a trained ensemble, in one call."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any
 
 import torch
 from torch import nn
 
-from ..explanation import Explainer, Options, compare_explainers, explanation_agreement, fit_ood, resolve_all, tour
-from ..model import Stage, members_of
+from .._checks import warn_ignored
+from ..explanation import (
+    OOD,
+    EdgeFill,
+    EdgeGenerator,
+    ExplainedClass,
+    Explainer,
+    Protect,
+    Ratio,
+    TopK,
+    Weighting,
+    any_learns,
+    compare_explainers,
+    explanation_agreement,
+    fit_ood,
+    forward_passes,
+    options_in,
+    resolve_explainers,
+    takes_options,
+    warn_if_none_learns,
+    warn_unused,
+)
+from ..model import ModelAdapter, Stage, members_of
 from ..stability import analyze_stability, flips
 from ..training import EnsembleModule
 from ._result import StudyResult
@@ -17,6 +39,7 @@ from ._result import StudyResult
 _EXPLAINING_MEMBERS = 10
 
 
+@takes_options(tolerates=lambda name, given: not given.get("explainers", True))
 def examine(
     ensemble: EnsembleModule | Sequence[nn.Module],
     data: Any,
@@ -28,7 +51,21 @@ def examine(
     max_explanations: int | None = 256,
     title: str = StudyResult.title,
     class_names: Sequence[str] = (),
-    **options: Unpack[Options],
+    ood: OOD | None = None,
+    weighting: Weighting = "inverse",
+    num_samples: int | None = None,
+    ratio: Ratio = 0.1,
+    seed: int = 0,
+    top_k: TopK = None,
+    adapter: ModelAdapter | None = None,
+    target: ExplainedClass = "predicted",
+    truth_key: str = "edge_truth",
+    chunk_size: int | None = None,
+    protect: Protect = "edges",
+    drop_isolated: bool = False,
+    insert_ratio: float = 0.0,
+    edge_fill: EdgeFill = None,
+    generator: EdgeGenerator | None = None,
 ) -> StudyResult:
     """Measure instability, compare explainers on the first member, and join the two.
 
@@ -43,10 +80,17 @@ def examine(
         max_explanations: How many graphs or nodes to explain.
         title: Of the report.
         class_names: For the report.
-        options: Those of ``score_explanations``, ``adapter`` among them.
+
+    Returns:
+        What ``write_report`` shows, ``save_result`` stores and ``check_limits`` judges.
     """
-    members, adapter = members_of(ensemble), options.get("adapter")
-    named = resolve_all(explainers) if explainers else {}
+    options, members = options_in(locals()), members_of(ensemble)
+    named = resolve_explainers(explainers) if explainers else {}
+    if not named:
+        warn_unused(options, ["adapter"], "there are no `explainers`")
+        if max_explanations != 256:
+            warn_ignored("max_explanations", "there are no `explainers`")
+    warn_if_none_learns(named.values(), None if named and ood is None else train_graphs)
     stability = analyze_stability(members, data, stage=stage, adapter=adapter)
     result = StudyResult(title, stability, class_names=[str(name) for name in class_names])
     if reference is not None:
@@ -62,12 +106,15 @@ def examine(
             "Link predictions cannot be explained. Pass `explainers=[]` to study instability alone."
         )
 
-    if train_graphs is not None and options.get("ood") is None:
-        with closing(tour(members[0], data, adapter, stage, 1)) as scenes:
-            num_hops = next(scenes)[0].num_hops
-        options["ood"] = fit_ood(train_graphs, num_hops=num_hops, seed=options.get("seed", 0))
-    shared: dict[str, Any] = {"train_graphs": train_graphs, "stage": stage, "max_explanations": max_explanations}
+    if train_graphs is not None and ood is None:
+        with closing(forward_passes(members[0], data, adapter, stage, 1)) as passes:
+            num_hops = next(passes)[0].num_hops
+        options["ood"] = fit_ood(train_graphs, num_hops=num_hops, seed=seed)
+    options |= {"stage": stage, "max_explanations": max_explanations}
+    options["train_graphs"] = train_graphs if any_learns(named.values()) else None
     name, first = next(iter(named.items()))
-    agreement = explanation_agreement(members[:_EXPLAINING_MEMBERS], data, first, **shared, **options)
-    table = compare_explainers(members[0], data, named, **shared, **options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"`\w+` is ignored")  # the table uses more options, and names the others
+        agreement = explanation_agreement(members[:_EXPLAINING_MEMBERS], data, first, **options)
+    table = compare_explainers(members[0], data, named, **options)
     return replace(result, explainers=table, agreement=replace(agreement, explainer=name))

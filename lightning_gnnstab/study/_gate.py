@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .._checks import check_choice, check_share
-from ..explanation import RANDOM
+from ..explanation import RANDOM_ROW
 from ._result import Result, StudyResult, as_study
 
 
@@ -53,7 +53,7 @@ def check_limits(
         verdicts.append(Verdict(what, value, max_negative_flips, value <= max_negative_flips))
     if min_lift is not None:
         table = result.explainers
-        names = [] if table is None else [name for name in table.lifts if name != RANDOM]
+        names = [] if table is None else [name for name in table.lifts if name != RANDOM_ROW]
         if table is None or not names:
             raise ValueError("`min_lift` cannot be checked: the result has no explainers.")
         check_choice("explainer", explainer or names[0], names)

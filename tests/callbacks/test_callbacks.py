@@ -403,7 +403,7 @@ def test_bad_setups():
         make_trainer(gs.DisagreementCallback([GraphNet(4)])).fit(GraphNet(), *loaders())
     with pytest.raises(ValueError, match="no true edges under 'motif'"):
         make_trainer(gs.OARCallback(ood=None, truth_key="motif")).fit(GraphNet(), *loaders())
-    with pytest.raises(TypeError, match="Unknown option 'ration'"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'ration'"):
         gs.OARCallback(ration=0.2)
 
 

@@ -11,29 +11,26 @@ from torch_geometric.explain import Explanation
 from torch_geometric.explain.algorithm import ExplainerAlgorithm
 from torch_geometric.explain.config import ModelMode, ModelReturnType
 
-from ..._checks import check_count
+from ..._checks import check_count, check_tensor
 from ...model import ModelAdapter, isolated
 from ...numerics import Chunker
-from .._corpus import MAX_TRAINING_SIZE
-from .._scene import Scene, Target, staged
-from .._selection import Source
-from .._subjects import Subjects
-from .._tour import tour
+from ..engine import ExplainedBatch, ExplainedClass, ForwardPass, Importances, forward_pass, forward_passes
+from ..networks import MAX_TRAINING_SIZE
 
 MAX_TRAINING_GRAPHS = 512
 
 
-def spread(scene: Scene, source: Source, target: Target) -> Tensor:
-    """The importances in the user's order: ``[E]``, or ``[T, E]`` with zeros outside each receptive field."""
-    rows = 1 if scene.index is None else len(scene)
+def in_users_order(forward: ForwardPass, importances: Importances, target: ExplainedClass) -> Tensor:
+    """``[E]``, or for T nodes ``[T, E]`` with zeros outside each receptive field."""
+    rows = 1 if forward.index is None else len(forward)
     out = None
-    for subjects in scene.subjects(target):
-        graphs, values = subjects.graphs, source(subjects)
-        out = values.new_zeros(rows, scene.graphs.num_edges) if out is None else out
-        row = 0 if scene.index is None else graphs.graph["_row"][graphs.edge_batch]
-        out[row, graphs.edge["_id"]] = values * subjects.field[subjects.units.of_edge]
-    out = scene.output.new_zeros(rows, scene.graphs.num_edges) if out is None else out
-    return out[0] if scene.index is None else out
+    for batch in forward.batches(target):
+        values = importances(batch)
+        out = values.new_zeros(rows, forward.graphs.num_edges) if out is None else out
+        row = 0 if forward.index is None else batch.rows[batch.graphs.edge_batch]
+        out[row, batch.graphs.edge_ids] = values * batch.in_field[batch.units.of_edge]
+    out = forward.raw.new_zeros(rows, forward.graphs.num_edges) if out is None else out
+    return out[0] if forward.index is None else out
 
 
 def _call_as_pyg(names: list[str], constants: dict[str, Any], model: nn.Module, data: Data) -> Tensor:
@@ -41,28 +38,54 @@ def _call_as_pyg(names: list[str], constants: dict[str, Any], model: nn.Module, 
 
 
 class BatchedExplainer(ExplainerAlgorithm):
-    """Explains many graphs at once, each as if it were alone."""
+    """The base of explainers that work on many graphs at once, each as if it were alone. Override ``attribute``.
 
-    def _attribute(self, subjects: Subjects, seed: int) -> Tensor:
-        """One importance for each edge of the subjects. Gradients are on and the model is frozen."""
-        raise NotImplementedError
+    An instance serves wherever an explainer is taken, for graph and node tasks, and as an algorithm of PyG's
+    ``Explainer``. Cropping, chunking and leaving the model as it was are done for you.
+    """
 
-    def _importances(self, subjects: Subjects, seed: int) -> Tensor:
-        def attribute(run: slice) -> Tensor | None:
-            chunk = subjects.part(run)
+    def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        """Explain some graphs. Gradients are on, and the model is frozen and in evaluation mode.
+
+        Args:
+            batch: Whole graphs, or in a node task one crop for each explained node.
+            seed: For anything random. The global generators are private meanwhile, and seeded with it.
+
+        Returns:
+            One importance for each column of ``batch.edge_index``; or booleans, which are the explanation.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs an `attribute` method.")
+
+    def _importances(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        def attribute_chunk(run: slice) -> Tensor | None:
+            chunk = batch.part(run)
             if not chunk.graphs.num_edges:
                 return None
-            with isolated(subjects.caller.model, seed=seed, grad=True, device=chunk.graphs.device):
-                return self._attribute(chunk, seed).detach()
+            with isolated(batch.caller.model, seed=seed, grad=True, device=chunk.graphs.device):
+                values = self.attribute(chunk, seed)
+            check_tensor(f"{type(self).__name__}.attribute", values, (chunk.graphs.num_edges,), "one value an edge")
+            return values.detach()
 
-        chunks = Chunker(subjects.caller.chunk_size).map(attribute, subjects.graphs.sizes)
+        chunks = Chunker(batch.caller.chunk_size).map(attribute_chunk, batch.graphs.sizes)
         found = [values for values in chunks if values is not None]
-        return torch.cat(found) if found else subjects.confidence.new_zeros(0)
+        return torch.cat(found) if found else batch.confidence.new_zeros(0)
 
     def forward(
         self, model: nn.Module, x: Tensor, edge_index: Tensor, *, target: Tensor, index: Any = None, **kwargs: Any
     ) -> Explanation:
-        """As PyG's ``Explainer`` calls it. Several target nodes share one mask, the maximum of theirs."""
+        """What PyG's ``Explainer`` calls.
+
+        Args:
+            model: Called as ``model(x, edge_index, **kwargs)``.
+            x: ``[nodes, features]``.
+            edge_index: ``[2, edges]``.
+            target: The class to explain, for each graph or node.
+            index: The graphs or nodes to explain; by default all.
+            kwargs: Further arguments of the model.
+
+        Returns:
+            An ``Explanation`` with an ``edge_mask``. Several nodes share one mask, the maximum of theirs.
+        """
         if isinstance(x, dict):
             raise NotImplementedError("Explanations of heterogeneous graphs are not supported.")
         tensors = {name: value for name, value in kwargs.items() if isinstance(value, Tensor)}
@@ -72,16 +95,20 @@ class BatchedExplainer(ExplainerAlgorithm):
             output="probs" if self.model_config.return_type == ModelReturnType.probs else "logits",
             forward=partial(_call_as_pyg, list(tensors), constants),
         )
-        with staged(model, Data(x, edge_index, y=target, **tensors), adapter) as scene:
+        with forward_pass(model, Data(x, edge_index, y=target, **tensors), adapter) as forward:
             nodes = torch.arange(len(x)) if index is None else index
-            scene.aim(nodes if scene.level == "node" else None)
-            mask = spread(scene, partial(self._importances, seed=0), "label")
-        if scene.level == "graph" and index is not None and "batch" in tensors:
+            forward.at_nodes(nodes if forward.level == "node" else None)
+            mask = in_users_order(forward, partial(self._importances, seed=0), "label")
+        if forward.level == "graph" and index is not None and "batch" in tensors:
             mask = mask * torch.isin(tensors["batch"][edge_index[0]], torch.as_tensor(index, device=x.device))
         return Explanation(edge_mask=mask.amax(0) if mask.dim() == 2 else mask)
 
     def supports(self) -> bool:
-        """Classification of nodes or graphs, with an edge mask and no node mask."""
+        """What PyG's ``Explainer`` asks.
+
+        Returns:
+            Whether it is set up for classification of nodes or graphs, with an edge mask and no node mask.
+        """
         config, model = self.explainer_config, self.model_config
         masks = config.edge_mask_type is not None and config.node_mask_type is None
         return masks and model.mode != ModelMode.regression and model.task_level.value != "edge"
@@ -95,7 +122,7 @@ class TrainedExplainer(BatchedExplainer):
         check_count("epochs", epochs)
         self.epochs, self._fitted = epochs, False
 
-    def _fit(self, subjects: Subjects, seed: int) -> None:
+    def _fit(self, batch: ExplainedBatch, seed: int) -> None:
         raise NotImplementedError
 
     def fit(
@@ -107,27 +134,38 @@ class TrainedExplainer(BatchedExplainer):
         seed: int = 0,
         max_graphs: int = MAX_TRAINING_GRAPHS,
     ) -> Self:
-        """Train from scratch on up to ``max_graphs`` training graphs, or training nodes, and return itself."""
+        """Train from scratch, for the model's current weights.
+
+        Args:
+            model: A graph or node classifier. It is left as it was.
+            graphs: A data set, a list, a loader or one graph. In a node task, ``train_mask`` selects the nodes.
+            adapter: How to call the model.
+            seed: For the initial weights and the order of the graphs.
+            max_graphs: It learns from a fixed sample of this many graphs or nodes.
+
+        Returns:
+            The explainer itself.
+        """
         check_count("max_graphs", max_graphs)
-        parts: list[Subjects] = []
-        with closing(tour(model, graphs, adapter, "train", max_graphs)) as scenes:
-            for subjects in (subjects for scene, _ in scenes for subjects in scene.subjects()):
-                parts.append(subjects)
+        parts: list[ExplainedBatch] = []
+        with closing(forward_passes(model, graphs, adapter, "train", max_graphs)) as passes:
+            for batch in (batch for forward, _ in passes for batch in forward.batches()):
+                parts.append(batch)
                 if sum(part.graphs.num_nodes + part.graphs.num_edges for part in parts) >= MAX_TRAINING_SIZE:
                     break
         if not parts:
             raise ValueError(f"{type(self).__name__} found no graph or training node to learn from.")
-        if any(part.caller.alone for part in parts):
+        if any(part.caller.one_by_one for part in parts):
             raise ValueError(f"{type(self).__name__} trains in batches, so the model's graphs must be independent.")
         with isolated(model, seed=seed, grad=True):
-            self._fit(Subjects.concat(parts), seed)
+            self._fit(parts[0].concat(parts[1:]), seed)
         self._fitted = True
         return self
 
-    def _importances(self, subjects: Subjects, seed: int) -> Tensor:
+    def _importances(self, batch: ExplainedBatch, seed: int) -> Tensor:
         if not self._fitted:
             raise ValueError(
                 f"{type(self).__name__} must be trained first: call its `fit(model, train_graphs)`, or pass "
                 "`train_graphs=`."
             )
-        return super()._importances(subjects, seed)
+        return super()._importances(batch, seed)

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch_geometric.utils import to_dense_batch
 
 from ...numerics import segment_mean
-from .._corpus import NodeInputs, neighbour_sum
-from .._subjects import Subjects, target_nodes
+from ..engine import ExplainedBatch
+from ..networks import NodeInputs, neighbour_sum
 
 _WIDTH = 32
 _LAYERS = [(_WIDTH, _WIDTH)] * 4 + [(2 * _WIDTH, _WIDTH), (_WIDTH, 1)]
@@ -23,18 +23,18 @@ def _linear(values: Tensor, weight: Tensor, graph: Tensor) -> Tensor:
 class EdgeNetwork(nn.Module):
     """Two GIN layers and an MLP on both ends of an edge. The input layer is shared by all sets."""
 
-    def __init__(self, subjects: Subjects, sets: int) -> None:
+    def __init__(self, batch: ExplainedBatch, sets: int) -> None:
         super().__init__()
-        self.inputs = NodeInputs.fitted(subjects.graphs, _WIDTH, structure=True)
+        self.inputs = NodeInputs.fitted(batch.graphs, _WIDTH, structure=True)
         self.target = nn.Parameter(torch.randn(_WIDTH))
         self.layers = nn.ParameterList((2 * torch.rand(sets, i + 1, o) - 1) / i**0.5 for i, o in _LAYERS)
-        self.to(subjects.graphs.device, torch.float32)
+        self.to(batch.graphs.device, torch.float32)
 
-    def forward(self, subjects: Subjects, layers: list[Tensor]) -> Tensor:
+    def forward(self, batch: ExplainedBatch, layers: list[Tensor]) -> Tensor:
         """``[units]`` logits, from ``self.layers`` or from rows of them, one for each graph."""
-        graphs, units = subjects.graphs, subjects.units
+        graphs, units = batch.graphs, batch.units
         hidden = self.inputs(graphs, torch.bincount(graphs.edge_index[1], minlength=graphs.num_nodes))
-        targets = target_nodes(graphs)
+        targets = graphs.anchor_nodes
         if targets is not None:
             hidden = hidden.index_add(0, targets, self.target.expand(len(targets), -1))
         for inner, outer in (layers[:2], layers[2:4]):

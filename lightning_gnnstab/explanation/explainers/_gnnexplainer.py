@@ -5,16 +5,21 @@ from torch import Tensor
 
 from ..._checks import check_count
 from ...numerics import derive, mix, segment_sum, uniform
-from .._subjects import Subjects
+from ..engine import ExplainedBatch
 from ._base import BatchedExplainer
-from ._probes import Masked, binary_entropy
+from ._probes import MaskedModel, binary_entropy
 
 
 class GNNExplainer(BatchedExplainer):
     """A mask optimised for each graph (Ying et al. 2019, https://arxiv.org/abs/1903.03894).
 
-    The arguments and their defaults are PyG's: ``edge_size`` weighs the mask's sum, and ``edge_ent`` its
-    mean entropy. Edges that the prediction does not depend on get 0.
+    The arguments and their defaults are PyG's. Edges that the prediction does not depend on get 0.
+
+    Args:
+        epochs: Steps of the optimisation.
+        lr: Adam's learning rate.
+        edge_size: The weight of the mask's sum in the loss.
+        edge_ent: The weight of its mean entropy.
     """
 
     def __init__(self, epochs: int = 100, lr: float = 0.01, edge_size: float = 0.005, edge_ent: float = 1.0) -> None:
@@ -22,16 +27,16 @@ class GNNExplainer(BatchedExplainer):
         check_count("epochs", epochs)
         self.epochs, self.lr, self.edge_size, self.edge_ent = epochs, lr, edge_size, edge_ent
 
-    def _start(self, subjects: Subjects, seed: int) -> Tensor:
-        graphs = subjects.graphs
+    def _start(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        graphs = batch.graphs
         source, destination = graphs.edge_index
-        hashes = mix(subjects.hashes(derive("mask", seed))[subjects.units.of_edge], (source < destination).long())
+        hashes = mix(batch.hashes(derive("mask", seed))[batch.units.of_edge], (source < destination).long())
         spread = (2 / graphs.ptr.diff()).sqrt()[graphs.edge_batch]
-        return (torch.special.ndtri(uniform(hashes)) * spread).to(subjects.confidence.dtype)
+        return (torch.special.ndtri(uniform(hashes)) * spread).to(batch.confidence.dtype)
 
-    def _attribute(self, subjects: Subjects, seed: int) -> Tensor:
-        graphs, masked = subjects.graphs, Masked(subjects, "GNNExplainer")
-        logits = self._start(subjects, seed).requires_grad_()
+    def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        graphs, masked = batch.graphs, MaskedModel(batch, "GNNExplainer")
+        logits = self._start(batch, seed).requires_grad_()
         optimizer = torch.optim.Adam([logits], self.lr)
         used = share = torch.zeros_like(logits)  # known from the first gradient
         for epoch in range(self.epochs):

@@ -7,13 +7,9 @@ from torch import Tensor, nn
 
 from ...graph import dense
 from ...numerics import segment_mean
-from .._subjects import Subjects
+from ..engine import ExplainedBatch
 from ._base import BatchedExplainer
 from ._probes import graph_layers, layer_outputs
-
-
-def _class_logit(subjects: Subjects, data: Any) -> Tensor:
-    return subjects.caller.read(subjects.graphs, data).gather(-1, subjects.classes.unsqueeze(-1)).sum()
 
 
 def _gradient(logit: Tensor, inputs: Tensor, explainer: str) -> Tensor:
@@ -33,8 +29,8 @@ class SA(BatchedExplainer):
     missing, the input of the first graph layer takes their place.
     """
 
-    def _attribute(self, subjects: Subjects, seed: int) -> Tensor:
-        data = subjects.graphs.to_data()
+    def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        data = batch.to_data()
         inputs: list[Tensor] = []
         x = data.get("x")
 
@@ -48,10 +44,10 @@ class SA(BatchedExplainer):
             inputs.append(dense(x).to_dense().detach().requires_grad_())
             data.x = inputs[0]
         else:
-            for layer in graph_layers(subjects.caller.model, "Saliency without float features"):
+            for layer in graph_layers(batch.caller.model, "Saliency without float features"):
                 layer.register_forward_pre_hook(watch, with_kwargs=True)  # the isolation removes it
-        logit = _class_logit(subjects, data)
-        return _gradient(logit, inputs[0], "Saliency").square().sum(1)[subjects.graphs.edge_index].prod(0)
+        logit = batch.logit(data).sum()
+        return _gradient(logit, inputs[0], "Saliency").square().sum(1)[batch.edge_index].prod(0)
 
 
 class GradCAM(BatchedExplainer):
@@ -61,9 +57,9 @@ class GradCAM(BatchedExplainer):
     its graph, of the logit's gradient there.
     """
 
-    def _attribute(self, subjects: Subjects, seed: int) -> Tensor:
-        graphs = subjects.graphs
-        with layer_outputs(subjects, "GradCAM") as outputs:
-            logit = _class_logit(subjects, graphs.to_data())
+    def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        graphs = batch.graphs
+        with layer_outputs(batch, "GradCAM") as outputs:
+            logit = batch.logit(batch.to_data()).sum()
         weights = segment_mean(_gradient(logit, outputs[0], "GradCAM"), graphs.batch, len(graphs))
         return (outputs[0].flatten(1) * weights[graphs.batch]).sum(1).relu()[graphs.edge_index].prod(0)

@@ -11,7 +11,7 @@ from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.nn import MessagePassing
 
 from ...model import dtype_of
-from .._subjects import Subjects, log_confidence
+from ..engine import ExplainedBatch
 
 _REMEDY = "Use 'saliency', or a callable of your own; scoring needs no masks."
 
@@ -24,17 +24,17 @@ def graph_layers(model: nn.Module, explainer: str) -> list[MessagePassing]:
 
 
 @contextmanager
-def layer_outputs(subjects: Subjects, explainer: str) -> Iterator[list[Tensor]]:
+def layer_outputs(batch: ExplainedBatch, explainer: str) -> Iterator[list[Tensor]]:
     """Yield a list whose last entry is the latest node activations that a graph layer returned."""
     outputs: list[Tensor] = []
 
     def keep(layer: nn.Module, inputs: Any, out: Any) -> Tensor | None:
-        if not isinstance(out, Tensor) or len(out) != subjects.graphs.num_nodes:
+        if not isinstance(out, Tensor) or len(out) != batch.graphs.num_nodes:
             return None
         outputs[:] = [out if out.requires_grad else out.detach().requires_grad_()]
         return outputs[0].clone()  # the model may change it in place
 
-    handles = [layer.register_forward_hook(keep) for layer in graph_layers(subjects.caller.model, explainer)]
+    handles = [layer.register_forward_hook(keep) for layer in graph_layers(batch.caller.model, explainer)]
     try:
         yield outputs
     finally:
@@ -48,19 +48,19 @@ def binary_entropy(p: Tensor) -> Tensor:
     return -p * (p + 1e-15).log() - (1 - p) * (1 - p + 1e-15).log()
 
 
-class Masked:
-    """The subjects in the form that PyG's masks need: an edge list with its self-loops last.
+class MaskedModel:
+    """The graphs in the form that PyG's masks need: an edge list with its self-loops last.
 
     Layers that add self-loops move the existing ones there, and a mask in any other order would slip.
     """
 
-    def __init__(self, subjects: Subjects, explainer: str) -> None:
-        self.subjects, self.explainer = subjects, explainer
-        source, destination = subjects.graphs.edge_index
+    def __init__(self, batch: ExplainedBatch, explainer: str) -> None:
+        self.batch, self.explainer = batch, explainer
+        source, destination = batch.graphs.edge_index
         self.order = ((source == destination) * (source + 1)).argsort(stable=True)
-        self.data = replace(subjects.graphs.with_edges(self.order), adjacency=None).to_data()
-        graph_layers(subjects.caller.model, explainer)
-        if subjects.graphs.adjacency is not None:
+        self.data = replace(batch.graphs.with_edges(self.order), adjacency=None).to_data()
+        graph_layers(batch.caller.model, explainer)
+        if batch.graphs.adjacency is not None:
             if not bool((self.data.adj_t == 1).all()):
                 raise ValueError(f"{explainer} cannot mask an `adj_t` with weights. {_REMEDY}")
             self.data.adj_t = self.data.edge_index
@@ -77,12 +77,12 @@ class Masked:
 
     def loss(self, mask: Tensor) -> Tensor:
         """``[graphs]``: the cross-entropy of the explained class with each message scaled by its mask."""
-        subjects = self.subjects
-        model = subjects.caller.model
+        batch = self.batch
+        model = batch.caller.model
         dtype = dtype_of(model) or mask.dtype
         set_masks(model, mask.index_select(0, self.order).to(dtype), self.data.edge_index, apply_sigmoid=False)
         with self.refusing_misfits():
-            logits = subjects.caller.read(subjects.graphs, self.data)
-        if torch.is_grad_enabled() and mask.requires_grad and not logits.requires_grad:
+            outputs = batch.caller.outputs(batch.graphs, self.data)
+        if torch.is_grad_enabled() and mask.requires_grad and not outputs.requires_grad:
             raise ValueError(f"{self.explainer} gets no gradient from this model's messages. {_REMEDY}")
-        return -log_confidence(logits, subjects.classes).mean(1)
+        return batch.caller.task.loss(outputs, batch.decisions)

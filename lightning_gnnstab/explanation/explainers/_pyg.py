@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,14 +10,15 @@ from torch import Tensor, nn
 from torch_geometric import explain as pyg
 from torch_geometric.explain.algorithm import ExplainerAlgorithm
 
+from ..._checks import warn_ignored
 from ..._compat import is_trained
 from ...graph import dense
 from ...model import dtype_of, isolated, raw_output, task_of
 from ...numerics import derive
-from .._corpus import minibatches
-from .._subjects import Subjects, target_nodes
+from ..engine import ExplainedBatch
+from ..networks import minibatches
 from ._base import BatchedExplainer, TrainedExplainer
-from ._probes import Masked
+from ._probes import MaskedModel
 
 _BATCH_SIZE = 64
 
@@ -24,15 +26,15 @@ _BATCH_SIZE = 64
 class _AsPyG(nn.Module):
     """The model as PyG's algorithms expect one: ``(x, edge_index)`` to multi-class logits."""
 
-    def __init__(self, subjects: Subjects, explainer: str) -> None:
+    def __init__(self, batch: ExplainedBatch, explainer: str) -> None:
         super().__init__()
-        if subjects.classes.size(1) > 1:
+        if batch.decisions.size(1) > 1:
             raise NotImplementedError(f"{explainer} cannot explain multi-label outputs. Use 'gnnexplainer'.")
-        self.model, self.masked = subjects.caller.model, Masked(subjects, explainer)
+        self.model, self.masked = batch.caller.model, MaskedModel(batch, explainer)
         self.training = False  # algorithms hand this mode on to the model
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        data, adapter = copy.copy(self.masked.data), self.masked.subjects.caller.adapter
+        data, adapter = copy.copy(self.masked.data), self.masked.batch.caller.adapter
         if "x" in data:
             data.x = x
         data.edge_index = edge_index
@@ -40,30 +42,29 @@ class _AsPyG(nn.Module):
 
     def connect(self, algorithm: ExplainerAlgorithm) -> dict[str, Any]:
         """Configure the algorithm, and return its arguments. A node task must have one target."""
-        subjects, data = self.masked.subjects, self.masked.data
+        batch, data = self.masked.batch, self.masked.data
         algorithm.connect(
             pyg.ExplainerConfig("phenomenon", edge_mask_type="object"),
-            pyg.ModelConfig("multiclass_classification", subjects.caller.adapter.level, "raw"),
+            pyg.ModelConfig("multiclass_classification", batch.caller.adapter.level, "raw"),
         )
-        index, target = target_nodes(subjects.graphs), subjects.classes[:, 0]
+        index, target = batch.graphs.anchor_nodes, batch.decisions[:, 0]
         x = dense(data.x) if "x" in data else torch.ones(data.num_nodes, 1, device=target.device)
         target = target if index is None else target.expand(len(x))
         return {"model": self, "x": x, "edge_index": data.edge_index, "target": target, "index": index}
 
 
-def _run(algorithm: ExplainerAlgorithm, subjects: Subjects) -> Tensor:
+def _run(algorithm: ExplainerAlgorithm, batch: ExplainedBatch) -> Tensor:
     name = type(algorithm).__name__
-    wrapped = _AsPyG(subjects, name)
+    wrapped = _AsPyG(batch, name)
     with wrapped.masked.refusing_misfits():
         mask = algorithm(**wrapped.connect(algorithm)).get("edge_mask")
     if mask is None:
         raise ValueError(f"{name} returned no `edge_mask`, and explanations here are sets of edges.")
-    return mask.detach().to(subjects.confidence.dtype)[wrapped.masked.order.argsort()]
+    return mask.detach().to(batch.confidence.dtype)[wrapped.masked.order.argsort()]
 
 
-def _singly(subjects: Subjects) -> list[Subjects]:
-    each = subjects.split(torch.ones_like(subjects.classes[:, 0]), 1)
-    return [one for one in each if one.graphs.num_edges]
+def _singly(batch: ExplainedBatch) -> list[ExplainedBatch]:
+    return [one for one in batch.one_by_one() if one.graphs.num_edges]
 
 
 class OneAtATime(BatchedExplainer):
@@ -73,10 +74,10 @@ class OneAtATime(BatchedExplainer):
         super().__init__()
         self._held = (algorithm,)  # no submodule: some algorithms override `train`
 
-    def _attribute(self, subjects: Subjects, seed: int) -> Tensor:
+    def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
         masks = []
-        for one in _singly(subjects):
-            with isolated(subjects.caller.model, seed=derive(seed, int(one.graphs.graph["_key"])), grad=True):
+        for one in _singly(batch):
+            with isolated(batch.caller.model, seed=derive(seed, int(one.keys)), grad=True):
                 algorithm = copy.deepcopy(self._held[0])
                 masks.append(_run(algorithm.to(one.graphs.device), one))
         return torch.cat(masks)
@@ -85,34 +86,54 @@ class OneAtATime(BatchedExplainer):
 class PGExplainer(TrainedExplainer):
     """PyG's PGExplainer (Luo et al. 2020, https://arxiv.org/abs/2011.04573), with its training loop.
 
-    The arguments are PyG's. Graph tasks run in batches, and node tasks one target at a time. Call ``fit``
-    first.
+    The arguments are PyG's. Graph tasks run in batches, and node tasks one at a time. Call ``fit`` first.
+
+    Args:
+        epochs: Passes over the training graphs.
+        lr: Adam's learning rate.
+        edge_size: The weight of the mask's sum in the loss.
+        edge_ent: The weight of its mean entropy.
+        temp: The first and the last temperature of the mask's noise.
+        bias: How far that noise stays from 0 and 1.
+        unknown: PyG takes any other keyword and ignores it; here it draws a warning.
     """
 
-    def __init__(self, epochs: int = 30, lr: float = 0.003, **coefficients: Any) -> None:
+    def __init__(
+        self,
+        epochs: int = 30,
+        lr: float = 0.003,
+        *,
+        edge_size: float = 0.05,
+        edge_ent: float = 1.0,
+        temp: Sequence[float] = (5.0, 2.0),
+        bias: float = 0.01,
+        **unknown: Any,
+    ) -> None:
         super().__init__(epochs)
-        self.lr, self.coefficients = lr, coefficients
+        for name in unknown:
+            warn_ignored(name, "PGExplainer has no such coefficient")
+        self.lr, self.coefficients = lr, {"edge_size": edge_size, "edge_ent": edge_ent, "temp": temp, "bias": bias}
 
-    def _fit(self, subjects: Subjects, seed: int) -> None:
+    def _fit(self, batch: ExplainedBatch, seed: int) -> None:
         algorithm = pyg.PGExplainer(self.epochs, self.lr)
         algorithm.coeffs = algorithm.coeffs | self.coefficients  # PyG's dict is shared by all instances
-        model, edge_size = subjects.caller.model, algorithm.coeffs["edge_size"]
-        algorithm.to(subjects.graphs.device, dtype_of(model))
-        size = _BATCH_SIZE if subjects.caller.adapter.level == "graph" else 1
+        model, edge_size = batch.caller.model, algorithm.coeffs["edge_size"]
+        algorithm.to(batch.graphs.device, dtype_of(model))
+        size = _BATCH_SIZE if batch.caller.adapter.level == "graph" else 1
         for epoch in range(self.epochs):
-            for chosen in minibatches(len(subjects), size, 1, subjects.graphs.device):
-                batch = subjects.select(chosen)
-                if batch.graphs.num_edges:
-                    wrapped = _AsPyG(batch, "PGExplainer")
-                    algorithm.coeffs["edge_size"] = edge_size / len(batch)  # PyG sums it but averages the rest
+            for chosen in minibatches(len(batch), size, 1, batch.graphs.device):
+                part = batch.select(chosen)
+                if part.graphs.num_edges:
+                    wrapped = _AsPyG(part, "PGExplainer")
+                    algorithm.coeffs["edge_size"] = edge_size / len(part)  # PyG sums it but averages the rest
                     with wrapped.masked.refusing_misfits(), warnings.catch_warnings():
                         warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")  # PyG's own
                         algorithm.train(epoch, **wrapped.connect(algorithm))
         self._held = (algorithm,)  # no submodule: it overrides `train`
 
-    def _attribute(self, subjects: Subjects, seed: int) -> Tensor:
-        algorithm = self._held[0].to(subjects.graphs.device)
-        parts = [subjects] if subjects.caller.adapter.level == "graph" else _singly(subjects)
+    def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        algorithm = self._held[0].to(batch.graphs.device)
+        parts = [batch] if batch.caller.adapter.level == "graph" else _singly(batch)
         return torch.cat([_run(algorithm, part) for part in parts])
 
 

@@ -12,13 +12,13 @@ from torch_geometric.data import Batch
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation, zoo
-from lightning_gnnstab.explanation import _scene, _sharing
-from lightning_gnnstab.explanation._shared_rows import SharedRows
+from lightning_gnnstab.explanation.engine import _cpu_executor, _forward_pass
+from lightning_gnnstab.explanation.engine._shared_rows import SharedRows
 
 
 @pytest.fixture(autouse=True)
 def small_stacks_share_too(monkeypatch):
-    monkeypatch.setattr(_sharing, "MIN_SIZE", 0)
+    monkeypatch.setattr(_cpu_executor, "_MIN_SIZE", 0)
 
 
 def molecules(count=6, **options):
@@ -49,7 +49,7 @@ def assert_exact(model, items, **options):
 
 def both_ways(monkeypatch, work):
     shared = work()
-    monkeypatch.setattr(_sharing, "MIN_SIZE", 10**9)
+    monkeypatch.setattr(_cpu_executor, "_MIN_SIZE", 10**9)
     return shared, work()
 
 
@@ -143,7 +143,7 @@ def test_a_users_ood_function_gets_ordinary_tensors():
 
 @pytest.mark.parametrize(("conv", "grows"), [(gin, True), (gnn.GATConv, False)])
 def test_a_stack_outgrows_a_chunk_only_while_its_rows_are_shared(monkeypatch, conv, grows):
-    monkeypatch.setattr(_scene, "_CPU_CHUNK", 2000)
+    monkeypatch.setattr(_forward_pass, "_CPU_CHUNK", 2000)
     model = GraphNet(conv=conv)
     calls = watched(model.second)
     assert_exact(model, molecules(4))

@@ -31,7 +31,12 @@ def test_protected_edges_survive_and_undirected_stays_undirected(seed):
     before, kept = reference.units(data), reference.units(data, data.edge_truth)
     ends = {node for unit in kept for node in unit}
     for sample in seen(
-        data, data.edge_truth, ratio=ratio, seed=seed, insert_ratio=inserted, edge_fill={"edge_attr": 7}
+        data,
+        data.edge_truth,
+        ratio=ratio,
+        seed=seed,
+        insert_ratio=inserted,
+        edge_fill={"edge_attr": 7} if inserted else None,
     ):
         after = reference.units(sample)
         assert kept <= after and is_undirected(sample.edge_index) == (seed % 4 != 3)

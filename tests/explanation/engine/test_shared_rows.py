@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch_geometric.utils import scatter
 
-from lightning_gnnstab.explanation._distinct import distinct, multiset_keys
-from lightning_gnnstab.explanation._shared_rows import SharedRows, at_most, share_rows
+from lightning_gnnstab.explanation.engine._distinct import distinct, multiset_keys
+from lightning_gnnstab.explanation.engine._shared_rows import SharedRows, at_most, share_rows
 from lightning_gnnstab.graph import dense
 from lightning_gnnstab.numerics import OutOfRoomError
 

@@ -182,8 +182,9 @@ def test_they_find_a_planted_edge(explainer):
         item.x[item.edge_index[:, 3]] = 1
         item.y = None
         item.edge_truth = item.x[item.edge_index, 0].bool().all(0)
+    train = None if explainer == "gnnexplainer" else items
     table = gs.compare_explainers(
-        Marked(), items, {"it": explainer}, scores=["recall"], top_k="truth", train_graphs=items
+        Marked(), items, {"it": explainer}, scores=["recall"], top_k="truth", train_graphs=train
     )
     assert table.estimate("it", "recall").mean > 0.7 > 0.3 > table.estimate("random", "recall").mean
 

@@ -12,8 +12,9 @@ from torch_geometric.utils import dropout_edge
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import zoo
-from lightning_gnnstab.explanation import OODScorer, _corpus
-from lightning_gnnstab.explanation._reconstruction import reconstruction_loss
+from lightning_gnnstab.explanation import OODScorer
+from lightning_gnnstab.explanation.networks import _corpus
+from lightning_gnnstab.explanation.ood._reconstruction import reconstruction_loss
 from lightning_gnnstab.graph import Graphs
 
 

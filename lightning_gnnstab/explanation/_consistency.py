@@ -1,0 +1,116 @@
+"""Judging a score against explanations whose quality is known."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._checks import check_choice, check_share
+from ..model import ModelAdapter, Stage
+from ..numerics import Estimate, derive
+from ._compare import compare_explainers
+from ._table import RANDOM_ROW, ExplainerTable
+from .engine import ExplainedBatch, ExplainedClass
+from .explainers import BatchedExplainer
+from .ood import EdgeGenerator
+from .scores import OOD, EdgeFill, Protect, Ratio, Weighting, direction, options_in, takes_options
+
+
+def rank_consistency(table: ExplainerTable, score: str, reference: str = "recall") -> float:
+    """The share of pairs of explainers that ``score`` puts in the order of ``reference``; chance is 0.5.
+
+    This is ``(Kendall's tau + 1) / 2`` over the mean values, a tie counting half. The random row is left out.
+
+    Args:
+        table: From ``compare_explainers``, with at least two explainers.
+        score: The column to judge.
+        reference: The column to trust.
+
+    Returns:
+        A share from 0 to 1; NaN if a mean is.
+    """
+    for name in (score, reference):
+        check_choice("score", name, table.scores)
+    means = [
+        [direction(name) * table.estimate(explainer, name).mean for name in (score, reference)]
+        for explainer in table.values
+        if explainer != RANDOM_ROW
+    ]
+    if len(means) < 2:
+        raise ValueError(f"`table` must compare at least two explainers; it has {len(means)}.")
+    products = torch.tensor([(a[0] - b[0]) * (a[1] - b[1]) for a, b in combinations(means, 2)], dtype=torch.float64)
+    return float((products.sign().where(~products.isnan(), products).mean() + 1) / 2)
+
+
+class FakeExplainer(BatchedExplainer):
+    """Explanations of the truth's size, a given share of whose edges are true."""
+
+    def __init__(self, share: float, connected: bool, truth_key: str) -> None:
+        super().__init__()
+        self.share, self.connected, self.truth_key = share, connected, truth_key
+
+    def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        units, truth = batch.units, batch.truth(self.truth_key)
+        size, ties = units.count(truth), batch.hashes(derive("ladder", seed))
+        true = (size * self.share).round().long()
+        chosen = torch.zeros_like(truth)
+        for pool, count in ((truth, true), (batch.in_field & ~truth, size - true)):
+            if not self.connected:
+                chosen |= units.top(torch.zeros_like(ties), ties, pool, count)
+                continue
+            for step in range(int(count.max())):  # grow by an adjoining edge wherever there is one
+                adjoining = batch.nodes_of(chosen)[units.ends].any(0)
+                chosen |= units.top(adjoining.long(), ties, pool & ~chosen, (step < count).long())
+        return chosen[units.of_edge]
+
+
+@takes_options(tolerates=lambda name, given: name == "train_graphs")
+def recall_ladder(
+    model: nn.Module,
+    data: Any,
+    *,
+    scores: Sequence[str] = ("simoar",),
+    connected: bool = False,
+    steps: Sequence[float] = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0),
+    max_explanations: int | None = 256,
+    stage: Stage = "test",
+    ood: OOD | None = None,
+    weighting: Weighting = "inverse",
+    num_samples: int | None = None,
+    ratio: Ratio = 0.1,
+    seed: int = 0,
+    adapter: ModelAdapter | None = None,
+    target: ExplainedClass = "predicted",
+    truth_key: str = "edge_truth",
+    chunk_size: int | None = None,
+    protect: Protect = "edges",
+    drop_isolated: bool = False,
+    insert_ratio: float = 0.0,
+    edge_fill: EdgeFill = None,
+    generator: EdgeGenerator | None = None,
+    drop: float = 0.1,
+) -> dict[str, dict[float, Estimate]]:
+    """Score fake explanations with a rising share of true edges. A good score improves at every step.
+
+    The fakes are as large as the truth, and graphs without true edges are left out.
+
+    Args:
+        model: A graph or node classifier. It is left as it was.
+        data: A graph, a data set, a list or a loader, with true edges.
+        scores: Names from ``SCORES`` or ``register_score``.
+        connected: Grow each fake from adjoining edges, as far as the graph allows. Otherwise they are scattered.
+        steps: The shares of true edges.
+        max_explanations: A fixed sample of this many graphs or nodes; ``None`` for all.
+        stage: Whose mask selects the nodes of a node task.
+
+    Returns:
+        ``ladder[score][step]``: the mean score, with its 95% interval.
+    """
+    options = options_in(locals(), top_k="truth", num_random=1, max_explanations=max_explanations)
+    for step in steps:
+        check_share("steps", step, allow_zero=True)
+    fakes = {str(step): FakeExplainer(step, connected, truth_key) for step in steps}
+    table = compare_explainers(model, data, fakes, scores=scores, stage=stage, **options)
+    return {score: {step: table.estimate(str(step), score) for step in steps} for score in table.scores}

@@ -1,0 +1,76 @@
+"""A table of explainers by scores, with random explanations as a row."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from .._checks import check_choice
+from ..numerics import Estimate, estimate_mean
+from ._drawing import Drawing
+
+RANDOM_ROW = "random"
+
+
+@dataclass(frozen=True)
+class ExplainerTable:
+    """What ``compare_explainers`` found. Printing it gives the table.
+
+    Attributes:
+        values: ``values[explainer][score]`` has one value for each of ``ids``. ``"random"`` is among the explainers.
+        lifts: The same, minus random explanations of the same size, signed so that higher is better.
+        ids: Node ids, or the positions of the graphs.
+        level: ``"node"`` or ``"graph"``.
+        drawings: Each explainer's worst and best explanations by the first score, worst first.
+    """
+
+    values: dict[str, dict[str, Tensor]]
+    lifts: dict[str, dict[str, Tensor]]
+    ids: Tensor
+    level: str
+    drawings: dict[str, list[Drawing]]
+
+    @property
+    def scores(self) -> list[str]:
+        """The names of the columns."""
+        return list(next(iter(self.lifts.values())))
+
+    def _pick(self, table: dict[str, dict[str, Tensor]], explainer: str, score: str) -> Estimate:
+        check_choice("explainer", explainer, table)
+        check_choice("score", score, table[explainer])
+        return estimate_mean(table[explainer][score])
+
+    def estimate(self, explainer: str, score: str) -> Estimate:
+        """One cell of the table.
+
+        Args:
+            explainer: A row of the table.
+            score: One of ``scores``.
+
+        Returns:
+            The mean score, with its 95% interval over the explanations.
+        """
+        return self._pick(self.values, explainer, score)
+
+    def lift(self, explainer: str, score: str) -> Estimate:
+        """How far an explainer beats random explanations.
+
+        Args:
+            explainer: A row of the table.
+            score: One of ``scores``.
+
+        Returns:
+            The mean lift. Its 95% interval is paired, and so narrower than those of the two means.
+        """
+        return self._pick(self.lifts, explainer, score)
+
+    def __str__(self) -> str:
+        def cell(estimate: Estimate) -> str:
+            return f"{estimate.mean:.3f} ± {estimate.high - estimate.mean:.3f}"
+
+        first = self.scores[0]
+        rows = [["explainer", *self.scores, f"{first} lift"]]
+        for name in self.values:
+            lift = cell(self.lift(name, first)) if name in self.lifts else ""
+            rows.append([name, *(cell(self.estimate(name, score)) for score in self.scores), lift])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.rjust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,52 @@
+"""Calling an isolated model on graphs of our own making."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from ...graph import Graphs
+from ...model import ModelAdapter, Task, attributes_read, dtype_of, raw_output, task_of
+from ..masks import AnchoredGraphs
+
+_TOLERANCE = {torch.float64: 1e-7, torch.float32: 1e-4}
+_HALF_TOLERANCE, _TF32_TOLERANCE = 5e-2, 5e-3
+
+
+@dataclass(frozen=True)
+class ModelCaller:
+    """An isolated model, and how to feed it."""
+
+    model: nn.Module
+    adapter: ModelAdapter
+    chunk_size: int
+    chunk_size_is_fixed: bool
+    """The user chose it, so no call exceeds it, however little memory that takes."""
+    one_by_one: bool = False
+    """The model's output for a graph depends on its batch mates, so each graph gets a call of its own."""
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.adapter)
+
+    def outputs(self, graphs: AnchoredGraphs, data: Data | None = None) -> Tensor:
+        """One row for each graph, in the task's form. ``data`` is a variation of ``graphs.to_data()``."""
+        if data is None and self.one_by_one and len(graphs) > 1:
+            return torch.cat([self.outputs(graphs.part(slice(place, place + 1))) for place in range(len(graphs))])
+        raw = raw_output(self.adapter, self.model, graphs.to_data() if data is None else data)
+        return self.task.read(graphs.anchor_rows(raw))
+
+    def needs(self, graphs: Graphs) -> set[str]:
+        """The attributes that a call of the model can depend on."""
+        read = None if self.adapter.forward is not None else attributes_read(self.model, graphs.names)
+        return graphs.names if read is None else read
+
+    def agree(self, found: Tensor, expected: Tensor) -> bool:
+        """Whether two outputs differ by rounding alone."""
+        dtype = dtype_of(self.model) or found.dtype
+        tolerance = _TOLERANCE.get(dtype, _HALF_TOLERANCE)
+        if dtype == torch.float32 and torch.get_float32_matmul_precision() != "highest":
+            tolerance = _TF32_TOLERANCE
+        return self.task.agree(found, expected, tolerance)

@@ -1,0 +1,45 @@
+"""From importances to the set of units that is the explanation."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ...numerics import derive, wide_float
+from ._space import AnySpace
+
+TopK = int | float | Literal["truth"] | None
+
+DEFAULT_SHARE = 0.2
+_TIES = derive("ties")
+
+
+def share_of(counts: Tensor, share: float | Tensor) -> Tensor:
+    """``max(1, round(share * count))``, with Python's rounding."""
+    return (counts.to(wide_float(counts.device)) * share).round().long().clamp(min=1)
+
+
+def choose(space: AnySpace, values: Tensor, top_k: TopK, truth_key: str) -> AnySpace:
+    """``values`` has one entry for each edge. Booleans are the explanation; importances are cut in each graph."""
+    units = space.units
+    if values.dtype == torch.bool:
+        return replace(space, explanation=units.any(values))
+    if top_k == "truth":
+        k = units.count(space.truth(truth_key))
+    elif isinstance(top_k, Integral):
+        k = units.graph.new_full((len(space),), int(top_k))
+    else:
+        k = share_of(units.count(space.in_field), DEFAULT_SHARE if top_k is None else float(top_k))
+    wide = wide_float(values.device)
+    limit = torch.finfo(wide).max / 1024
+    importance = units.mean(values.to(wide).nan_to_num(0, limit, -limit))
+    return replace(space, explanation=units.top(importance, space.hashes(_TIES), space.in_field, k))
+
+
+def random_like(space: AnySpace, seed: int, draw: int) -> AnySpace:
+    """With random explanations of the same size."""
+    ties = space.hashes(derive("baseline", seed, draw))
+    k = space.units.count(space.explanation & space.in_field)
+    return replace(space, explanation=space.units.top(torch.zeros_like(ties), ties, space.in_field, k))

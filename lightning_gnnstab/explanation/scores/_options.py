@@ -1,0 +1,90 @@
+"""The options of the scores: their defaults, checks and descriptions, each in one place."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal
+
+from torch import Tensor
+from torch_geometric.data import Batch
+
+from ..._checks import check_choice, check_count, check_share
+from ...model import ModelAdapter, or_default
+from ..engine import ExplainedClass
+from ..masks import TopK
+from ..ood import EdgeGenerator
+
+MAX_SAMPLES = 100_000
+OOD = Callable[[Batch], Tensor]
+Ratio = float | tuple[float, float]
+Protect = Literal["edges", "induced"]
+Weighting = Literal["inverse", "calibrated"]
+EdgeFill = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class ScoreOptions:
+    """The options of one call. A ``Score`` gets those that it ``takes``, and the defaults of the others.
+
+    Args:
+        top_k: How many edges of each graph a float mask keeps: a count, a share (by default 0.2), or ``"truth"``
+            for as many as there are true edges.
+        adapter: How to call the model and read its output.
+        target: The class that is followed: ``"predicted"`` on the intact graph, or its ``"label"``.
+        truth_key: The edge attribute that flags true edges.
+        chunk_size: Nodes plus edges in one call of the model. It changes memory and speed, never a score.
+        protect: What SimOAR and OAR leave alone: the explanation's ``"edges"``, or with ``"induced"`` every edge
+            among its nodes.
+        drop_isolated: Remove the nodes that a perturbation leaves without edges.
+        insert_ratio: SimOAR and OAR also insert this share of a graph's edge count, never between two nodes of
+            the explanation.
+        edge_fill: The edge attributes of inserted edges, by name.
+        weighting: OAR's weights: the ``"inverse"`` of the OOD loss, or with ``"calibrated"`` how typical that
+            loss is of held-out real graphs.
+        ood: For OAR: a scorer from ``fit_ood``, or any callable from a batch to one positive loss for each graph.
+        generator: For DSE: a generator from ``fit_generator``.
+        num_samples: Perturbed graphs for each explanation. ``None`` is each score's own number: 20 for SimOAR and
+            OAR, 50 for robust fidelity, 10 for DSE.
+        ratio: The share of edges that SimOAR and OAR delete, or a range ``(low, high)``.
+        seed: With a graph's structure it fixes all that is random, whatever batch the graph is in.
+        drop: The probability with which robust fidelity deletes each edge.
+    """
+
+    top_k: TopK = None
+    adapter: ModelAdapter | None = None
+    target: ExplainedClass = "predicted"
+    truth_key: str = "edge_truth"
+    chunk_size: int | None = None
+    protect: Protect = "edges"
+    drop_isolated: bool = False
+    insert_ratio: float = 0.0
+    edge_fill: EdgeFill = None
+    weighting: Weighting = "inverse"
+    ood: OOD | None = None
+    generator: EdgeGenerator | None = None
+    num_samples: int | None = None
+    ratio: Ratio = 0.1
+    seed: int = 0
+    drop: float = 0.1
+
+    def __post_init__(self) -> None:
+        if isinstance(self.top_k, Integral):
+            check_count("top_k", self.top_k, 0)
+        elif self.top_k not in (None, "truth"):
+            check_share("top_k", self.top_k)
+        or_default(self.adapter)
+        check_choice("target", self.target, ("predicted", "label"))
+        check_choice("protect", self.protect, ("edges", "induced"))
+        check_choice("weighting", self.weighting, ("inverse", "calibrated"))
+        if self.num_samples is not None:
+            check_count("num_samples", self.num_samples, 1, MAX_SAMPLES)
+        check_share("drop", self.drop)
+        check_share("insert_ratio", self.insert_ratio, allow_zero=True)
+        bounds = self.ratio if isinstance(self.ratio, tuple | list) else (self.ratio, self.ratio)
+        for bound in bounds:
+            check_share("ratio", bound, allow_zero=self.insert_ratio > 0 or bounds[0] != bounds[-1])
+        if len(bounds) != 2 or bounds[0] > bounds[1]:
+            raise ValueError(f"`ratio` must be a share or a range (low, high); got {self.ratio!r}.")
+        object.__setattr__(self, "ratio", bounds[0] if bounds[0] == bounds[1] else tuple(bounds))
+        if self.ood is not None and not callable(self.ood):
+            raise TypeError(f"`ood` must come from `fit_ood`, or map a batch to one loss a graph; got {self.ood!r}.")

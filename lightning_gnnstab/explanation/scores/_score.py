@@ -1,0 +1,74 @@
+"""What a score is: a sampler, a reduction, its own parameters and its direction."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from torch import Tensor
+
+from ..engine import ExplainedBatch, OODLoss, Outcomes, Perturbations
+from ._options import ScoreOptions
+
+
+class Score:
+    """The base of every score of explanations. Subclass it, and hand an instance to ``register_score``.
+
+    The engine calls ``sample``, runs the model on the perturbed graphs in batches, and calls ``reduce``. Parameters
+    of your own belong to your constructor.
+
+    Attributes:
+        label: Its name in the report; by default the name that it is registered under.
+        higher_is_better: Its direction, which signs its lift.
+        num_samples: Perturbed graphs for each explanation, unless the call gives a number; 0 runs no model.
+        takes: The fields of ``ScoreOptions`` that it honours; passing another draws a warning. The engine applies
+            ``target``, ``num_samples`` and ``drop_isolated`` for you.
+        skips_nan: NaN means that the score is not defined for a graph, so means leave the graph out. Otherwise
+            it means that the model has diverged, and a Metric is NaN too.
+    """
+
+    label = ""
+    higher_is_better = True
+    num_samples = 1
+    takes: tuple[str, ...] = ("target", "num_samples", "drop_isolated", "seed")
+    skips_nan = False
+    _by_products: ClassVar[dict[str, str]] = {}
+    """Further columns of ``reduce`` that tables and logs get, by the name that they have there."""
+
+    def sample(self, batch: ExplainedBatch, samples: range, options: ScoreOptions) -> Tensor | Perturbations:
+        """Choose the edges to delete. It may be called for a part of the graphs and of the samples at a time.
+
+        Args:
+            batch: The graphs and their explanations.
+            samples: The numbers of the samples to draw.
+            options: Those of the call.
+
+        Returns:
+            ``[samples, units]`` booleans, true for a unit that is deleted.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs a `sample` method, or `num_samples = 0`.")
+
+    def reduce(self, batch: ExplainedBatch, outcomes: Outcomes, options: ScoreOptions) -> Tensor | dict[str, Tensor]:
+        """Turn the model's answers into the score.
+
+        Args:
+            batch: The graphs and their explanations.
+            outcomes: The answers on all samples of those graphs.
+            options: Those of the call.
+
+        Returns:
+            ``[graphs]``: the score of each explanation.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs a `reduce` method.")
+
+    def _check(self, options: ScoreOptions) -> None:
+        """Raise if something that it needs was not given."""
+
+    def _inserts(self, options: ScoreOptions) -> bool:
+        """Whether it adds edges, so that a node's crop must reach further."""
+        return False
+
+    def _prepare(self, batch: ExplainedBatch, options: ScoreOptions) -> Iterator[ExplainedBatch]:
+        """The batch, whole or in parts, with the absent units that ``sample`` may insert."""
+        yield batch
+
+    def _ood_loss(self, options: ScoreOptions) -> OODLoss | None:
+        return None

@@ -1,0 +1,81 @@
+"""The one loop that computes any score, and its baseline of random explanations."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ..._checks import check_tensor
+from ...numerics import joined
+from ..engine import ExplainedBatch, Perturbations, evaluate
+from ..masks import random_like
+from ._keywords import warn_unused
+from ._options import ScoreOptions
+from ._registry import SCORE_REGISTRY, find_score
+
+RANDOM_DRAWS = 5
+
+
+class Scorer:
+    """Some scores of the registry, with the options of one call."""
+
+    def __init__(self, names: Sequence[str], options: ScoreOptions, inserts: bool = False) -> None:
+        self.options, self.scores = options, {name: find_score(name) for name in names}
+        self.inserts = inserts or any(score._inserts(options) for score in self.scores.values())
+        extras = [key for score in self.scores.values() for key in score._by_products if key not in SCORE_REGISTRY]
+        self.names = [*self.scores, *extras]
+
+    def checked(self, *also_used: str, pending: str | None = None) -> Self:
+        """Raise for an option that a score lacks, and warn of each that neither a score nor the caller uses.
+
+        What the ``pending`` score needs is made later.
+        """
+        used = {"top_k", "adapter", "chunk_size", *also_used}
+        for name, score in self.scores.items():
+            used.update(score.takes)
+            if name != pending:
+                score._check(self.options)
+        used |= {"truth_key"} if self.options.top_k == "truth" else set()
+        used -= set() if self.inserts else {"edge_fill"}
+        warn_unused(vars(self.options), used, f"it has no effect on {' or '.join(self.scores) or 'the score'} here")
+        return self
+
+    def columns(self, name: str, batch: ExplainedBatch) -> dict[str, Tensor]:
+        """One score under the key ``score``, with whatever else its reduction gives."""
+        score = self.scores[name]
+        options = ScoreOptions(**{option: getattr(self.options, option) for option in score.takes})
+        num_samples = (options.num_samples or score.num_samples) if score.num_samples else 0
+        ood, parts = score._ood_loss(options), []
+
+        def sampler(group: ExplainedBatch, samples: range) -> Tensor | Perturbations:
+            return score.sample(group, samples, options)
+
+        for part in score._prepare(batch, options):
+            outcomes = evaluate(part, sampler, num_samples, ood, options.drop_isolated)
+            reduced = score.reduce(part, outcomes, options)
+            parts.append(reduced if isinstance(reduced, dict) else {"score": reduced})
+            check_tensor(f"{type(score).__name__}.reduce", parts[-1].get("score"), (len(part),), "one value a graph")
+        return joined(parts)
+
+    def measure(self, batch: ExplainedBatch) -> dict[str, Tensor]:
+        """Each score of each explanation. ``oar`` brings ``oar_ess`` with it, and ``simoar`` at no cost."""
+        found: dict[str, Tensor] = {}
+        for name, score in sorted(self.scores.items(), key=lambda entry: not entry[1]._by_products):
+            if name not in found:
+                columns = self.columns(name, batch)
+                found |= {key: columns[column] for key, column in ({name: "score"} | score._by_products).items()}
+        return {name: found[name] for name in self.names}
+
+    def baseline(self, batch: ExplainedBatch, draws: int = RANDOM_DRAWS) -> dict[str, Tensor]:
+        """The mean scores of random explanations of the same size, on the same random numbers."""
+        found = [self.measure(random_like(batch, self.options.seed, draw)) for draw in range(draws)]
+        return {name: torch.stack([scores[name] for scores in found]).mean(0) for name in found[0]}
+
+    def lifts(self, own: dict[str, Tensor], baseline: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Signed so that higher is better."""
+        signs = {name: 1 if score.higher_is_better else -1 for name, score in self.scores.items()}
+        return {name: sign * (own[name] - baseline[name]) for name, sign in signs.items()}
+
+    def measure_lift(self, batch: ExplainedBatch, draws: int = RANDOM_DRAWS) -> dict[str, Tensor]:
+        return self.lifts(self.measure(batch), self.baseline(batch, draws))

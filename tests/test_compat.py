@@ -1,0 +1,115 @@
+"""Each private name of another library still means what we take it for."""
+
+import pytest
+import torch
+from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
+from lightning.pytorch import Callback
+from support.graphs import batch_of, graph
+from support.models import GraphNet
+from torch import nn
+from torch.utils.data import DataLoader, SubsetRandomSampler
+from torch_geometric import explain as pyg
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.explain.algorithm.utils import set_masks
+from torch_geometric.nn import GCNConv
+
+from lightning_gnnstab import _compat
+
+
+def test_a_modules_registries():
+    layer, weight, mean = nn.BatchNorm1d(2).eval(), torch.full((2,), 3.0), torch.ones(2)
+    _compat.own_parameters(layer)["weight"], _compat.own_buffers(layer)["running_mean"] = weight, mean
+    assert layer(torch.full((1, 2), 2.0)).tolist()[0] == pytest.approx([3, 3], abs=1e-3)
+
+
+def test_every_hook_that_we_register_lands_in_a_listed_registry():
+    layer = GCNConv(2, 2)
+    for kind in ("forward", "forward_pre", "full_backward", "propagate_forward_pre", "message_forward"):
+        getattr(layer, f"register_{kind}_hook")(print)
+    assert sum(print in vars(layer)[name].values() for name in _compat.REGISTRIES) == 5
+
+
+def test_a_compiled_module():
+    layer = nn.Linear(2, 2)
+    compiled = torch.compile(layer)
+    assert _compat.compiled_original(compiled) is layer and _compat.compiled_original(layer) is None
+    assert list(compiled.state_dict()) == [_compat.COMPILED_PREFIX + name for name in layer.state_dict()]
+
+
+def test_tensor_subclasses():
+    class Refusing(torch.Tensor):
+        __torch_function__ = __torch_dispatch__ = classmethod(lambda cls, *args, **kwargs: 1 / 0)
+
+    tensor = _compat.tensor_without_storage(Refusing, (3, 2), torch.ones(1).double())
+    with pytest.raises(ZeroDivisionError):
+        tensor.size()
+    with _compat.without_subclass_rules():
+        assert (tensor.size(), tensor.dtype) == ((3, 2), torch.float64)
+    assert _compat.tree_map_only(int, str, ([1, 2.0], {"a": 3})) == (["1", 2.0], {"a": "3"})
+
+
+def test_a_version_counts_changes_in_place():
+    tensor = torch.ones(2)
+    assert _compat.version_of(tensor) + 1 == _compat.version_of(tensor.add_(1))
+
+
+def test_masks_and_caches():
+    data, layer = graph(0), GCNConv(4, 2, cached=True)
+    fewer = data.edge_index[:, :5]
+    expected = layer(data.x, fewer)
+    set_masks(layer, nn.Parameter(torch.zeros(5)), fewer)
+    assert _compat.EDGE_MASK in layer.state_dict()
+    _compat.drop_mask_and_cache(layer)
+    assert _compat.EDGE_MASK not in layer.state_dict()
+    assert not torch.equal(layer(data.x, data.edge_index), expected) and torch.equal(layer(data.x, fewer), expected)
+
+
+def test_collation():
+    batch = batch_of(3)
+    slices = _compat.collated_slices(batch)
+    assert torch.equal(slices["x"], batch.ptr) and not _compat.collated_slices(graph(0))
+    rebuilt = _compat.empty_batch.__wrapped__(Data).update({"edge_index": batch.edge_index, "ptr": batch.ptr})
+    rebuilt.num_nodes = batch.num_nodes
+    _compat.record_collation(rebuilt, {"edge_index": slices["edge_index"]}, {"edge_index": batch.ptr[:-1]})
+    assert rebuilt.num_graphs == 3 and rebuilt[2].num_nodes == batch[2].num_nodes
+    assert torch.equal(rebuilt[2].edge_index, batch[2].edge_index)
+
+
+def test_the_type_of_an_edge_store():
+    assert _compat.edge_type_of(HeteroData()["a", "to", "b"]) == ("a", "to", "b")
+    assert _compat.edge_type_of(graph(0).edge_stores[0]) is None
+
+
+def test_whether_pygs_pgexplainer_is_trained():
+    data, algorithm = graph(0), pyg.PGExplainer(2)
+    config = {"mode": "multiclass_classification", "task_level": "graph", "return_type": "raw"}
+    model = pyg.Explainer(GraphNet(), algorithm, "phenomenon", config, edge_mask_type="object").model
+    for epoch in range(2):
+        assert not _compat.is_trained(algorithm)
+        algorithm.train(epoch, model, data.x, data.edge_index, target=data.y, batch=None)
+    assert _compat.is_trained(algorithm)
+
+
+def test_the_sampler_inside_lightnings_wrapper():
+    sampler = SubsetRandomSampler([1, 3])
+    for given in (sampler, DistributedSamplerWrapper(sampler, num_replicas=2, rank=0)):
+        assert _compat.users_sampler(DataLoader(range(5), sampler=given)) is sampler
+
+
+def test_a_state_key():
+    assert _compat.generate_state_key(Callback(), name="a") == "Callback{'name': 'a'}"
+
+
+def test_a_metric_moves_but_keeps_its_precision():
+    class Total(_compat.WideMetric):
+        def __init__(self):
+            super().__init__()
+            self.add_state("total", torch.ones((), dtype=torch.float64))
+
+        def update(self): ...
+
+        def compute(self): ...
+
+    metric = nn.ModuleList([Total()]).to("meta", torch.half)[0]
+    assert (metric.total.device.type, metric.total.dtype) == ("meta", torch.float64)
+    assert Total().plot(torch.tensor(0.25))[1].lines[0].get_ydata()[0] == 0.25

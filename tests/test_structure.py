@@ -1,0 +1,78 @@
+"""Rules of the source that no linter holds."""
+
+import ast
+import inspect
+import re
+from dataclasses import fields, is_dataclass
+from importlib import import_module
+from pathlib import Path
+from types import FunctionType
+
+import pytest
+
+import lightning_gnnstab
+
+SOURCE = Path(lightning_gnnstab.__file__).parent
+TREES = {path.relative_to(SOURCE).as_posix(): ast.parse(path.read_bytes()) for path in SOURCE.rglob("*.py")}
+PACKAGES = ("core", "stability", "training", "explanation", "callbacks", "zoo", "study", "report", "cli")
+MODULES = [import_module(f"lightning_gnnstab.{name}") for name in PACKAGES]
+PUBLIC = {name: getattr(module, name) for module in MODULES for name in module.__all__}
+
+
+def nodes(kind, files=TREES):
+    return [(name, node) for name in files for node in ast.walk(TREES[name]) if isinstance(node, kind)]
+
+
+def test_other_libraries_private_names_stand_in_compat_alone():
+    files = [name for name in TREES if name != "_compat.py"]
+    ours = {node.name for _, node in nodes(ast.FunctionDef | ast.ClassDef)}
+    ours |= {node.id for _, node in nodes(ast.Name) if isinstance(node.ctx, ast.Store)}
+    assigned = [node for _, node in nodes(ast.Attribute, files) if isinstance(node.ctx, ast.Store)]
+    ours |= {node.attr for node in assigned if getattr(node.value, "id", None) == "self"}
+    used = [(name, node.attr) for name, node in nodes(ast.Attribute, files)]
+    used += [(name, node.value) for name, node in nodes(ast.Constant, files) if isinstance(node.value, str)]
+    suffixes = {"_dict", "_mask", "_batch_start", "_model_"}  # of users' names
+    assert [use for use in used if re.fullmatch(r"_[a-zA-Z]\w*", use[1]) and use[1] not in ours | suffixes] == []
+    assert [name for name, node in nodes(ast.ImportFrom, files) if not node.level and "._" in node.module] == []
+
+
+def test_softmax_and_argmax_of_outputs_stand_in_the_task_alone():
+    found = {name for name, node in nodes(ast.Attribute) if node.attr in ("softmax", "log_softmax", "argmax")}
+    own_networks = {"zoo/_models.py", "explanation/ood/_generator.py"}
+    largest_graph = {"explanation/engine/_forward_pass.py"}
+    assert found - own_networks - largest_graph == {"model/_classification.py"}
+
+
+def documented():
+    """Each public function and class, and each public method that the package adds to a class."""
+    for name, value in PUBLIC.items():
+        if callable(value):
+            yield name, value
+        ours = [base for base in getattr(value, "__mro__", ()) if base.__module__.startswith("lightning_gnnstab")]
+        theirs = [base for base in getattr(value, "__mro__", ()) if base not in ours]
+        for method in sorted({key for base in ours for key in vars(base) if not key.startswith("_")}):
+            is_hook = any(hasattr(base, method) for base in theirs) and method not in ("update", "compute")
+            is_method = isinstance(inspect.getattr_static(value, method), FunctionType | classmethod)
+            if is_method and not is_hook and name != "ExplainedBatch":  # its docstring lists the public ones
+                yield f"{name}.{method}", getattr(value, method)
+
+
+@pytest.mark.parametrize(("name", "public"), documented(), ids=lambda value: value if isinstance(value, str) else "")
+def test_help_explains_every_argument_and_the_result(name, public):
+    doc = (inspect.getdoc(public) if not isinstance(public, type) else inspect.cleandoc(public.__doc__ or "")) or ""
+    function = public.__init__ if isinstance(public, type) else public
+    parameters = [p for p in inspect.signature(function).parameters if p != "self"]
+    if not getattr(function, "__module__", "").startswith("lightning_gnnstab"):
+        parameters = [field.name for field in fields(public)] if is_dataclass(public) else []
+    assert doc and (
+        name == "ExplainedBatch" or [p for p in parameters if not re.search(rf"^ +\**{p}: ", doc, re.M)] == []
+    )
+    if not isinstance(public, type) and inspect.signature(public).return_annotation is not None:
+        assert "Returns:" in doc
+
+
+def test_no_public_function_hides_its_options():
+    passed_on = {"fit_seeds", "sweep"}  # to Lightning's Trainer
+    for name, public in PUBLIC.items():
+        if inspect.isfunction(public) and name not in passed_on:
+            assert all(p.kind != p.VAR_KEYWORD for p in inspect.signature(public).parameters.values()), name
