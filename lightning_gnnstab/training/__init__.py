@@ -1,7 +1,7 @@
 """Training several seeds of one module: in lock-step, or each in a Trainer of its own."""
 
 from ._ensemble import EnsembleModule
-from ._lockstep import overrides
+from ._member_hooks import overrides
 from ._seed_run import DATA_SEED, build_trainer, quiet_lightning
 from ._seeds import fit_seeds
 

@@ -11,28 +11,26 @@ from .._checks import check_count
 from .._files import AnyPath, check_version
 from ..model import MAX_MEMBERS, load_weights, members_of, read_checkpoint, weights_in
 from ..numerics import derive, forked_rng, reseed
-from ._lockstep import LOADER_HOOKS, call_hook, check_member, check_trainer, overrides, refuse
-from ._member_hooks import MemberHooks
-from ._member_logs import member_key
-from ._optimizers import JointOptimizer, MemberScheduler, due_plateaus, read_configuration
+from ._member_hooks import (
+    LOADER_HOOKS,
+    PASSED_ON_HOOKS,
+    WHOLE_RUN_HOOKS,
+    check_member,
+    check_trainer,
+    overrides,
+    refuse,
+)
+from ._member_logs import MemberLogs, member_key
+from ._optimizers import due_plateaus
+from ._runner import SequentialRunner
 from ._stopping import Progress, StoppingRule
 from ._streams import Streams, sources, warn_if_identical
 
 _STATE_KEY = "lightning_gnnstab.ensemble"
 _STATE_VERSION = 1
-_WHOLE_RUN_HOOKS = (
-    "prepare_data",
-    "setup",
-    "teardown",
-    "configure_optimizers",
-    "on_fit_start",
-    "on_fit_end",
-    "on_train_start",
-    "on_train_end",
-)
 
 
-class EnsembleModule(MemberHooks):
+class EnsembleModule(LightningModule):
     """Trains ordinary LightningModules in lock-step on shared batches.
 
     Each member has its own ``training_step``, optimiser, schedulers, clipping, random stream and early
@@ -68,10 +66,12 @@ class EnsembleModule(MemberHooks):
             raise refuse("`vary='data'`, since the members share each batch")
         rule = StoppingRule(patience, monitor, mode)
         streams = [Streams.of(index, vary, seed, train_seed) for index in range(num_members)]
-        super().__init__([stream.build(factory) for stream in streams], streams)
-        self._rule, self._varies_init = rule, "init" in vary
+        super().__init__()
+        self.members = nn.ModuleList(stream.build(factory) for stream in streams)
+        self._logs = MemberLogs()
+        self._runner = SequentialRunner(self, streams, self._logs, self._active)
+        self._rule, self._varies_init, self._data_seed = rule, "init" in vary, streams[0].data
         self._progress = [Progress() for _ in streams]
-        self._losses: dict[int, Tensor] = {}
         self._first_epoch = 0
         for hook in LOADER_HOOKS:
             if overrides(self.members[0], hook):
@@ -116,7 +116,8 @@ class EnsembleModule(MemberHooks):
         return torch.stack([member(*args, **kwargs) for member in self.members])
 
     def _active(self, hook: str) -> list[int]:
-        fitting = self.trainer.state.fn == "fit" and hook not in _WHOLE_RUN_HOOKS
+        """The members that take part in a hook: in a fit, those that have not stopped early."""
+        fitting = self.trainer.state.fn == "fit" and hook not in (*WHOLE_RUN_HOOKS, "configure_optimizers")
         return [i for i, progress in enumerate(self._progress) if not (fitting and progress.stopped)]
 
     def setup(self, stage: str) -> None:
@@ -124,12 +125,12 @@ class EnsembleModule(MemberHooks):
             check_member(member, training=stage == "fit")
             if isinstance(member, LightningModule):
                 member.trainer = self.trainer
-        self._each("setup", stage)
+        self._runner.call("setup", stage)
         if stage == "fit":
             check_trainer(self.trainer)
             self._check_independent()
             self._progress = [Progress() for _ in self.members]  # a checkpoint is loaded after this
-            reseed(self._streams[0].data, self.device)  # workers draw the first epoch's order before it starts
+            reseed(self._data_seed, self.device)  # workers draw the first epoch's order before it starts
 
     def _check_independent(self) -> None:
         trained = [id(p) for member in self.members for p in member.parameters() if p.requires_grad]
@@ -139,93 +140,94 @@ class EnsembleModule(MemberHooks):
             warn_if_identical(self.members[0], self.members[1])
 
     def configure_optimizers(self) -> Any:
-        configured = [read_configuration(c) for c in self._each("configure_optimizers", always=True).values()]
-        self._optimizers = [optimizer for optimizer, _ in configured]
-        self._schedulers = [[config["scheduler"] for config in configs] for _, configs in configured]
-        joint = JointOptimizer(self._optimizers, self._step_members)
-        schedulers = [
-            config
-            | {
-                "scheduler": MemberScheduler(index, config["scheduler"], joint),
-                "monitor": config["monitor"] and member_key(index, config["monitor"]),
-            }
-            for index, (_, configs) in enumerate(configured)
-            for config in configs
-        ]
-        return [joint], schedulers
+        return self._runner.configure_optimizers()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
-        outputs = self._each("training_step", batch, batch_idx)
-        outputs = {i: {"loss": out} if isinstance(out, Tensor) else out for i, out in outputs.items()}
-        self._losses = {i: out["loss"] for i, out in outputs.items() if out is not None}
-        self._outputs = {i: outputs[i] | {"loss": loss.detach()} for i, loss in self._losses.items()}
-        # Members share no parameter, so the gradient of the sum is each one's own.
-        terms = list(self._losses.values())
-        if self.trainer.world_size > 1:  # DDP waits for a gradient of every parameter
-            idle = (member for i, member in enumerate(self.members) if i not in self._losses)
-            terms += [0 * p.sum() for member in idle for p in member.parameters() if p.requires_grad]
-        return sum(terms[1:], terms[0]) if terms else None
-
-    def on_before_backward(self, loss: Tensor) -> None:
-        self._each("on_before_backward", own=self._losses)
-        self._losses = {}
-
-    def on_before_optimizer_step(self, optimizer: Any) -> None:
-        self._each("on_before_optimizer_step", own=dict(enumerate(self._optimizers)))
-
-    def on_before_zero_grad(self, optimizer: Any) -> None:
-        self._each("on_before_zero_grad", own=dict(enumerate(self._optimizers)))
+        return self._runner.training_step(batch, batch_idx)
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
     ) -> None:
-        settings = (gradient_clip_val, gradient_clip_algorithm)
-        own = dict(enumerate(self._optimizers))
-        self._each("configure_gradient_clipping", *settings, own=own, always=bool(gradient_clip_val))
+        self._runner.clip_gradients(gradient_clip_val, gradient_clip_algorithm)
 
-    def _step_members(self) -> None:
-        with forked_rng(self.device):
-            for index in self._active("step"):
-                with self._acting_as(index, "step"):
-                    self._optimizers[index].step()
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        self._runner.scheduler_step(scheduler, metric)
 
-    def lr_scheduler_step(self, scheduler: MemberScheduler, metric: Any) -> None:  # type: ignore[override]
-        if not self._progress[scheduler.member].stopped and scheduler.stepped_in != self.current_epoch:
-            call_hook(self.members[scheduler.member], "lr_scheduler_step", scheduler.scheduler, metric)
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int | None = None) -> None:
+        self._runner.evaluation_step("validation_step", batch, batch_idx, dataloader_idx)
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int | None = None) -> None:
+        self._runner.evaluation_step("test_step", batch, batch_idx, dataloader_idx)
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int | None = None) -> Any:
+        """Run each member's ``predict_step``.
+
+        Args:
+            batch: Each member gets a copy.
+            batch_idx: Its position in the loader.
+            dataloader_idx: Which loader it is from, if there are several.
+
+        Returns:
+            ``[members, ...]`` if the members return tensors, or else a list of what they return.
+        """
+        outputs = self._runner.evaluation_step("predict_step", batch, batch_idx, dataloader_idx)
+        return torch.stack(outputs) if isinstance(outputs[0], Tensor) else outputs
 
     def on_train_start(self) -> None:
         self._rule.check_validation(self.trainer)
         self._first_epoch = self.current_epoch
         for member, progress in zip(self.members, self._progress, strict=True):
             progress.resume(member)
-        self._each("on_train_start")
+        self._runner.call("on_train_start")
         self.trainer.should_stop |= not self._active("training_step")
 
     def on_train_epoch_start(self) -> None:
         # Loaders shuffle with the global generator. Seeding it here makes a resumed run repeat the order.
-        reseed(derive(self._streams[0].data, self.current_epoch, self.global_rank), self.device)
+        reseed(derive(self._data_seed, self.current_epoch, self.global_rank), self.device)
         if self.current_epoch == self._first_epoch > 0:
             torch.empty((), dtype=torch.long).random_()  # the draw of a loader's `iter`, which came earlier this time
-        self._train_batch = 0
-        self._each("on_train_epoch_start")
+        self._runner.train_batch = 0
+        self._runner.call("on_train_epoch_start")
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        self._runner.train_batch = batch_idx
+        if -1 in self._runner.call("on_train_batch_start", batch, batch_idx).values():
+            raise refuse("`on_train_batch_start` returning -1, which would end the epoch for every member")
+
+    def on_validation_epoch_start(self) -> None:
+        self._logs.restart_evaluation()
+        self._runner.call("on_validation_epoch_start")
 
     def on_validation_epoch_end(self) -> None:
-        self._each("on_validation_epoch_end")
+        self._runner.call("on_validation_epoch_end")
         logged = self._logs.collect(self)
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking and self._rule.patience is not None:
-            for index, progress in enumerate(self._progress):
-                if progress.stopped:
-                    again = {member_key(index, name): value for name, value in progress.best_logs.items()}
-                    self.log_dict(again, sync_dist=True, add_dataloader_idx=False)
-                else:
-                    progress.observe(self.members[index], logged[index], self._rule)
-                if progress.stopped:
-                    logged[index] = progress.best_logs
-            self.trainer.should_stop |= not self._active("training_step")
+            self._stop_early(logged)
         self._logs.log_means(self, logged)
 
+    def _stop_early(self, logged: dict[int, dict[str, float]]) -> None:
+        """Judge each member by what it logged. A stopped one goes on counting, with its best values."""
+        for index, progress in enumerate(self._progress):
+            if progress.stopped:
+                again = {member_key(index, name): value for name, value in progress.best_logs.items()}
+                self.log_dict(again, sync_dist=True, add_dataloader_idx=False)
+            else:
+                progress.observe(self.members[index], logged[index], self._rule)
+            if progress.stopped:
+                logged[index] = progress.best_logs
+        self.trainer.should_stop |= not self._active("training_step")
+
+    def on_test_epoch_start(self) -> None:
+        self._logs.restart_evaluation()
+        self._runner.call("on_test_epoch_start")
+
+    def on_test_epoch_end(self) -> None:
+        self._runner.call("on_test_epoch_end")
+        self._logs.log_means(self, self._logs.collect(self))
+
     def on_train_epoch_end(self) -> None:
-        super().on_train_epoch_end()
+        self._runner.call("on_train_epoch_end")
+        self._logs.log_means(self, self._logs.collect(self))
         for scheduler, metric in due_plateaus(self.trainer):
             self.lr_scheduler_step(scheduler, metric)
             scheduler.stepped_in = self.current_epoch
@@ -233,7 +235,7 @@ class EnsembleModule(MemberHooks):
     def on_train_end(self) -> None:
         for member, progress in zip(self.members, self._progress, strict=True):
             progress.finish(member)
-        self._each("on_train_end")
+        self._runner.call("on_train_end")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[_STATE_KEY] = {"version": _STATE_VERSION, "members": [dict(vars(p)) for p in self._progress]}
@@ -246,3 +248,16 @@ class EnsembleModule(MemberHooks):
                 f"The checkpoint has {len(state['members'])} members, but `num_members` is {len(self.members)}."
             )
         self._progress = [Progress(**member) for member in state["members"]]
+
+
+def _passed_on(hook: str) -> Callable[..., None]:
+    def method(self: EnsembleModule, *args: Any, **kwargs: Any) -> None:
+        """Call this hook of each member."""
+        self._runner.call(hook, *args, *kwargs.values())
+
+    return method
+
+
+# The ensemble has nothing of its own to do in the remaining hooks.
+for _hook in PASSED_ON_HOOKS - vars(EnsembleModule).keys():
+    setattr(EnsembleModule, _hook, _passed_on(_hook))

@@ -12,11 +12,11 @@ from lightning.pytorch import Trainer
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from ._lockstep import refuse
+from ._member_hooks import refuse
 
 
 class JointOptimizer:
-    """Satisfies Lightning's ``Optimizable``. ``step_members`` steps those that still train."""
+    """Satisfies Lightning's ``Optimizable``. ``step_members`` is the runner's ``optimizer_step``."""
 
     def __init__(self, optimizers: list[Optimizer], step_members: Callable[[], None]) -> None:
         self.optimizers, self.step_members = optimizers, step_members

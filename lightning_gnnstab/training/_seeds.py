@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from .._files import AnyPath
 from ..numerics import forked_rng
 from ._ensemble import EnsembleModule
-from ._lockstep import check_trainable, overrides
+from ._member_hooks import check_trainable, overrides
 from ._seed_folder import SeedFolder, describe_data, describe_model, describe_optimizers, plain
 from ._seed_run import DATA_SEED, SeedRun, attempt
 from ._stopping import StoppingRule
