@@ -31,9 +31,12 @@ def test_existing_checkpoints():
 
 def test_ddp():
     run_script(EXAMPLES / "ddp.py")
-    assert [31 * value for value in curve("val/stable_fraction")] == pytest.approx(
-        [round(31 * v) for v in curve("val/stable_fraction")], abs=1e-4
-    )
+    shares = [value for key in ("disagreement", "negative_flips", "positive_flips") for value in curve(f"val/{key}")]
+
+    def are_counts_among(graphs):  # means over three members, or over their three pairs
+        return all(abs(3 * graphs * share - round(3 * graphs * share)) < 1e-3 for share in shares)
+
+    assert are_counts_among(31) and not are_counts_among(32)
 
 
 def test_lightning_cli():

@@ -67,7 +67,8 @@ def listed(values, form=".2f"):
 
 for name in args.datasets:
     num_graphs, explained = SIZES[name]
-    graphs = zoo.graph_dataset(name, os.environ.get("GNNSTAB_DATA", "data"), num_graphs=num_graphs)
+    root = "data" if name == "BA3" else os.environ.get("GNNSTAB_DATA", "data")  # BA3 is generated
+    graphs = zoo.graph_dataset(name, root, num_graphs=num_graphs)
     for graph in graphs:
         graph.edge_attr = None  # the classifier reads none
     data = zoo.GraphDataModule(graphs)

@@ -32,7 +32,8 @@ def auroc(damaged, real):
 
 print("| Data | VGAE | Fit, s | Loss, 10% | Loss, 30% | Calibrated, 10% | Calibrated, 30% |\n|" + "---|" * 7)
 for name in zoo.GRAPH_DATASETS:
-    data = zoo.GraphDataModule(zoo.graph_dataset(name, os.environ.get("GNNSTAB_DATA", "data"), num_graphs=3000))
+    root = "data" if name == "BA3" else os.environ.get("GNNSTAB_DATA", "data")  # BA3 is generated
+    data = zoo.GraphDataModule(zoo.graph_dataset(name, root, num_graphs=3000))
     real = Batch.from_data_list(data.val, exclude_keys=["edge_truth", "edge_attr"])
     torch.manual_seed(0)
     broken = [damaged(real, share) for share in (0.1, 0.3)]

@@ -10,10 +10,10 @@ from typing import Any
 
 from jsonargparse import ArgumentParser
 
-from ._parser import Spec
+from ._options import ClassSpec
 
 
-def split_spec(spec: Spec, option: str) -> tuple[str, dict[str, Any]]:
+def split_spec(spec: ClassSpec, option: str) -> tuple[str, dict[str, Any]]:
     if isinstance(spec, str):
         return spec, {}
     for key in spec.keys() - {"class_path", "init_args"}:

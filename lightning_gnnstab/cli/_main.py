@@ -9,13 +9,21 @@ from ._parser import build_parser
 
 def _fail(error: BaseException) -> int:
     known = isinstance(error, ArgumentError | ValueError | OSError | NotImplementedError)
-    message = " ".join(str(error).split()) if known else f"{type(error).__name__}: {' '.join(str(error).split())}"
-    print(f"gnnstab: error: {message}", file=sys.stderr)
+    message = str(error) if known else f"{type(error).__name__}: {error}"
+    print("gnnstab: error:", *message.split(), file=sys.stderr)  # on one line
     return 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run ``gnnstab`` with these arguments, by default the command line's."""
+    """Run the ``gnnstab`` command. ``--help`` and ``--version`` raise ``SystemExit``, as in argparse.
+
+    Args:
+        argv: The arguments after the command's name, such as ``["check", "runs/a", "--max_disagreement", "0.05"]``.
+            By default the command line's.
+
+    Returns:
+        The exit status: 0 for success, 1 for a broken limit, and 2 for an error, which is printed as one line.
+    """
     try:
         parsed = build_parser().parse_args(argv)
     except (ArgumentError, ValueError, OSError) as error:

@@ -12,12 +12,14 @@ from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from .. import zoo
+from .._checks import warn_ignored
 from ..callbacks import DisagreementCallback
 from ..explanation import ScoreOptions, resolve_explainers
 from ..model import ModelAdapter, load_weights, read_checkpoint, weights_in
-from ..study import StudyResult, examine, fit_quietly, held_out, route, seeded_data, set_up, sweep, sweep_settings
-from ..training import EnsembleModule, fit_seeds, overrides
+from ..study import StudyResult, examine, fit_with_bar, held_out_loader, set_up, split_setting, sweep, sweep_settings
+from ..training import EnsembleModule, fit_seeds, overrides, same_split
 from ._classes import Builder, import_class, split_spec
+from ._options import StudyOptions
 
 _MODELS = {"GCN": zoo.GCN, "GAT": zoo.GAT, "GIN": zoo.GIN}
 _DATASETS = (*zoo.NODE_DATASETS, *zoo.GRAPH_DATASETS)
@@ -38,6 +40,8 @@ def _data_factory(options: Any, depth: int | None) -> Callable[..., LightningDat
         cropped, build = depth is not None, nodes if name in zoo.NODE_DATASETS else graphs
         for key in arguments.keys() - inspect.signature(build).parameters.keys():
             raise ValueError(f"The data set {name} takes no argument {key!r}.")
+        if "depth" in arguments and not cropped:
+            warn_ignored("depth", "the data is cropped only for the built-in models")
         return partial(build, **arguments)
     builder = Builder(import_class(name, LightningDataModule, "data", _DATASETS), arguments, "data")
 
@@ -75,8 +79,29 @@ def _train(
     ensemble = EnsembleModule(factory, options.seeds, seed=options.seed, **shared)
     trainer = {"logger": TensorBoardLogger(out, "logs", default_hp_metric=False)} | copy.deepcopy(trainer)
     watching = DisagreementCallback(adapter=Builder(ModelAdapter, options.adapter, "adapter")())
-    fit_quietly(ensemble, data, "Training" if options.progress else None, watching, **trainer)
+    fit_with_bar(ensemble, data, "Training" if options.progress else None, watching, **trainer)
     return ensemble
+
+
+def _warn_of_ignored_flags(options: Any) -> None:
+    """Those that the library never gets to see. It warns of the others itself, such as ``monitor``."""
+    training = ("seeds", "vary", "max_epochs", "patience", "monitor", "mode", "trainer")
+    trains = options.sweeps or not options.checkpoints
+    defaults = StudyOptions(options.out, options.model, options.data)
+    for flags, used, why in (
+        (training, trains, "nothing is trained with --checkpoints"),
+        (["seed"], trains or options.explainers, "nothing is trained or explained"),
+        (["method", "n_jobs"], not options.checkpoints, "the models come from --checkpoints"),
+        (["n_jobs"], options.checkpoints or options.method == "separate", "it needs --method separate"),
+        (["max_epochs"], "max_epochs" not in options.trainer, "--trainer sets it too"),
+        (["max_explanations", "ratio", "top_k"], options.explainers, "there are no --explainers"),
+        (["root"], split_spec(options.data, "data")[0] in _DATASETS, "--data is not a built-in data set"),
+    ):
+        for flag in flags:
+            if not used and options[flag] != getattr(defaults, flag):
+                warn_ignored(f"--{flag}", why)
+    if options.sweeps and "data" in options.vary:
+        warn_ignored("--vary data", "in --sweeps, the models share each batch")
 
 
 def run_study(options: Any) -> Iterator[StudyResult]:
@@ -88,43 +113,39 @@ def run_study(options: Any) -> Iterator[StudyResult]:
     trainer = Builder(Trainer, {"max_epochs": options.max_epochs} | options.trainer, "trainer").build_arguments()
     name, arguments = split_spec(options.model, "model")
     make_data = _data_factory(options, arguments.get("depth", 2) if name in _MODELS else None)
-    data = seeded_data(make_data)
+    with same_split():
+        data = make_data()
     factory = _model_factory(options, data)
     reference = factory()
     for argument, values in options.sweeps.items():
         for setting in sweep_settings(argument, values):
-            factory.build_arguments(**route(setting, factory, make_data)[0])
+            factory.build_arguments(**split_setting(setting, factory, make_data)[0])
     if options.reference is not None:
         load_weights(reference, weights_in(read_checkpoint(options.reference)), options.reference)
+    _warn_of_ignored_flags(options)
 
     shared = {"vary": options.vary, "patience": options.patience, "monitor": options.monitor, "mode": options.mode}
     ensemble = _train(options, factory, data, shared, trainer)
-    train_graphs = None
+    explaining = scoring | {"max_explanations": options.max_explanations} if explainers else {"adapter": adapter}
     if explainers and overrides(data, "train_dataloader"):
         set_up(data, "fit")
-        train_graphs = [data.data] if isinstance(data, zoo.NodeDataModule) else data.train_dataloader()
-    loader, stage = held_out(data)
+        explaining["train_graphs"] = [data.data] if isinstance(data, zoo.NodeDataModule) else data.train_dataloader()
+    loader, stage = held_out_loader(data)
     result = examine(
         ensemble,
         loader,
         explainers=explainers,
-        train_graphs=train_graphs,
         reference=None if options.reference is None else reference,
         stage=stage,
-        max_explanations=options.max_explanations,
         title=options.title or f"{factory.cls.__name__} on {split_spec(options.data, 'data')[0]}",
         class_names=options.class_names,
-        **scoring,
+        **explaining,
     )
-    shared |= {"seed": options.seed, "vary": [source for source in options.vary if source != "data"]}
-    sweeping = {
-        "num_members": options.seeds,
-        "adapter": adapter,
-        "ensemble_options": shared,
-        "progress": options.progress,
-    }
     yield result
+
+    shared |= {"seed": options.seed, "vary": [source for source in options.vary if source != "data"]}
+    sweeping = {"num_members": options.seeds, "adapter": adapter, "ensemble_options": shared}
     for argument, values in options.sweeps.items():
-        swept = sweep(factory, make_data, argument, values, **sweeping, **trainer)
+        swept = sweep(factory, make_data, argument, values, progress=options.progress, **sweeping, **trainer)
         result = replace(result, sweeps=[*result.sweeps, swept])
         yield result

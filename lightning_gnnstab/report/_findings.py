@@ -43,11 +43,14 @@ def _instability(result: StudyResult, stability: StabilityResult) -> Iterator[st
                 f"Class “{class_name(result, ranked[-1].low)}” is the least stable, at {percent(worst.mean)}, and "
                 f"“{class_name(result, ranked[0].low)}” the most, at {percent(best.mean)}."
             )
-    ends = {name: [g.summary["disagreement"] for g in stability.by_statistic(name)] for name in stability.statistics}
-    clear = {name: (e[0], e[-1]) for name, e in ends.items() if e[0].low > e[-1].high or e[-1].low > e[0].high}
+    clear = {}  # the statistics whose lowest and highest groups differ beyond their intervals
+    for name in stability.statistics:
+        groups = [group.summary["disagreement"] for group in stability.by_statistic(name)]
+        if groups[0].low > groups[-1].high or groups[-1].low > groups[0].high:
+            clear[name] = groups[0].mean, groups[-1].mean
     if clear:
-        name = max(clear, key=lambda key: abs(clear[key][0].mean - clear[key][1].mean))
-        low, high = (percent(estimate.mean) for estimate in clear[name])
+        name = max(clear, key=lambda key: abs(clear[key][0] - clear[key][1]))
+        low, high = map(percent, clear[name])
         statistic = STATISTICS.get(name, name)
         yield f"Disagreement is {low} among the {noun} of lowest {statistic}, and {high} among the highest."
     largest = stability.ensemble_sizes()[-1]
@@ -90,7 +93,7 @@ def _explainers(result: StudyResult) -> Iterator[str]:
         yield f"Not shown to beat random explanations in {score_label(score)}{whose}: {', '.join(rest)}."
 
 
-def _joined(result: StudyResult) -> Iterator[str]:
+def _agreement(result: StudyResult) -> Iterator[str]:
     agreement = result.agreement
     if agreement is None:
         return
@@ -101,12 +104,11 @@ def _joined(result: StudyResult) -> Iterator[str]:
     )
     above = sum(estimate_mean(lifts).low > 0 for lifts in agreement.lifts)
     yield f"Those explanations clearly beat random ones for {above} of the {len(agreement.lifts)} models."
-    link = result.links().get("lift")
-    if link is not None and not math.isnan(link.correlation.mean):
-        rho = link.correlation
-        how = (
-            "explained worse" if rho.high < 0 else "explained better" if rho.low > 0 else "not clearly explained worse"
-        )
+    with_lift = result.correlations().get("lift")
+    if with_lift is not None and not math.isnan(with_lift.correlation.mean):
+        rho, how = with_lift.correlation, "not clearly explained worse"
+        if rho.high < 0 or rho.low > 0:
+            how = "explained worse" if rho.high < 0 else "explained better"
         yield (
             f"Unstable predictions are {how} than stable ones: the rank correlation of instability with lift is "
             f"{number(rho.mean, '.2f')} (95% interval {number(rho.low, '.2f')} to {number(rho.high, '.2f')})."
@@ -114,7 +116,19 @@ def _joined(result: StudyResult) -> Iterator[str]:
 
 
 def findings(result: Result) -> list[str]:
-    """The sentences that open the report."""
+    """The sentences that open the report. A difference is claimed only where the intervals support it.
+
+    Args:
+        result: A ``StudyResult``, or what ``analyze_stability``, ``compare_explainers``, ``explanation_agreement`` or
+            ``sweep`` returned.
+
+    Returns:
+        Plain text, one finding in each string.
+
+    Example:
+        >>> findings(StudyResult(flips={"churn": 0.031}))
+        ['Against the reference model, 3.1% of the predictions changed.']
+    """
     result = as_study(result)
     found = [] if result.stability is None else list(_instability(result, result.stability))
     if result.flips:
@@ -122,4 +136,4 @@ def findings(result: Result) -> list[str]:
     if "negative_flips" in result.flips:
         negative, positive = (percent(result.flips[f"{sign}_flips"]) for sign in ("negative", "positive"))
         found[-1] += f" {negative} went from right to wrong, and {positive} from wrong to right."
-    return [*found, *_sweeps(result), *_explainers(result), *_joined(result)]
+    return [*found, *_sweeps(result), *_explainers(result), *_agreement(result)]

@@ -14,7 +14,15 @@ from ._findings import findings
 
 
 def render_report(result: Result) -> str:
-    """The page as one HTML text without scripts or links. Sections without data are left out."""
+    """Make the report's page. Sections without data are left out.
+
+    Args:
+        result: A ``StudyResult``, or what ``analyze_stability``, ``compare_explainers``, ``explanation_agreement`` or
+            ``sweep`` returned.
+
+    Returns:
+        One HTML text with its figures inside, and without scripts or links.
+    """
     study = as_study(result)
     environment = Environment(
         loader=PackageLoader("lightning_gnnstab.report", "."),
@@ -37,7 +45,16 @@ def render_report(result: Result) -> str:
 
 
 def write_report(result: Result, path: AnyPath) -> pathlib.Path:
-    """Write :func:`render_report` to a file, and return its path."""
+    """Write the page of :func:`render_report` to a file.
+
+    Args:
+        result: A ``StudyResult``, or what ``analyze_stability``, ``compare_explainers``, ``explanation_agreement`` or
+            ``sweep`` returned.
+        path: The file, such as ``report.html``. Its folder is made if need be.
+
+    Returns:
+        That path.
+    """
     page, path = render_report(result), pathlib.Path(path)
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")

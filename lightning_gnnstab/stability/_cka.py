@@ -18,9 +18,13 @@ class LinearCKA(MemberMetric):
     ``|Y'X|² / (|X'X| |Y'Y|)`` in the Frobenius norm on centred activations, averaged over pairs of members.
     It is accumulated from cross-products, so members times features is limited to 8,192.
 
-    >>> x = torch.tensor([[1.0, 0.0], [0.0, 2.0], [3.0, 1.0]])
-    >>> LinearCKA()(torch.stack([x, 5 * x.flip(1) + 1]))
-    tensor(1.)
+    Args:
+        **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
+
+    Example:
+        >>> x = torch.tensor([[1.0, 0.0], [0.0, 2.0], [3.0, 1.0]])
+        >>> LinearCKA()(torch.stack([x, 5 * x.flip(1) + 1]))
+        tensor(1.)
     """
 
     higher_is_better = True
@@ -39,7 +43,11 @@ class LinearCKA(MemberMetric):
         return {"sums": (members * columns,), "products": (members * columns,) * 2}
 
     def update(self, activations: Tensor) -> None:
-        """Add ``[members, items, features]``."""
+        """Add a batch of items.
+
+        Args:
+            activations: ``[members, items, features]``, from the same layer of each member.
+        """
         if activations.dim() != 3 or len(activations) < 2:
             raise ValueError(
                 "`activations` must be [members, items, features] with at least two members; got "
@@ -51,7 +59,7 @@ class LinearCKA(MemberMetric):
                 f"`activations` has {members} members of {features} features, and the product is limited to "
                 f"{MAX_COLUMNS}. Pass fewer members."
             )
-        self._settle(members, features, False, activations.device)
+        self._fix_layout(members, features, False, activations.device)
         flat = activations.detach().transpose(0, 1).flatten(1).to(wide_float(activations.device))
         self._accumulate("rows", torch.tensor(items, device=flat.device))
         self._accumulate("sums", flat.sum(0))
@@ -59,6 +67,11 @@ class LinearCKA(MemberMetric):
             self._accumulate("products", flat.t() @ flat)
 
     def compute(self) -> Tensor:
+        """The similarity over all items since ``reset``.
+
+        Returns:
+            A scalar in [0, 1]; 1 if the members differ by rotation, scale and shift alone. NaN before any update.
+        """
         members, features, _ = self.layout.tolist()
         if not members:
             return torch.tensor(math.nan, device=self.device)

@@ -1,19 +1,15 @@
 """What changed between a reference model and a new one."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Unpack
 
 import torch
 from torch import Tensor
 
-from ._functional import Options, count
+from ._functional import tally_predictions
 from ._inputs import InputFormat
-from ._measures import means
-from ._metrics import _TallyMetric
+from ._measures import mean_measures
+from ._metrics import TallyMetric
 from ._tally import Tally
-
-_MEASURES: Sequence[str] = ("disagreement",)
 
 
 def _pair(preds: Tensor, reference: Tensor) -> Tensor:
@@ -23,46 +19,85 @@ def _pair(preds: Tensor, reference: Tensor) -> Tensor:
 
 
 def _flips(total: Tally, labelled: bool) -> dict[str, Tensor]:
-    churn = means(total, _MEASURES)["disagreement"]
+    churn = mean_measures(total, ["disagreement"])["disagreement"]
     if not labelled:
         return {"churn": churn}
+    # The items that the reference alone gets right, and those that the new model alone does.
     alone = (total.both_right.diag() - total.both_right[0, 1]) / total.items
     negative, positive = alone.masked_fill(churn.isnan(), math.nan)
     return {"churn": churn, "negative_flips": negative, "positive_flips": positive}
 
 
 def flips(
-    preds: Tensor, reference: Tensor, target: Tensor | None = None, **options: Unpack[Options]
+    preds: Tensor,
+    reference: Tensor,
+    target: Tensor | None = None,
+    *,
+    from_logits: bool = False,
+    multilabel: bool | None = None,
+    ignore_index: int | None = -100,
 ) -> dict[str, Tensor]:
-    """``churn``, and with a target ``negative_flips`` and ``positive_flips``, as shares of all items.
+    """What changed between a reference model and a new one.
 
-    ``preds`` and ``reference`` are probabilities ``[items, classes]`` or labels ``[items]``. A negative
-    flip is an item that the reference gets right and the new model wrong.
+    Churn is the share of predictions that changed. A negative flip is an item that the reference gets right and
+    the new model wrong, and a positive flip the reverse.
 
-    >>> flips(torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 1, 1]), torch.tensor([0, 1, 1, 0]))
-    {'churn': tensor(0.2500), 'negative_flips': tensor(0.2500), 'positive_flips': tensor(0.)}
+    Args:
+        preds: The new model's probabilities ``[items, classes]``, or predicted classes ``[items]``.
+        reference: The same from the reference model.
+        target: The true classes, ``[items]``.
+        from_logits: The scores are logits or log-probabilities, not probabilities.
+        multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
+            it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
+        ignore_index: Items with this target, or a NaN target, are left out.
+
+    Returns:
+        Scalars, as shares of all items: ``churn``, and with a target ``negative_flips`` and ``positive_flips``.
+
+    Example:
+        >>> flips(torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 1, 1]), torch.tensor([0, 1, 1, 0]))
+        {'churn': tensor(0.2500), 'negative_flips': tensor(0.2500), 'positive_flips': tensor(0.)}
     """
-    total, _, _ = count(_pair(preds, reference), target, _MEASURES, InputFormat(**options))
+    form = InputFormat(from_logits, multilabel, ignore_index)
+    total, _ = tally_predictions(_pair(preds, reference), target, ["disagreement"], form)
     return _flips(total, target is not None)
 
 
-class FlipMetrics(_TallyMetric):
-    """:func:`flips` as a Metric, with the options of ``StabilityMetrics``."""
+class FlipMetrics(TallyMetric):
+    """What changed between a reference model and a new one: :func:`flips` as a Metric.
 
-    def __init__(
-        self,
-        *,
-        from_logits: bool = False,
-        multilabel: bool | None = None,
-        ignore_index: int | None = -100,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(_MEASURES, InputFormat(from_logits, multilabel, ignore_index), **kwargs)
-        self._configure("flips", self._form)
+    Churn is the share of predictions that changed. A negative flip is an item that the reference gets right and
+    the new model wrong, and a positive flip the reverse.
+
+    Args:
+        from_logits: The scores are logits or log-probabilities, not probabilities.
+        multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
+            it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
+        ignore_index: Items with this target, or a NaN target, are left out.
+        **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
+
+    Example:
+        >>> FlipMetrics()(torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 1, 1]), torch.tensor([0, 1, 1, 0]))
+        {'churn': tensor(0.2500), 'negative_flips': tensor(0.2500), 'positive_flips': tensor(0.)}
+    """
+
+    _measures = ("disagreement",)
 
     def update(self, preds: Tensor, reference: Tensor, target: Tensor | None = None) -> None:  # type: ignore[override]
+        """Add a batch of items.
+
+        Args:
+            preds: The new model's probabilities ``[items, classes]``, or predicted classes ``[items]``.
+            reference: The same from the reference model.
+            target: The true classes, ``[items]``.
+        """
         super().update(_pair(preds, reference), target)
 
     def compute(self) -> dict[str, Tensor]:
+        """The flips among all items since ``reset``.
+
+        Returns:
+            Scalars, as shares of all items: ``churn``, and with a target ``negative_flips`` and ``positive_flips``.
+        """
         members, _, labelled = self.layout.tolist()
         return _flips(self._total()[0], labelled or not members)

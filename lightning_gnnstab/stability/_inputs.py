@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .._checks import warn_ignored
 from ..model import MAX_MEMBERS, UNLABELLED, Classification, class_labels
 
 Preds = Tensor | Sequence[Tensor]
@@ -42,16 +43,19 @@ def read_predictions(preds: Preds, target: Tensor | None, form: InputFormat) -> 
         )
     if target is not None and not isinstance(target, Tensor):
         raise TypeError(f"`target` must be a tensor; got {type(target).__name__}.")
+    if target is None and form.ignore_index not in (None, InputFormat.ignore_index):
+        warn_ignored("ignore_index", "it marks items in `target`, and there is none")
     shape = list(preds.shape)
     if preds.dim() == 2:
         _check_labels(preds, form)
     else:
         preds = preds.to(torch.promote_types(preds.dtype, torch.float32))
         per_column = target is not None and target.shape == preds.shape[1:]
-        if preds.size(2) == 1 or (per_column if form.multilabel is None else form.multilabel):
+        multilabel = per_column if form.multilabel is None else form.multilabel
+        if preds.size(2) == 1 or multilabel:  # each column becomes an item with two classes
             score = preds.flatten(1)
             preds = torch.stack([torch.zeros_like(score) if form.from_logits else 1 - score, score], -1)
-        elif target is not None and per_column:
+        elif target is not None and per_column:  # one-hot
             target = Classification.decide(target)
     if target is None:
         return preds, None
@@ -71,3 +75,5 @@ def _check_labels(preds: Tensor, form: InputFormat) -> None:
             "[members, items, classes]; for one binary output, `preds.unsqueeze(-1)`. Regression is not "
             "supported."
         )
+    if form.multilabel:
+        warn_ignored("multilabel", "`preds` holds one class for each item, not a column for each label")

@@ -18,6 +18,8 @@ _CKA_MEMBERS = 10
 
 
 class LayerSimilarity:
+    """CKA by layer. A layer that cannot be compared is dropped, or refused if the user named it."""
+
     def __init__(self, members: list[nn.Module], layers: Sequence[str] | None) -> None:
         modules = dict(members[0].named_modules())
         for name in layers or ():
@@ -57,9 +59,8 @@ class LayerSimilarity:
         if level == "graph" and len(out) == batch.num_nodes:
             graph = batch.batch.cpu() if "batch" in batch else torch.zeros(len(out), dtype=torch.long)
             out = segment_mean(out, graph, count_graphs(batch))
-        return (
-            out[first.rows.cpu()] if len(out) == (batch.num_nodes if level == "node" else count_graphs(batch)) else None
-        )
+        num_items = batch.num_nodes if level == "node" else count_graphs(batch)
+        return out[first.rows.cpu()] if len(out) == num_items else None
 
     def compute(self) -> dict[str, float]:
         return {name: float(metric.compute()) for name, metric in self.metrics.items()}

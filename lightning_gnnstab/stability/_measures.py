@@ -2,12 +2,13 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from .._checks import check_choice
 from ..model import Classification
 from ..numerics import Estimate, t_quantile
 from ._tally import Tally
@@ -22,23 +23,33 @@ _UNDEFINED = {
 
 @dataclass(frozen=True)
 class StabilitySummary:
-    """Every measure with its spread. ``summary["disagreement"]`` is an :class:`Estimate`.
+    """Every measure with its spread. ``summary["disagreement"]`` is an ``Estimate``.
 
-    ``std`` is over pairs (over members for ``accuracy``). Pairs share members, so the interval comes from a
-    jackknife over members; it covers the choice of seeds, not of items.
+    Attributes:
+        estimates: By measure. ``std`` is over pairs (over members for ``accuracy``). Pairs share members, so the
+            interval comes from a jackknife over members; it covers the choice of seeds, not of items.
+        pairs: ``[members, members]`` for each pairwise measure, NaN where undefined. Row i of ``true`` and
+            ``false`` conditions on member i.
+        num_items: How many items were counted.
     """
 
     estimates: dict[str, Estimate]
     pairs: dict[str, Tensor]
-    """``[M, M]`` for each pairwise measure, NaN where undefined. Row i of ``true`` conditions on i."""
     num_items: int
 
     def __getitem__(self, measure: str) -> Estimate:
         return self.estimates[measure]
 
 
-def available(measures: Iterable[str], labelled: bool, graded: bool) -> list[str]:
-    return [measure for measure in measures if measure in Classification.measures(labelled, graded)]
+def applicable_measures(named: Sequence[str] | None, labelled: bool, graded: bool) -> list[str]:
+    """The named measures, or else all that apply to items with or without labels, and scores (``graded``) or none."""
+    for measure in named or ():
+        check_choice("measures", measure, MEASURES)
+        if measure not in Classification.measures(labelled=labelled):
+            raise ValueError(f"The measure {measure!r} needs the labels: pass `target`, of shape [items].")
+        if measure not in Classification.measures(graded=graded):
+            raise ValueError(f"The measure {measure!r} needs `preds` as [members, items, classes]; got labels.")
+    return list(named or Classification.measures(labelled, graded))
 
 
 def _values(total: Tally, measure: str) -> Tensor:
@@ -61,8 +72,9 @@ def _values(total: Tally, measure: str) -> Tensor:
         "accuracy": (right.flatten(), items),
     }[measure]
     values, broken = part / whole, total.invalid > 0
-    spoilt = [broken.any(), broken, broken.unsqueeze(0) | broken.unsqueeze(1)][values.dim()]
-    return values.masked_fill(spoilt, math.nan)
+    if values.dim() == 2:
+        broken = broken.unsqueeze(0) | broken.unsqueeze(1)
+    return values.masked_fill(broken if values.dim() else broken.any(), math.nan)
 
 
 def _off_diagonal(values: Tensor) -> Tensor:
@@ -80,7 +92,7 @@ def _warn_undefined(total: Tally, undefined: list[str]) -> None:
     warnings.warn(f"{', '.join(undefined)} is NaN: {why}.", stacklevel=3)
 
 
-def means(total: Tally, measures: Iterable[str], *, warn: bool = True) -> dict[str, Tensor]:
+def mean_measures(total: Tally, measures: Iterable[str], *, warn: bool = True) -> dict[str, Tensor]:
     """The mean over the pairs that are defined; NaN if any member returned NaN."""
     broken = total.invalid.any()
     out = {m: _off_diagonal(_values(total, m)).nanmean().masked_fill(broken, math.nan) for m in measures}
@@ -90,7 +102,8 @@ def means(total: Tally, measures: Iterable[str], *, warn: bool = True) -> dict[s
     return {measure: value.to(torch.get_default_dtype()) for measure, value in out.items()}
 
 
-def _estimate(values: Tensor, ceiling: float) -> Estimate:
+def _estimate(values: Tensor, measure: str) -> Estimate:
+    """The mean, with the interval from a jackknife that leaves out one member at a time."""
     if not values.dim():
         return Estimate(float(values))
     members, values = len(values), _off_diagonal(values)
@@ -105,16 +118,12 @@ def _estimate(values: Tensor, ceiling: float) -> Estimate:
     std = float(values[defined].std(correction=0)) if defined.any() else math.nan
     if not math.isfinite(half):
         return Estimate(mean, std)
+    ceiling = math.inf if measure == "symmetric_kl" else 1.0
     return Estimate(mean, std, max(0.0, mean - half), min(ceiling, mean + half))
 
 
 def summarize(total: Tally, measures: Iterable[str], *, warn: bool = True) -> StabilitySummary:
-    defined = means(total, measures, warn=warn)
+    defined = mean_measures(total, measures, warn=warn)
     values = {measure: _values(total, measure).cpu().double() for measure in defined}
-    estimates = {
-        measure: Estimate(math.nan)
-        if mean.isnan()
-        else _estimate(values[measure], math.inf if measure == "symmetric_kl" else 1.0)
-        for measure, mean in defined.items()
-    }
+    estimates = {m: Estimate(math.nan) if defined[m].isnan() else _estimate(values[m], m) for m in defined}
     return StabilitySummary(estimates, {m: v for m, v in values.items() if v.dim() == 2}, int(total.items))

@@ -38,13 +38,22 @@ class MemberMetric(SummedMetric):
         raise NotImplementedError
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """Update, and return the value for this batch alone. The state follows the input to its device."""
+        """Update, and return the value for this batch alone. The state follows the input to its device.
+
+        Args:
+            *args: Those of ``update``.
+            **kwargs: Likewise.
+
+        Returns:
+            What ``compute`` would give for this batch.
+        """
         preds = next(iter((*args, *kwargs.values())), None)
         if isinstance(preds, Tensor) and preds.device != self.layout.device:
             self.to(preds.device)
         return super().forward(*args, **kwargs)
 
-    def _settle(self, members: int, columns: int, labelled: bool, device: torch.device) -> None:
+    def _fix_layout(self, members: int, columns: int, labelled: bool, device: torch.device) -> None:
+        """Keep the first update's layout, and refuse a later one that differs."""
         layout = torch.tensor([members, columns, labelled], device=device)
         self.layout = _common_layout(torch.stack([self.layout.to(device), layout]))
         self.configuration = self.configuration.to(device)  # type: ignore[has-type]
@@ -56,7 +65,14 @@ class MemberMetric(SummedMetric):
         should_sync: bool = True,
         distributed_available: Any = None,
     ) -> None:
-        """Sum the states over ranks. A rank without any update first learns their shapes from the others."""
+        """Sum the states over ranks. A rank without any update first learns their shapes from the others.
+
+        Args:
+            dist_sync_fn: Gathers a tensor from all ranks; by default torchmetrics' own.
+            process_group: The ranks to sum over; by default the Metric's.
+            should_sync: ``False`` does nothing.
+            distributed_available: Tells whether there are other ranks; by default the Metric's own test.
+        """
         available = distributed_available or self.distributed_available_fn
         if should_sync and available():
             gather = dist_sync_fn or gather_all_tensors

@@ -9,15 +9,16 @@ from torch import Tensor
 
 from .._checks import check_choice, check_count
 from ..model import Classification
-from ._functional import count
+from ._functional import stability_summary, tally_predictions
 from ._inputs import InputFormat
-from ._measures import StabilitySummary, means, summarize
+from ._measures import StabilitySummary, mean_measures, summarize
 from ._structure import quantile_groups
 
 _SHUFFLES = 10
 
 
 def vote_counts(scores: Tensor) -> Tensor:
+    """``[items, classes]`` from ``[members, items, classes]``: how many members chose each class."""
     chosen = Classification.decide(scores).t()
     votes = scores.new_zeros(scores.shape[1:], dtype=torch.float32)
     votes.scatter_add_(1, chosen, votes.new_ones(chosen.shape))
@@ -25,25 +26,41 @@ def vote_counts(scores: Tensor) -> Tensor:
 
 
 def item_instability(votes: Tensor) -> Tensor:
+    """``[items]`` from :func:`vote_counts`: the share of pairs of members that disagree."""
     members = votes.sum(1)
     return (members**2 - (votes**2).sum(1)) / (members * (members - 1))
 
 
 @dataclass(frozen=True)
 class Item:
+    """One node, graph or link, and how the members voted on it.
+
+    Attributes:
+        id: The node's id, or the position of the graph or link in the data set.
+        instability: The share of pairs of members that disagree on it.
+        vote_entropy: The entropy of the votes, in nats.
+        target: Its true class, if the data has labels.
+        votes: How many members chose each class.
+        label: The column, in a multi-label task.
+    """
+
     id: int
     instability: float
     vote_entropy: float
     target: int | None
     votes: dict[int, int]
-    """How many members chose each class."""
     label: int | None = None
-    """The column, in a multi-label task."""
 
 
 @dataclass(frozen=True)
 class Group:
-    """Items whose class or statistic lies between ``low`` and ``high``."""
+    """The items of one class, or of one range of a statistic.
+
+    Attributes:
+        low: The class, or the lowest value of the statistic among the items.
+        high: The class again, or the highest value.
+        summary: Every measure over these items.
+    """
 
     low: float
     high: float
@@ -52,7 +69,13 @@ class Group:
 
 @dataclass(frozen=True)
 class EnsembleSize:
-    """How far two disjoint ensembles of ``size`` members, each averaging its probabilities, disagree."""
+    """How steady an ensemble is that averages its members' probabilities.
+
+    Attributes:
+        size: The members in each ensemble.
+        disagreement: Between two such ensembles that share no member.
+        accuracy: Of one such ensemble, if the data has labels.
+    """
 
     size: int
     disagreement: float
@@ -61,24 +84,37 @@ class EnsembleSize:
 
 @dataclass(frozen=True)
 class StabilityResult:
-    """What ``analyze_stability`` found."""
+    """What ``analyze_stability`` found. Everything here works without the models.
+
+    Attributes:
+        probs: ``[members, items, classes]``. In a multi-label task, each pair of item and label is a binary item.
+        target: ``[items]``: the true classes, if the data has labels.
+        ids: ``[items]``: node ids, or the positions of graphs or links in the data set.
+        level: What an item is: ``"node"``, ``"edge"`` or ``"graph"``.
+        labels: ``[items]``: in a multi-label task, the column that each item stands for.
+        statistics: ``[items]`` by name: ``pagerank``, ``degree``, ``clustering`` and ``k_core`` for nodes, and
+            ``nodes`` for graphs.
+        cka: Mean linear CKA between members, by layer.
+
+    Example:
+        >>> probs = torch.tensor([[[0.9, 0.1], [0.4, 0.6]], [[0.8, 0.2], [0.7, 0.3]]])
+        >>> result = StabilityResult(probs, None, torch.tensor([7, 8]), "node")
+        >>> [(item.id, item.votes) for item in result.worst()]
+        [(8, {0: 1, 1: 1})]
+    """
 
     probs: Tensor
-    """``[members, items, classes]``."""
     target: Tensor | None
     ids: Tensor
-    """Node ids, or the positions of graphs or links in the data set."""
     level: str
     labels: Tensor | None = None
-    """In a multi-label task, the column that each item stands for."""
     statistics: dict[str, Tensor] = field(default_factory=dict)
     cka: dict[str, float] = field(default_factory=dict)
-    """Mean linear CKA between members, by layer."""
 
     @cached_property
     def summary(self) -> StabilitySummary:
         """Every measure over all items."""
-        return summarize(*count(self.probs, self.target, None, InputFormat())[:2])
+        return stability_summary(self.probs, self.target)
 
     @cached_property
     def votes(self) -> Tensor:
@@ -103,31 +139,44 @@ class StabilityResult:
         return shares.masked_fill(self.probs.isnan().flatten(1).any(1, keepdim=True), math.nan)
 
     def worst(self, k: int = 10) -> list[Item]:
-        """Up to ``k`` items on which the members disagree, the least stable first."""
+        """The items on which the members disagree most.
+
+        Args:
+            k: How many at most.
+
+        Returns:
+            The least stable first. Items on which all members agree are never listed.
+        """
         check_count("k", k)
-        instability, entropy = self.instability, self.vote_entropy
-        return [
-            Item(
-                int(self.ids[i]),
-                float(instability[i]),
-                float(entropy[i]),
-                None if self.target is None else int(self.target[i]),
-                {c: int(n) for c, n in enumerate(self.votes[i].tolist()) if n},
-                None if self.labels is None else int(self.labels[i]),
-            )
-            for i in instability.nan_to_num().argsort(descending=True, stable=True)[:k].tolist()
-            if instability[i] > 0
-        ]
+        instability, entropy, items = self.instability, self.vote_entropy, []
+        order = instability.nan_to_num().argsort(descending=True, stable=True)
+        for i in order[instability[order] > 0][:k].tolist():
+            target, label = (None if values is None else int(values[i]) for values in (self.target, self.labels))
+            votes = {chosen: int(count) for chosen, count in enumerate(self.votes[i].tolist()) if count}
+            items.append(Item(int(self.ids[i]), float(instability[i]), float(entropy[i]), target, votes, label))
+        return items
 
     def by_class(self) -> list[Group]:
-        """Every measure for each true class; in a multi-label task, for each label."""
+        """Every measure for each true class; in a multi-label task, for each label.
+
+        Returns:
+            A group for each class that occurs, lowest first.
+        """
         classes = self.target if self.labels is None else self.labels
         if classes is None:
             raise ValueError("Grouping by class needs labels, and the data had none.")
         return self._groups(classes, classes)
 
     def by_statistic(self, name: str, groups: int = 7) -> list[Group]:
-        """Every measure by septile of one of ``statistics``, lowest first. Ties give fewer groups."""
+        """Every measure by quantile of a graph statistic.
+
+        Args:
+            name: A key of ``statistics``.
+            groups: How many groups of equal size. Equal values stay together, so ties give fewer.
+
+        Returns:
+            The groups, lowest first.
+        """
         check_choice("name", name, self.statistics)
         check_count("groups", groups)
         return self._groups(quantile_groups(self.statistics[name], groups), self.statistics[name])
@@ -136,12 +185,16 @@ class StabilityResult:
         out = []
         for inside in (group == number for number in group.unique()):
             target = None if self.target is None else self.target[inside]
-            summary = summarize(*count(self.probs[:, inside], target, None, InputFormat())[:2], warn=False)
+            summary = summarize(*tally_predictions(self.probs[:, inside], target, None, InputFormat()), warn=False)
             out.append(Group(float(values[inside].min()), float(values[inside].max()), summary))
         return out
 
     def ensemble_sizes(self) -> list[EnsembleSize]:
-        """What averaging k members buys, for k up to half of them, over ten ways to deal them out."""
+        """What averaging k members buys, over ten ways to deal them out into ensembles.
+
+        Returns:
+            An entry for each k of 1, 2, 3, 5, 10, 25, 50 and 100 up to half the members, and for that half.
+        """
         members, generator = len(self.probs), torch.Generator().manual_seed(0)
         measures = ["disagreement"] if self.target is None else ["disagreement", "accuracy"]
         out = []
@@ -149,8 +202,8 @@ class StabilityResult:
             found = []
             for _ in range(_SHUFFLES if size > 1 else 1):
                 teams = torch.randperm(members, generator=generator)[: members // size * size].view(-1, size)
-                total, _, _ = count(self.probs[teams].mean(1), self.target, measures, InputFormat())
-                found.append(torch.stack(list(means(total, measures, warn=False).values())))
+                total, _ = tally_predictions(self.probs[teams].mean(1), self.target, measures, InputFormat())
+                found.append(torch.stack(list(mean_measures(total, measures, warn=False).values())))
             disagreement, *accuracy = torch.stack(found).mean(0).tolist()
             out.append(EnsembleSize(size, disagreement, accuracy[0] if accuracy else None))
         return out

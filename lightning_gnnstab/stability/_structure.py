@@ -25,5 +25,6 @@ def node_statistics(edge_index: Tensor, num_nodes: int, nodes: Tensor) -> dict[s
 def quantile_groups(values: Tensor, count: int) -> Tensor:
     """The group of each value, from 0 up. Equal values stay together, so ties give fewer groups."""
     values = values.float()  # values that differ by rounding alone are ties
-    cuts = values.sort().values[(torch.arange(1, count) * len(values) + count - 1) // count - 1]
+    ends = (torch.arange(1, count) * len(values) + count - 1) // count  # rounded up
+    cuts = values.sort().values[ends - 1]
     return torch.searchsorted(cuts, values).unique(return_inverse=True)[1]

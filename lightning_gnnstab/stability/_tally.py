@@ -17,10 +17,21 @@ _LOG_FLOOR = -87.0  # the smallest float32 probability; keeps the KL of a zero f
 
 @dataclass
 class Tally:
+    """Sums over items, for M members.
+
+    Attributes:
+        items: How many there are.
+        unanimous: Those on which all members agree.
+        invalid: ``[M]``: those on which the member's output was NaN.
+        differ: ``[M, M]``: those on which two members predict different classes.
+        both_right: ``[M, M]``: those that both get right; on the diagonal, that the member does.
+        absolute: ``[M, M]``: the absolute difference of the probabilities, averaged over the classes.
+        kl: ``[M, M]``: the symmetric KL divergence.
+    """
+
     items: Tensor
     unanimous: Tensor
     invalid: Tensor
-    """``[M]``: items on which the member's output was NaN."""
     differ: Tensor
     both_right: Tensor
     absolute: Tensor
@@ -29,7 +40,7 @@ class Tally:
     @classmethod
     def zeros(cls, members: int, device: torch.device) -> "Tally":
         shapes = cls.shapes(members)
-        dtypes = {name: wide_float(device) if name in REAL else torch.long for name in shapes}
+        dtypes = {name: wide_float(device) if name in FLOAT_SUMS else torch.long for name in shapes}
         return cls(**{name: torch.zeros(shapes[name], dtype=dtypes[name], device=device) for name in shapes})
 
     @staticmethod
@@ -38,7 +49,7 @@ class Tally:
         return {field.name: (members,) * ranks.get(field.name, 2) for field in fields(Tally)}
 
 
-REAL = ("absolute", "kl")
+FLOAT_SUMS = ("absolute", "kl")
 
 
 def tally(preds: Tensor, target: Tensor | None, from_logits: bool, measures: Collection[str]) -> Tally:

@@ -11,7 +11,7 @@ from ..callbacks import ChurnCallback, DisagreementCallback, OARCallback
 from ..training import EnsembleModule
 from ..zoo import GIN, GraphDataModule, ba3
 from ._examine import examine
-from ._fitting import fit_quietly
+from ._fitting import fit_with_bar
 from ._result import StudyResult
 from ._sweep import sweep
 
@@ -22,7 +22,9 @@ def run_demo(out: pathlib.Path, members: int, epochs: int, progress: bool) -> It
     oar = OARCallback("gradcam", every_n_epochs=5, max_explanations=64)
     callbacks = [ChurnCallback(), DisagreementCallback(), oar]
     logger = TensorBoardLogger(out, "logs", default_hp_metric=False)
-    fit_quietly(ensemble, data, "Training" if progress else None, max_epochs=epochs, callbacks=callbacks, logger=logger)
+    fit_with_bar(
+        ensemble, data, "Training" if progress else None, max_epochs=epochs, callbacks=callbacks, logger=logger
+    )
     result = examine(
         ensemble,
         data.test,

@@ -2,18 +2,26 @@
 
 from dataclasses import dataclass
 
-from .._checks import check_choice, check_share
+from .._checks import check_choice, check_share, warn_ignored
 from ..explanation import RANDOM_ROW
 from ._result import Result, StudyResult, as_study
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """One value of a result against its limit.
+
+    Attributes:
+        what: What was measured, in words.
+        value: Its mean.
+        limit: The most that is allowed; for a lift, the least.
+        passed: Whether the value keeps the limit. A value of NaN never does.
+    """
+
     what: str
     value: float
     limit: float
     passed: bool
-    """A value of NaN never passes."""
 
 
 def _negative_flips(result: StudyResult) -> tuple[str, float]:
@@ -35,12 +43,22 @@ def check_limits(
     min_lift: float | None = None,
     explainer: str | None = None,
 ) -> list[Verdict]:
-    """Compare the means in a result with limits.
+    """Compare the means in a result with limits. A limit on something that the result lacks is an error, never a pass.
 
-    ``min_lift`` applies to the first score of the explainer table, for ``explainer`` or else for every one.
-    A limit on something that the result lacks is an error, never a pass.
+    Args:
+        result: A ``StudyResult``, or a part of one.
+        max_disagreement: The highest disagreement that passes, as a share.
+        max_negative_flips: The highest share of items that go from right to wrong: against the result's
+            reference model, or else between two seeds.
+        min_lift: The lowest lift over random explanations that passes, in the first score of the explainer table.
+        explainer: Apply ``min_lift`` to this explainer alone, not to every one.
+
+    Returns:
+        A verdict for each limit, in the order above, and for ``min_lift`` one for each explainer.
     """
     result, verdicts = as_study(result), []
+    if explainer is not None and min_lift is None:
+        warn_ignored("explainer", "it needs `min_lift`")
     if max_disagreement is not None:
         check_share("max_disagreement", max_disagreement, allow_zero=True)
         if result.stability is None:

@@ -13,19 +13,38 @@ from ._sweep import SweepResult
 
 
 @dataclass(frozen=True)
-class Link:
-    """Whether the unstable predictions are the badly explained ones, by one measure of explanations."""
+class Correlation:
+    """Whether the unstable predictions are the badly explained ones, by one measure of explanations.
+
+    Attributes:
+        stable: The measure's mean over the items on which all members agree.
+        unstable: Its mean over the other items.
+        correlation: Spearman's, of an item's instability with the measure; the interval is Fisher's. NaN with
+            fewer than four items, or if either side is constant.
+    """
 
     stable: Estimate
-    """Its mean over the items on which all members agree."""
     unstable: Estimate
     correlation: Estimate
-    """Spearman's, of an item's instability with the measure; the interval is Fisher's."""
+
+
+Link = Correlation  # its name in release 0.1, which pickles hold too
 
 
 @dataclass(frozen=True)
 class StudyResult:
-    """What ``examine`` returns and the report shows. Any part may be missing."""
+    """What ``examine`` returns and the report shows. Any part may be missing.
+
+    Attributes:
+        title: Of the report.
+        stability: The members' predictions, from ``analyze_stability``.
+        explainers: The explainers' scores on the first member, from ``compare_explainers``.
+        agreement: One explainer on several members, from ``explanation_agreement``.
+        sweeps: From ``sweep``.
+        flips: ``churn``, ``negative_flips`` and ``positive_flips`` against a reference model, averaged over the
+            members.
+        class_names: For the report, by class.
+    """
 
     title: str = "Stability report"
     stability: StabilityResult | None = None
@@ -33,11 +52,15 @@ class StudyResult:
     agreement: ExplanationAgreement | None = None
     sweeps: list[SweepResult] = field(default_factory=list)
     flips: dict[str, float] = field(default_factory=dict)
-    """Against a reference model, averaged over the members."""
     class_names: list[str] = field(default_factory=list)
 
-    def links(self) -> dict[str, Link]:
-        """For the members' mean ``score``, their mean ``lift``, and the ``overlap`` of their explanations."""
+    def correlations(self) -> dict[str, Correlation]:
+        """Whether the unstable predictions are the badly explained ones, over the explained items.
+
+        Returns:
+            One for the members' mean ``score``, one for their mean ``lift``, and one for the ``overlap`` of their
+            explanations. Empty without ``stability`` or ``agreement``.
+        """
         if self.stability is None or self.agreement is None:
             return {}
         ids, item = self.stability.ids.unique(return_inverse=True)
@@ -49,14 +72,9 @@ class StudyResult:
             "lift": self.agreement.lifts.mean(0)[known],
             "overlap": self.agreement.overlap[known],
         }
-        return {
-            name: Link(
-                estimate_mean(values[instability == 0]),
-                estimate_mean(values[instability > 0]),
-                _correlation(instability, values),
-            )
-            for name, values in measures.items()
-        }
+        return {name: _correlate(instability, values) for name, values in measures.items()}
+
+    links = correlations  # its name in release 0.1
 
 
 Result = StudyResult | StabilityResult | ExplainerTable | ExplanationAgreement | SweepResult
@@ -78,11 +96,17 @@ def as_study(result: Result) -> StudyResult:
     raise TypeError(f"`result` must be a StudyResult or a part of one; got {type(result).__name__}.")
 
 
-def _correlation(first: torch.Tensor, second: torch.Tensor) -> Estimate:
+def _correlate(instability: torch.Tensor, values: torch.Tensor) -> Correlation:
+    stable, unstable = estimate_mean(values[instability == 0]), estimate_mean(values[instability > 0])
+    return Correlation(stable, unstable, _spearman(instability, values))
+
+
+def _spearman(first: torch.Tensor, second: torch.Tensor) -> Estimate:
     usable = ~(first + second).isnan()
     first, second = first[usable], second[usable]
     if len(first) < 4 or len(first.unique()) < 2 or len(second.unique()) < 2:
         return Estimate(math.nan)
     rho = float(spearmanr(first, second).statistic)
-    centre, half = math.atanh(max(-0.999999, min(rho, 0.999999))), 1.96 * math.sqrt(1.06 / (len(first) - 3))
+    centre = math.atanh(max(-0.999999, min(rho, 0.999999)))
+    half = 1.96 * math.sqrt(1.06 / (len(first) - 3))  # Fieller's variance of Fisher's z for ranks
     return Estimate(rho, math.nan, math.tanh(centre - half), math.tanh(centre + half))

@@ -61,7 +61,12 @@ def _tensor_file(content: bytes) -> str:
 
 
 def save_result(result: Any, dirpath: AnyPath) -> None:
-    """Save a ``StudyResult``, or any result that is part of one. An interrupted save keeps the earlier one."""
+    """Save a result as JSON and safetensors. An interrupted save keeps the earlier one.
+
+    Args:
+        result: A ``StudyResult``, or any result that is part of one.
+        dirpath: The folder, which is made if need be. A result that it already holds is replaced.
+    """
     if type(result) not in _TYPES.values():
         raise TypeError(f"`result` must be one of {', '.join(_TYPES)}; got {type(result).__name__}.")
     folder, tensors = pathlib.Path(dirpath), dict[str, Tensor]()
@@ -78,7 +83,17 @@ def save_result(result: Any, dirpath: AnyPath) -> None:
 
 
 def load_result(dirpath: AnyPath) -> Any:
-    """Load what ``save_result`` wrote. Nothing is unpickled, and no model is needed."""
+    """Load what ``save_result`` wrote. Nothing is unpickled, and no model is needed.
+
+    Args:
+        dirpath: The folder that the result was saved to.
+
+    Returns:
+        A result of the class that was saved, with its tensors on the CPU.
+
+    Raises:
+        ValueError: A file is damaged, or is from a later release.
+    """
     path = pathlib.Path(dirpath) / _INDEX
     if not path.is_file():
         raise FileNotFoundError(f"{dirpath} holds no {_INDEX}. Give the folder that a study was saved to.")

@@ -15,37 +15,52 @@ from .._checks import check_choice
 from ..model import ModelAdapter
 from ..numerics import Estimate
 from ..stability import StabilityResult, analyze_stability
-from ..training import EnsembleModule
-from ._fitting import fit_quietly, held_out, seeded_data
+from ..training import EnsembleModule, same_split
+from ._fitting import fit_with_bar, held_out_loader
 
 SweepValues = Sequence[Mapping[str, Any]]
+"""For each point of a sweep, the arguments that it sets."""
 
 
-def _each(argument: str, *values: Any) -> SweepValues:
+def _varying(argument: str, *values: Any) -> SweepValues:
     return [{argument: value} for value in values]
 
 
 PAPER_SWEEPS: dict[str, SweepValues] = {
-    "train_share": _each("train_share", 0.01, 0.05, 0.1, 0.2, 0.4, 0.6),
-    "optimizer": _each("optimizer", "adam", "sgd", "sgd_momentum"),
-    "weight_decay": _each("weight_decay", 0.0, 1e-6, 1e-5, 1e-4, 1e-3),
-    "dropout": _each("dropout", 0.0, 0.2, 0.4, 0.6, 0.8),
-    "width": _each("width", 8, 16, 32, 64, 128, 256),
-    "depth": _each("depth", 2, 3, 4, 5, 6),
+    "train_share": _varying("train_share", 0.01, 0.05, 0.1, 0.2, 0.4, 0.6),
+    "optimizer": _varying("optimizer", "adam", "sgd", "sgd_momentum"),
+    "weight_decay": _varying("weight_decay", 0.0, 1e-6, 1e-5, 1e-4, 1e-3),
+    "dropout": _varying("dropout", 0.0, 0.2, 0.4, 0.6, 0.8),
+    "width": _varying("width", 8, 16, 32, 64, 128, 256),
+    "depth": _varying("depth", 2, 3, 4, 5, 6),
     "combination": [{}, {"width": 256, "dropout": 0.2, "weight_decay": 1e-4}],
 }
 
 
 @dataclass(frozen=True)
 class SweepPoint:
+    """One ensemble of a sweep.
+
+    Attributes:
+        label: The swept value as text; ``"default"`` if nothing was set.
+        estimates: The instability measures by key, and ``error_rate`` where there are labels.
+        cka: Mean linear CKA between members, by layer.
+    """
+
     label: str
     estimates: dict[str, Estimate]
-    """The instability measures, and ``error_rate`` where there are labels."""
     cka: dict[str, float]
 
 
 @dataclass(frozen=True)
 class SweepResult:
+    """What ``sweep`` found.
+
+    Attributes:
+        name: The swept argument.
+        points: One for each value, in the order given.
+    """
+
     name: str
     points: list[SweepPoint]
 
@@ -59,7 +74,7 @@ def sweep_settings(name: str, values: Sequence[Any] | None) -> SweepValues:
     return [value if isinstance(value, Mapping) else {name: value} for value in values]
 
 
-def route(setting: Mapping[str, Any], factory: Any, data: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def split_setting(setting: Mapping[str, Any], factory: Any, data: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The parts of a setting that go to the model and to the data."""
     of_data = {} if isinstance(data, LightningDataModule) else inspect.signature(data).parameters
     of_model = inspect.signature(factory).parameters
@@ -102,17 +117,20 @@ def sweep(
         adapter: How to call the members.
         ensemble_options: Arguments of ``EnsembleModule``, such as ``patience``.
         progress: Show a progress bar.
-        trainer_options: Arguments of ``Trainer``, such as ``max_epochs``.
+        **trainer_options: Go on to each Lightning ``Trainer``, such as ``max_epochs``.
+
+    Returns:
+        The measures for each value, on the test loader, or on the validation loader if there is none.
     """
-    routed = [(setting, *route(setting, factory, data)) for setting in sweep_settings(name, values)]
+    routed = [(setting, *split_setting(setting, factory, data)) for setting in sweep_settings(name, values)]
     points = []
     for setting, to_model, to_data in tqdm(routed, f"Sweep over {name}", disable=not progress):
-        module = data if isinstance(data, LightningDataModule) else seeded_data(data, **to_data)
+        with same_split():
+            module = data if isinstance(data, LightningDataModule) else data(**to_data)
         ensemble = EnsembleModule(partial(factory, **to_model), num_members, **(ensemble_options or {}))
-        fit_quietly(ensemble, module, None, **copy.deepcopy(trainer_options))
-        loader, stage = held_out(module)
+        fit_with_bar(ensemble, module, None, **copy.deepcopy(trainer_options))
+        loader, stage = held_out_loader(module)
         label = ", ".join(str(v) if key == name else f"{key}={v}" for key, v in setting.items()) or "default"
-        points.append(
-            _point(label, analyze_stability(ensemble, loader, stage=stage, adapter=adapter, statistics=False))
-        )
+        result = analyze_stability(ensemble, loader, stage=stage, adapter=adapter, statistics=False)
+        points.append(_point(label, result))
     return SweepResult(name, points)

@@ -2,7 +2,7 @@
 
 from ._ensemble import EnsembleModule
 from ._member_hooks import overrides
-from ._seed_run import DATA_SEED, build_trainer, quiet_lightning
+from ._seed_run import fit_quietly, same_split
 from ._seeds import fit_seeds
 
 __all__ = ["EnsembleModule", "fit_seeds"]

@@ -1,13 +1,13 @@
 """Several seeds of one LightningModule in one ``Trainer.fit``."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, Self
 
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from .._checks import check_count
+from .._checks import check_count, warn_ignored
 from .._files import AnyPath, check_version
 from ..model import MAX_MEMBERS, load_weights, members_of, read_checkpoint, weights_in
 from ..numerics import derive, forked_rng, reseed
@@ -18,13 +18,13 @@ from ._member_hooks import (
     check_member,
     check_trainer,
     overrides,
-    refuse,
+    unsupported,
 )
 from ._member_logs import MemberLogs, member_key
 from ._optimizers import due_plateaus
 from ._runner import SequentialRunner
-from ._stopping import Progress, StoppingRule
-from ._streams import Streams, sources, warn_if_identical
+from ._stopping import StoppingRule, StoppingState
+from ._streams import RandomStreams, read_vary, warn_if_identical
 
 _STATE_KEY = "lightning_gnnstab.ensemble"
 _STATE_VERSION = 1
@@ -34,7 +34,8 @@ class EnsembleModule(LightningModule):
     """Trains ordinary LightningModules in lock-step on shared batches.
 
     Each member has its own ``training_step``, optimiser, schedulers, clipping, random stream and early
-    stopping, so its final weights do not depend on the others. All see the same order of data.
+    stopping, so its final weights do not depend on the others. All see the same order of data. What member 3 logs
+    as ``val_loss`` becomes ``member_3/val_loss``, and ``val_loss`` is the mean over members.
 
     Args:
         factory: Builds one member: a class, or ``lambda: MyGNN(hidden=64)``.
@@ -43,9 +44,17 @@ class EnsembleModule(LightningModule):
         vary: What differs between members, of ``"init"`` and ``"train"`` (dropout and other noise).
         patience: Stop a member after this many validations without improvement. With a patience, every
             member ends on its best weights.
-        monitor: A key that the members log during validation.
-        mode: Whether lower (``"min"``) or higher (``"max"``) is better.
+        monitor: The key that ``patience`` watches; the members log it during validation.
+        mode: Whether a lower (``"min"``) or higher (``"max"``) ``monitor`` is better.
         train_seed: Another seed for the training noise alone.
+
+    Attributes:
+        members: The modules, in a ``ModuleList``.
+
+    Example:
+        >>> ensemble = EnsembleModule(lambda: nn.Linear(4, 3), num_members=5)
+        >>> ensemble(torch.ones(10, 4)).shape
+        torch.Size([5, 10, 3])
     """
 
     def __init__(
@@ -61,17 +70,19 @@ class EnsembleModule(LightningModule):
         train_seed: int | None = None,
     ) -> None:
         check_count("num_members", num_members, 2, MAX_MEMBERS)
-        vary = sources(vary)
+        vary = read_vary(vary)
         if "data" in vary:
-            raise refuse("`vary='data'`, since the members share each batch")
+            raise unsupported("`vary='data'`, since the members share each batch")
         rule = StoppingRule(patience, monitor, mode)
-        streams = [Streams.of(index, vary, seed, train_seed) for index in range(num_members)]
+        for name in rule.ignored():
+            warn_ignored(name, "it needs `patience`")
+        streams = [RandomStreams.of(index, vary, seed, train_seed) for index in range(num_members)]
         super().__init__()
         self.members = nn.ModuleList(stream.build(factory) for stream in streams)
         self._logs = MemberLogs()
         self._runner = SequentialRunner(self, streams, self._logs, self._active)
         self._rule, self._varies_init, self._data_seed = rule, "init" in vary, streams[0].data
-        self._progress = [Progress() for _ in streams]
+        self._stopping = [StoppingState() for _ in streams]
         self._first_epoch = 0
         for hook in LOADER_HOOKS:
             if overrides(self.members[0], hook):
@@ -79,9 +90,16 @@ class EnsembleModule(LightningModule):
 
     @classmethod
     def from_members(cls, members: Sequence[nn.Module]) -> Self:
-        """Wrap trained modules."""
+        """Wrap trained modules.
+
+        Args:
+            members: At least two modules. They are not copied.
+
+        Returns:
+            An ensemble of them.
+        """
         members = members_of(members)
-        ensemble = cls(iter(members).__next__, len(members))
+        ensemble = cls(iter(members).__next__, len(members))  # a factory that hands out the given modules
         ensemble._varies_init = False
         return ensemble
 
@@ -89,10 +107,15 @@ class EnsembleModule(LightningModule):
     def from_checkpoints(cls, factory: Callable[[], nn.Module], paths: Sequence[AnyPath]) -> Self:
         """Load one member from each checkpoint, without training.
 
-        A LightningModule class is built with the hyperparameters that each checkpoint holds; any other
-        factory is called without arguments.
+        Args:
+            factory: A LightningModule class is built with the hyperparameters that each checkpoint holds; any other
+                factory is called without arguments.
+            paths: At least two Lightning checkpoints or saved ``state_dict``s, each of one model.
+
+        Returns:
+            An ensemble on the CPU, with its members in the order of ``paths``.
         """
-        if isinstance(paths, str) or not hasattr(paths, "__iter__") or len(paths := list(paths)) < 2:
+        if isinstance(paths, str) or not isinstance(paths, Iterable) or len(paths := list(paths)) < 2:
             raise ValueError(f"`paths` must list at least two checkpoints; got {paths!r}.")
         members: list[nn.Module] = []
         for path in paths:
@@ -106,19 +129,27 @@ class EnsembleModule(LightningModule):
                 with forked_rng(torch.device("cpu")):
                     member: nn.Module = factory.load_from_checkpoint(str(path), map_location="cpu", weights_only=True)
             else:
-                member = Streams.of(0, (), 0).build(factory)
+                member = RandomStreams.of(0, (), 0).build(factory)
                 load_weights(member, weights_in(saved), path)
             members.append(member)
         return cls.from_members(members)
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        """The members' outputs, stacked along a new first dimension."""
+        """Call every member.
+
+        Args:
+            *args: Go to each member's ``forward``.
+            **kwargs: Likewise.
+
+        Returns:
+            ``[members, ...]``: their outputs, stacked.
+        """
         return torch.stack([member(*args, **kwargs) for member in self.members])
 
     def _active(self, hook: str) -> list[int]:
         """The members that take part in a hook: in a fit, those that have not stopped early."""
         fitting = self.trainer.state.fn == "fit" and hook not in (*WHOLE_RUN_HOOKS, "configure_optimizers")
-        return [i for i, progress in enumerate(self._progress) if not (fitting and progress.stopped)]
+        return [i for i, stopping in enumerate(self._stopping) if not (fitting and stopping.stopped)]
 
     def setup(self, stage: str) -> None:
         for member in self.members:
@@ -129,7 +160,7 @@ class EnsembleModule(LightningModule):
         if stage == "fit":
             check_trainer(self.trainer)
             self._check_independent()
-            self._progress = [Progress() for _ in self.members]  # a checkpoint is loaded after this
+            self._stopping = [StoppingState() for _ in self.members]  # a checkpoint is loaded after this
             reseed(self._data_seed, self.device)  # workers draw the first epoch's order before it starts
 
     def _check_independent(self) -> None:
@@ -176,8 +207,8 @@ class EnsembleModule(LightningModule):
     def on_train_start(self) -> None:
         self._rule.check_validation(self.trainer)
         self._first_epoch = self.current_epoch
-        for member, progress in zip(self.members, self._progress, strict=True):
-            progress.resume(member)
+        for member, stopping in zip(self.members, self._stopping, strict=True):
+            stopping.resume(member)
         self._runner.call("on_train_start")
         self.trainer.should_stop |= not self._active("training_step")
 
@@ -192,7 +223,7 @@ class EnsembleModule(LightningModule):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         self._runner.train_batch = batch_idx
         if -1 in self._runner.call("on_train_batch_start", batch, batch_idx).values():
-            raise refuse("`on_train_batch_start` returning -1, which would end the epoch for every member")
+            raise unsupported("`on_train_batch_start` returning -1, which would end the epoch for every member")
 
     def on_validation_epoch_start(self) -> None:
         self._logs.restart_evaluation()
@@ -207,14 +238,14 @@ class EnsembleModule(LightningModule):
 
     def _stop_early(self, logged: dict[int, dict[str, float]]) -> None:
         """Judge each member by what it logged. A stopped one goes on counting, with its best values."""
-        for index, progress in enumerate(self._progress):
-            if progress.stopped:
-                again = {member_key(index, name): value for name, value in progress.best_logs.items()}
+        for index, stopping in enumerate(self._stopping):
+            if stopping.stopped:
+                again = {member_key(index, name): value for name, value in stopping.best_logs.items()}
                 self.log_dict(again, sync_dist=True, add_dataloader_idx=False)
             else:
-                progress.observe(self.members[index], logged[index], self._rule)
-            if progress.stopped:
-                logged[index] = progress.best_logs
+                stopping.observe(self.members[index], logged[index], self._rule)
+            if stopping.stopped:
+                logged[index] = stopping.best_logs
         self.trainer.should_stop |= not self._active("training_step")
 
     def on_test_epoch_start(self) -> None:
@@ -233,12 +264,12 @@ class EnsembleModule(LightningModule):
             scheduler.stepped_in = self.current_epoch
 
     def on_train_end(self) -> None:
-        for member, progress in zip(self.members, self._progress, strict=True):
-            progress.finish(member)
+        for member, stopping in zip(self.members, self._stopping, strict=True):
+            stopping.finish(member)
         self._runner.call("on_train_end")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[_STATE_KEY] = {"version": _STATE_VERSION, "members": [dict(vars(p)) for p in self._progress]}
+        checkpoint[_STATE_KEY] = {"version": _STATE_VERSION, "members": [dict(vars(p)) for p in self._stopping]}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         state = checkpoint.get(_STATE_KEY, {})
@@ -247,7 +278,7 @@ class EnsembleModule(LightningModule):
             raise ValueError(
                 f"The checkpoint has {len(state['members'])} members, but `num_members` is {len(self.members)}."
             )
-        self._progress = [Progress(**member) for member in state["members"]]
+        self._stopping = [StoppingState(**member) for member in state["members"]]
 
 
 def _passed_on(hook: str) -> Callable[..., None]:

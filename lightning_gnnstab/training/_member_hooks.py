@@ -26,7 +26,7 @@ _ALL_HOOKS |= {"backward", "optimizer_step", "optimizer_zero_grad", "configure_c
 _REFUSED = sorted(_ALL_HOOKS - PASSED_ON_HOOKS - set(LOADER_HOOKS))
 
 
-def refuse(what: str) -> NotImplementedError:
+def unsupported(what: str) -> NotImplementedError:
     return NotImplementedError(
         f"EnsembleModule trains its members in lock-step and cannot honour {what}. Use `fit_seeds`, which "
         "gives each seed a Trainer of its own."
@@ -68,21 +68,21 @@ def check_member(member: nn.Module, training: bool) -> None:
         return
     member, name = check_trainable(member), type(member).__name__
     if training and not member.automatic_optimization:
-        raise refuse(f"manual optimisation (`automatic_optimization = False` in {name})")
+        raise unsupported(f"manual optimisation (`automatic_optimization = False` in {name})")
     if training and not overrides(member, "training_step"):
         raise TypeError(f"{name} has no `training_step`.")
     for hook in _REFUSED:
         if overrides(member, hook) and (training or "batch" in hook or "_model_" in hook):
-            raise refuse(f"the hook `{name}.{hook}`")
+            raise unsupported(f"the hook `{name}.{hook}`")
     for step in ("training_step", "validation_step", "test_step"):
         if "dataloader_iter" in inspect.signature(getattr(member, step)).parameters:
-            raise refuse(f"`{name}.{step}(dataloader_iter)`")
+            raise unsupported(f"`{name}.{step}(dataloader_iter)`")
 
 
 def check_trainer(trainer: Trainer) -> None:
     if type(trainer.strategy) not in (SingleDeviceStrategy, DDPStrategy):
-        raise refuse(f"{type(trainer.strategy).__name__}, which is untested; one device and DDP are")
+        raise unsupported(f"{type(trainer.strategy).__name__}, which is untested; one device and DDP are")
     if getattr(trainer.precision_plugin, "scaler", None) is not None:
-        raise refuse("precision='16-mixed', whose loss scale would couple the members ('bf16-mixed' works)")
+        raise unsupported("precision='16-mixed', whose loss scale would couple the members ('bf16-mixed' works)")
     if any(isinstance(callback, StochasticWeightAveraging) for callback in trainer.callbacks):  # type: ignore[attr-defined]
-        raise refuse("StochasticWeightAveraging")
+        raise unsupported("StochasticWeightAveraging")

@@ -12,7 +12,7 @@ from lightning.pytorch import Trainer
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from ._member_hooks import refuse
+from ._member_hooks import unsupported
 
 
 class JointOptimizer:
@@ -73,15 +73,17 @@ def due_plateaus(trainer: Trainer) -> Iterator[tuple[Any, Any]]:
             yield config.scheduler, metrics[config.monitor]
 
 
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+def as_list(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [] if value is None else [value]
 
 
 def read_configuration(returned: Any) -> tuple[Optimizer, list[dict[str, Any]]]:
     """The optimiser and the scheduler configurations in any form that ``configure_optimizers`` may take."""
-    parts = _listed(returned)
+    parts = as_list(returned)
     if parts and isinstance(parts[0], list | tuple):
-        optimizers, schedulers = list(parts[0]), _listed(parts[1] if len(parts) > 1 else None)
+        optimizers, schedulers = list(parts[0]), as_list(parts[1] if len(parts) > 1 else None)
         monitor = None
     else:
         entries = [part if isinstance(part, dict) else {"optimizer": part} for part in parts]
@@ -89,10 +91,10 @@ def read_configuration(returned: Any) -> tuple[Optimizer, list[dict[str, Any]]]:
         schedulers = [entry["lr_scheduler"] for entry in entries if "lr_scheduler" in entry]
         monitor = entries[0].get("monitor") if entries else None
     if len(optimizers) != 1:
-        raise refuse(f"`configure_optimizers` returning {len(optimizers)} optimisers")
+        raise unsupported(f"`configure_optimizers` returning {len(optimizers)} optimisers")
     closure = inspect.signature(optimizers[0].step).parameters.get("closure")
     if closure is not None and closure.default is closure.empty:
-        raise refuse(f"{type(optimizers[0]).__name__}, which re-evaluates the loss in a closure")
+        raise unsupported(f"{type(optimizers[0]).__name__}, which re-evaluates the loss in a closure")
     configs = [dict(entry) if isinstance(entry, dict) else {"scheduler": entry} for entry in schedulers]
     for config in configs:
         config.setdefault("reduce_on_plateau", isinstance(config["scheduler"], ReduceLROnPlateau))

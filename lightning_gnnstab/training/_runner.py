@@ -12,7 +12,7 @@ from ..numerics import forked_rng, reseed
 from ._member_hooks import call_hook, overrides
 from ._member_logs import MemberLogs, member_key
 from ._optimizers import JointOptimizer, MemberScheduler, read_configuration
-from ._streams import Streams
+from ._streams import RandomStreams
 
 _OPTIMIZER_HOOKS = ("on_before_optimizer_step", "on_before_zero_grad", "configure_gradient_clipping")
 
@@ -30,7 +30,7 @@ class SequentialRunner:
     """
 
     def __init__(
-        self, ensemble: Any, streams: Sequence[Streams], logs: MemberLogs, active: Callable[[str], list[int]]
+        self, ensemble: Any, streams: Sequence[RandomStreams], logs: MemberLogs, active: Callable[[str], list[int]]
     ) -> None:
         self._ensemble, self._streams, self._logs, self._active = ensemble, streams, logs, active
         self.train_batch = self._eval_batch = 0

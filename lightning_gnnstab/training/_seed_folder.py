@@ -51,7 +51,7 @@ class SeedFolder:
             scratch.write_bytes(content)
 
 
-def plain(value: Any, depth: int = 2) -> Any:
+def describe(value: Any, depth: int = 2) -> Any:
     """A value as JSON that is the same in every process: objects become their class and settings."""
     if value is None or isinstance(value, bool | int | str):
         return value
@@ -60,11 +60,11 @@ def plain(value: Any, depth: int = 2) -> Any:
     if isinstance(value, Tensor):
         return _digest([value]) if not is_lazy(value) else "lazy"
     if isinstance(value, Mapping):
-        return {str(key): plain(item, depth) for key, item in value.items()}
+        return {str(key): describe(item, depth) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item, depth) for item in value]
+        return [describe(item, depth) for item in value]
     name = getattr(value, "__qualname__", type(value).__qualname__)
-    return [name, plain(_settings(value), depth - 1)] if depth and not isinstance(value, type) else name
+    return [name, describe(_settings(value), depth - 1)] if depth and not isinstance(value, type) else name
 
 
 def _settings(value: Any) -> dict[str, Any]:
@@ -72,11 +72,11 @@ def _settings(value: Any) -> dict[str, Any]:
 
 
 def describe_model(module: nn.Module) -> dict[str, Any]:
-    described: dict[str, Any] = {"hparams": plain(dict(getattr(module, "hparams", {})), 0)}
+    described: dict[str, Any] = {"hparams": describe(dict(getattr(module, "hparams", {})), 0)}
     for prefix, part in module.named_modules(prefix="model"):
         described[prefix] = type(part).__qualname__
         simple = {k: v for k, v in _settings(part).items() if isinstance(v, bool | int | float | str | tuple)}
-        described |= {f"{prefix}.{name}": plain(value, 0) for name, value in simple.items()}
+        described |= {f"{prefix}.{name}": describe(value, 0) for name, value in simple.items()}
     return described | {f"model.{k}": list(p.shape) for k, p in module.named_parameters() if not is_lazy(p)}
 
 
@@ -84,12 +84,12 @@ def describe_optimizers(configured: Any) -> Any:
     if isinstance(configured, torch.optim.Optimizer):
         kept = ("lr", "weight_decay", "momentum", "betas", "eps", "nesterov", "amsgrad")
         groups = [{key: group[key] for key in kept if key in group} for group in configured.param_groups]
-        return [type(configured).__name__, plain(groups)]
+        return [type(configured).__name__, describe(groups)]
     if isinstance(configured, Mapping):
         return {key: describe_optimizers(value) for key, value in configured.items()}
     if isinstance(configured, list | tuple):
         return [describe_optimizers(value) for value in configured]
-    return plain(configured, 1)
+    return describe(configured, 1)
 
 
 def describe_data(loader: Any) -> Any:

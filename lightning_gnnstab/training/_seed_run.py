@@ -5,8 +5,8 @@ import io
 import logging
 import pickle
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +17,10 @@ from lightning.pytorch.callbacks import Checkpoint
 from torch import nn
 
 from ..numerics import derive, forked_rng, reseed
-from ._stopping import Progress, StoppingRule
-from ._streams import Streams
+from ._optimizers import as_list
+from ._stopping import StoppingRule, StoppingState
+from ._streams import RandomStreams
 
-DATA_SEED = 0
-"""Around a data module's `setup`, so that a random split is the same for every seed."""
 _QUIET_TRAINER: dict[str, Any] = {
     "logger": False,
     "enable_progress_bar": False,
@@ -31,31 +30,33 @@ _QUIET_TRAINER: dict[str, Any] = {
 }
 
 
-def build_trainer(options: Mapping[str, Any], *first: Callback) -> Trainer:
-    """Without logs, bars or checkpoints, unless the options ask for them."""
-    given = options.get("callbacks") or []
-    callbacks = [*first, *(given if isinstance(given, list | tuple) else [given])]
+def same_split() -> AbstractContextManager[None]:
+    """One seed around every use of a data module, so that a random split is always the same one."""
+    return forked_rng(torch.device("cpu"), 0)
+
+
+def fit_quietly(module: Any, trainer_options: Mapping[str, Any], first: Sequence[Callback], **data: Any) -> None:
+    """Fit without a banner, and without logs, bars or checkpoints unless the options ask for them.
+
+    The callbacks in ``first`` come before those of the options, and ``data`` goes to ``Trainer.fit``.
+    """
+    callbacks = [*first, *as_list(trainer_options.get("callbacks") or None)]
     saving = any(isinstance(callback, Checkpoint) for callback in callbacks)
-    arguments: dict[str, Any] = {**_QUIET_TRAINER, "enable_checkpointing": saving, **options, "callbacks": callbacks}
-    return Trainer(**arguments)
-
-
-@contextmanager
-def quiet_lightning() -> Iterator[None]:
-    """Without the banner that every Trainer prints."""
-    loggers = [logging.getLogger(f"lightning.{part}.utilities.rank_zero") for part in ("pytorch", "fabric")]
-    with ExitStack() as stack:
-        for logger in loggers:
-            stack.callback(logger.setLevel, logger.level)
+    arguments = {**_QUIET_TRAINER, "enable_checkpointing": saving, **trainer_options, "callbacks": callbacks}
+    with ExitStack() as restore:
+        for part in ("pytorch", "fabric"):
+            logger = logging.getLogger(f"lightning.{part}.utilities.rank_zero")
+            restore.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.WARNING)
-        yield
+        Trainer(**arguments).fit(module, **data)
 
 
-class _Seeding(Callback):
+class _SeedingCallback(Callback):
     """Gives the data order and the training noise the streams that they have in an ``EnsembleModule``."""
 
-    def __init__(self, streams: Streams, exits: ExitStack) -> None:
-        self.streams, self.exits, self.step = streams, exits, exits.enter_context(ExitStack())
+    def __init__(self, streams: RandomStreams, exits: ExitStack) -> None:
+        self.streams, self.exits = streams, exits
+        self.step = exits.enter_context(ExitStack())  # holds the forked generators while a batch runs
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         reseed(self.streams.data, module.device)  # workers draw the first epoch's order before it starts
@@ -89,20 +90,20 @@ class _Seeding(Callback):
         self.step.close()
 
 
-class _Stopping(Callback):
+class _StoppingCallback(Callback):
     def __init__(self, rule: StoppingRule) -> None:
-        self.rule, self.progress = rule, Progress()
+        self.rule, self.stopping = rule, StoppingState()
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.rule.check_validation(trainer)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if not trainer.sanity_checking and not self.progress.stopped:
-            self.progress.observe(module, {k: float(v) for k, v in trainer.callback_metrics.items()}, self.rule)
-            trainer.should_stop |= self.progress.stopped
+        if not trainer.sanity_checking and not self.stopping.stopped:
+            self.stopping.observe(module, {k: float(v) for k, v in trainer.callback_metrics.items()}, self.rule)
+            trainer.should_stop |= self.stopping.stopped
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.progress.finish(module)
+        self.stopping.finish(module)
 
 
 @dataclass(frozen=True)
@@ -112,16 +113,16 @@ class SeedRun:
     rule: StoppingRule
     trainer_options: dict[str, Any]
 
-    def fit(self, streams: Streams) -> dict[str, Any]:
-        module: Any = streams.build(self.factory)
-        with forked_rng(torch.device("cpu"), DATA_SEED), quiet_lightning(), ExitStack() as exits:
-            stopping = [] if self.rule.patience is None else [_Stopping(self.rule)]
-            trainer = build_trainer(copy.deepcopy(self.trainer_options), _Seeding(streams, exits), *stopping)
-            trainer.fit(module, **self.data)
+    def fit(self, streams: RandomStreams) -> dict[str, Any]:
+        module = streams.build(self.factory)
+        with same_split(), ExitStack() as exits:
+            stopping = [] if self.rule.patience is None else [_StoppingCallback(self.rule)]
+            callbacks = [_SeedingCallback(streams, exits), *stopping]
+            fit_quietly(module, copy.deepcopy(self.trainer_options), callbacks, **self.data)
         return module.cpu().state_dict()
 
 
-def attempt(run: SeedRun | bytes, seed: int, streams: Streams) -> tuple[int, bytes | str]:
+def try_seed(run: SeedRun | bytes, seed: int, streams: RandomStreams) -> tuple[int, bytes | str]:
     """The saved weights or the traceback, so that one failure ends no other seed.
 
     A pickled run is loaded in here, since joblib waits for ever on a Dask task that a worker cannot unpickle.

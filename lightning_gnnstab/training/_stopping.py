@@ -22,6 +22,11 @@ class StoppingRule:
         if self.patience is not None:
             check_count("patience", self.patience, 0)
 
+    def ignored(self) -> list[str]:
+        """The options that were changed, but do nothing without a patience."""
+        changed = {"monitor": self.monitor != "val_loss", "mode": self.mode != "min"}
+        return [name for name in changed if changed[name] and self.patience is None]
+
     def check_validation(self, trainer: Trainer) -> None:
         if self.patience is not None and not trainer.enable_validation:
             raise ValueError("`patience` needs validation: pass a validation loader, or leave `patience` out.")
@@ -37,8 +42,8 @@ class StoppingRule:
 
 
 @dataclass
-class Progress:
-    """Holds tensors and built-in values alone, since it goes into checkpoints."""
+class StoppingState:
+    """How far one member is from stopping. Tensors and built-in values alone, since it goes into checkpoints."""
 
     best: float = math.inf
     wait: int = 0
@@ -49,6 +54,7 @@ class Progress:
     """Where training stood when the best weights took their place, in case it goes on."""
 
     def observe(self, member: nn.Module, logged: dict[str, float], rule: StoppingRule) -> None:
+        """Take in one validation. A member that stops gets its best weights back."""
         loss = rule.loss(logged)
         if loss < self.best:
             self.best, self.wait, self.best_logs = loss, 0, logged
@@ -62,10 +68,12 @@ class Progress:
             self.best_weights = {}
 
     def finish(self, member: nn.Module) -> None:
+        """At the end of a fit, put the best weights in place."""
         if self.best_weights and not self.last_weights:
             self.last_weights = weights_of(member)
             member.load_state_dict(self.best_weights, strict=False)
 
     def resume(self, member: nn.Module) -> None:
+        """Undo :meth:`finish`."""
         member.load_state_dict(self.last_weights, strict=False)
         self.last_weights = {}

@@ -14,7 +14,7 @@ from ..numerics import derive, forked_rng
 SOURCES = ("init", "train", "data")
 
 
-def sources(vary: str | Sequence[str]) -> tuple[str, ...]:
+def read_vary(vary: str | Sequence[str]) -> tuple[str, ...]:
     varied = (vary,) if isinstance(vary, str) else tuple(vary)
     for source in varied:
         check_choice("vary", source, SOURCES)
@@ -32,7 +32,7 @@ def warn_if_identical(first: nn.Module, second: nn.Module) -> None:
 
 
 @dataclass(frozen=True)
-class Streams:
+class RandomStreams:
     """Seeds are derived from where training stands, so a resumed run needs no generator state."""
 
     init: int
@@ -40,10 +40,10 @@ class Streams:
     data: int
 
     @classmethod
-    def of(cls, member: int, vary: Sequence[str], seed: int, train_seed: int | None = None) -> "Streams":
-        bases = (seed, seed if train_seed is None else train_seed, seed)
-        pairs = zip(bases, SOURCES, strict=True)
-        return cls(*(derive(base, source, member if source in vary else 0) for base, source in pairs))
+    def of(cls, member: int, vary: Sequence[str], seed: int, train_seed: int | None = None) -> "RandomStreams":
+        """A source that is not varied gets the seed that member 0 has."""
+        bases = {"init": seed, "train": seed if train_seed is None else train_seed, "data": seed}
+        return cls(**{source: derive(bases[source], source, member if source in vary else 0) for source in SOURCES})
 
     def build(self, factory: Callable[[], nn.Module]) -> nn.Module:
         if isinstance(factory, nn.Module) or not callable(factory):

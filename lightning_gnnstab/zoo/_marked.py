@@ -14,9 +14,16 @@ from .._files import AnyPath, replacing
 
 
 def read_marked_graphs(folder: AnyPath, name: str) -> list[Data]:
-    """Read ``{name}_A.txt`` and its companions; ``{name}_edge_gt.txt`` becomes ``edge_truth``.
+    """Read graphs with marked edges from TU text files, keeping the order of the edges.
 
-    Node and edge labels become one-hot ``x`` and ``edge_attr``. Without node labels, ``x`` is 1.
+    Args:
+        folder: Holds ``{name}_A.txt``, and likewise ``graph_indicator``, ``graph_labels`` and ``edge_gt``, the marks.
+            ``node_labels`` and ``edge_labels`` are optional.
+        name: What the files' names start with.
+
+    Returns:
+        Graphs with ``y`` and ``edge_truth``. Node and edge labels become one-hot ``x`` and ``edge_attr``; without
+        node labels, ``x`` is 1.
     """
 
     def file(part: str) -> pathlib.Path:
@@ -47,8 +54,11 @@ def read_marked_graphs(folder: AnyPath, name: str) -> list[Data]:
 class Mutagenicity(InMemoryDataset):
     """4,337 molecules; class 0 is mutagenic, and ``edge_truth`` marks the bonds of NO2 and NH2 groups.
 
-    Molecules: Kazius et al. 2005, and Riesen and Bunke 2008. Marks: Luo et al. 2020. The files are
-    downloaded into ``root/raw`` if they are missing.
+    Molecules: Kazius et al. 2005, and Riesen and Bunke 2008. Marks: Luo et al. 2020.
+
+    Args:
+        root: The files are read from ``root/raw``, and downloaded there if they are missing.
+        transform: Applied to a graph each time that it is taken.
     """
 
     url = "https://github.com/flyingdoog/PGExplainer/raw/master/dataset/Mutagenicity.zip"
@@ -59,10 +69,12 @@ class Mutagenicity(InMemoryDataset):
 
     @property
     def raw_file_names(self) -> list[str]:
+        """The files that ``root/raw`` must hold."""
         parts = ("A", "graph_indicator", "graph_labels", "node_labels", "edge_labels", "edge_gt")
         return [f"Mutagenicity_{part}.txt" for part in parts]
 
     def download(self) -> None:
+        """Fetch the archive at ``url``, and unpack it into ``root/raw``."""
         path = pathlib.Path(download_url(self.url, self.raw_dir))
         try:
             with zipfile.ZipFile(path) as archive:

@@ -1,7 +1,8 @@
-"""The papers' classifiers as ordinary LightningModules. Their defaults are the papers' settings."""
+"""Classifiers for the papers' experiments, as ordinary LightningModules."""
 
+from collections.abc import Callable
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningModule
@@ -10,13 +11,14 @@ from torch.nn.functional import cross_entropy, dropout, elu, relu
 from torch_geometric.data import Data
 from torch_geometric.nn import GATConv, GCNConv, GINConv, global_add_pool
 
-from .._checks import check_choice, check_count, check_share
+from .._checks import check_choice, check_count, check_share, warn_ignored
 
 OptimizerName = Literal["adam", "sgd", "sgd_momentum"]
 
 
 class _Classifier(LightningModule):
-    def _record(self, optimizer: OptimizerName, lr: float, weight_decay: float, depth: int) -> None:
+    def __init__(self, depth: int, optimizer: OptimizerName, lr: float, weight_decay: float) -> None:
+        super().__init__()
         check_choice("optimizer", optimizer, ("adam", "sgd", "sgd_momentum"))
         check_count("depth", depth)
         self.optimizer, self.lr, self.weight_decay = optimizer, lr, weight_decay
@@ -30,15 +32,38 @@ class _Classifier(LightningModule):
         self.log(f"{stage}_accuracy", (logits.argmax(1) == y).float().mean(), batch_size=len(y), sync_dist=True)
 
     def training_step(self, data: Data) -> Tensor:
+        """Compute the loss.
+
+        Args:
+            data: A batch with the classes in ``y``; for nodes, with ``train_mask`` too.
+
+        Returns:
+            The mean cross-entropy.
+        """
         return cross_entropy(*self._outputs(data, "train"))
 
     def validation_step(self, data: Data) -> None:
+        """Log ``val_loss`` and ``val_accuracy``.
+
+        Args:
+            data: A batch with the classes in ``y``; for nodes, with ``val_mask`` too.
+        """
         self._evaluate(data, "val")
 
     def test_step(self, data: Data) -> None:
+        """Log ``test_loss`` and ``test_accuracy``.
+
+        Args:
+            data: A batch with the classes in ``y``; for nodes, with ``test_mask`` too.
+        """
         self._evaluate(data, "test")
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
+        """Build the optimiser.
+
+        Returns:
+            The one that ``optimizer`` names, over all parameters.
+        """
         if self.optimizer == "adam":
             return torch.optim.Adam(self.parameters(), self.lr, weight_decay=self.weight_decay, fused=True)
         momentum = 0.9 if self.optimizer == "sgd_momentum" else 0.0
@@ -47,14 +72,27 @@ class _Classifier(LightningModule):
 
 class _NodeClassifier(_Classifier):
     convs: nn.ModuleList
-    dropout: float
+    _activation: Callable[[Tensor], Tensor]
 
-    def _activate(self, x: Tensor) -> Tensor:
-        return relu(x)
+    def __init__(self, width: int, depth: int, dropout: float, *optimization: Any) -> None:
+        super().__init__(depth, *optimization)
+        check_share("dropout", dropout, allow_zero=True)
+        if depth == 1 and width != 64:
+            warn_ignored("width", "a model of depth 1 has no hidden layer")
+        self.dropout = dropout
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        """Classify every node.
+
+        Args:
+            x: ``[nodes, in_channels]``.
+            edge_index: ``[2, edges]``.
+
+        Returns:
+            Logits, ``[nodes, num_classes]``.
+        """
         for layer, conv in enumerate(self.convs):
-            x = conv(dropout(self._activate(x) if layer else x, self.dropout, self.training), edge_index)
+            x = conv(dropout(self._activation(x) if layer else x, self.dropout, self.training), edge_index)
         return x
 
     def _outputs(self, data: Data, stage: str) -> tuple[Tensor, Tensor]:
@@ -63,7 +101,26 @@ class _NodeClassifier(_Classifier):
 
 
 class GCN(_NodeClassifier):
-    """A node classifier with dropout before every layer."""
+    """A node classifier of graph convolutions with ReLU. The defaults are Klabunde and Lemmerich's.
+
+    It logs ``val_loss`` and ``val_accuracy``, and the same for ``test``.
+
+    Args:
+        in_channels: The features of a node.
+        num_classes: The columns of the output.
+        width: The features of a hidden layer.
+        depth: The message-passing layers.
+        dropout: The share of features dropped before every layer.
+        optimizer: ``"adam"``, ``"sgd"``, or ``"sgd_momentum"`` with a momentum of 0.9.
+        lr: The learning rate.
+        weight_decay: The L2 penalty.
+
+    Example:
+        >>> GCN(4, 3)(torch.ones(2, 4), torch.tensor([[0, 1], [1, 0]])).shape
+        torch.Size([2, 3])
+    """
+
+    _activation = staticmethod(relu)
 
     def __init__(
         self,
@@ -76,17 +133,30 @@ class GCN(_NodeClassifier):
         lr: float = 0.01,
         weight_decay: float = 0.0,
     ) -> None:
-        super().__init__()
+        super().__init__(width, depth, dropout, optimizer, lr, weight_decay)
         self.save_hyperparameters()
-        self._record(optimizer, lr, weight_decay, depth)
-        check_share("dropout", dropout, allow_zero=True)
-        self.dropout = dropout
         sizes = [in_channels, *[width] * (depth - 1), num_classes]
         self.convs = nn.ModuleList(GCNConv(before, after) for before, after in pairwise(sizes))
 
 
 class GAT(_NodeClassifier):
-    """A node classifier whose ``width`` is split over ``heads``; the output heads are averaged."""
+    """A node classifier of graph attention layers with ELU. The defaults are Klabunde and Lemmerich's.
+
+    It logs ``val_loss`` and ``val_accuracy``, and the same for ``test``.
+
+    Args:
+        in_channels: The features of a node.
+        num_classes: The columns of the output.
+        width: The features of a hidden layer.
+        depth: The message-passing layers.
+        dropout: The share of features dropped before every layer, and of attention weights inside it.
+        heads: Attention heads. A hidden layer splits ``width`` over them, and the output layer averages them.
+        optimizer: ``"adam"``, ``"sgd"``, or ``"sgd_momentum"`` with a momentum of 0.9.
+        lr: The learning rate.
+        weight_decay: The L2 penalty.
+    """
+
+    _activation = staticmethod(elu)
 
     def __init__(
         self,
@@ -100,23 +170,30 @@ class GAT(_NodeClassifier):
         lr: float = 0.01,
         weight_decay: float = 0.0,
     ) -> None:
-        super().__init__()
+        super().__init__(width, depth, dropout, optimizer, lr, weight_decay)
         self.save_hyperparameters()
-        self._record(optimizer, lr, weight_decay, depth)
-        check_share("dropout", dropout, allow_zero=True)
         if width % heads:
             raise ValueError(f"`width` must be a multiple of `heads`; got {width} and {heads}.")
-        self.dropout = dropout
         *hidden, last = [in_channels, *[width] * (depth - 1)]
         self.convs = nn.ModuleList(GATConv(size, width // heads, heads, dropout=dropout) for size in hidden)
         self.convs.append(GATConv(last, num_classes, heads, concat=False, dropout=dropout))
 
-    def _activate(self, x: Tensor) -> Tensor:
-        return elu(x)
-
 
 class GIN(_Classifier):
-    """A graph classifier with sum pooling."""
+    """A graph classifier of GIN layers with sum pooling and a linear head.
+
+    It is not the architecture of Fang et al., which has BatchNorm and a two-layer head with dropout.
+    It logs ``val_loss`` and ``val_accuracy``, and the same for ``test``.
+
+    Args:
+        in_channels: The features of a node.
+        num_classes: The columns of the output.
+        width: The features of a hidden layer.
+        depth: The message-passing layers.
+        optimizer: ``"adam"``, ``"sgd"``, or ``"sgd_momentum"`` with a momentum of 0.9.
+        lr: The learning rate.
+        weight_decay: The L2 penalty.
+    """
 
     def __init__(
         self,
@@ -128,9 +205,8 @@ class GIN(_Classifier):
         lr: float = 0.005,
         weight_decay: float = 0.0,
     ) -> None:
-        super().__init__()
+        super().__init__(depth, optimizer, lr, weight_decay)
         self.save_hyperparameters()
-        self._record(optimizer, lr, weight_decay, depth)
         self.convs = nn.ModuleList(
             GINConv(nn.Sequential(nn.Linear(size, width), nn.ReLU(), nn.Linear(width, width)))
             for size in [in_channels, *[width] * (depth - 1)]
@@ -138,6 +214,16 @@ class GIN(_Classifier):
         self.head = nn.Linear(width, num_classes)
 
     def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor) -> Tensor:
+        """Classify every graph.
+
+        Args:
+            x: ``[nodes, in_channels]``.
+            edge_index: ``[2, edges]``.
+            batch: ``[nodes]``: the graph of each node.
+
+        Returns:
+            Logits, ``[graphs, num_classes]``.
+        """
         for conv in self.convs:
             x = conv(x, edge_index).relu()
         return self.head(global_add_pool(x, batch))

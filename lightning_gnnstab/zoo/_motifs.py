@@ -23,6 +23,7 @@ def _size(edges: Edges) -> int:
 
 
 def _graph(base: Edges, motif: Edges, label: int, rng: random.Random, noise: int, to_motif: bool) -> Data:
+    """The base, a bridge, and ``noise`` random edges from the base, which may reach the motif if ``to_motif``."""
     start = _size(base)
     outside = [*base, (rng.randrange(start), start)]
     pairs = combinations(range(start + _size(motif) * to_motif), 2)
@@ -34,15 +35,22 @@ def _graph(base: Edges, motif: Edges, label: int, rng: random.Random, noise: int
 
 
 def tr3(num_graphs: int = 3000, seed: int = 0) -> list[Data]:
-    """Trees of height 2 with a cycle (class 0), a house (1) or a crane (2), after Wu et al. 2022."""
+    """Trees of height 2 with a cycle (class 0), a house (1) or a crane (2), after Wu et al. 2022.
+
+    Args:
+        num_graphs: How many to generate. The classes take turns.
+        seed: The same seed gives the same graphs.
+
+    Returns:
+        Graphs with ``x`` of ones, ``[nodes, 1]``, the class in ``y``, and the motif's edges in ``edge_truth``.
+    """
     check_count("num_graphs", num_graphs)
     rng, graphs = random.Random(seed), []
     for label in (index % 3 for index in range(num_graphs)):
         branching = rng.choice([2, 3])
         tree = [((child - 1) // branching, child) for child in range(1, 1 + branching + branching**2)]
-        graphs.append(
-            _graph(tree, [_CYCLE, _HOUSE, _CRANE][label], label, rng, rng.random() < _TR3_NOISE, to_motif=True)
-        )
+        noise = int(rng.random() < _TR3_NOISE)
+        graphs.append(_graph(tree, [_CYCLE, _HOUSE, _CRANE][label], label, rng, noise, to_motif=True))
     return graphs
 
 
@@ -51,6 +59,17 @@ def ba3(num_graphs: int = 3000, seed: int = 0) -> list[Data]:
 
     Every graph has 20 to 30 nodes and three or four edges more than nodes, whatever its class: the base
     makes up the nodes, and noise edges inside it the edges.
+
+    Args:
+        num_graphs: How many to generate. The classes take turns.
+        seed: The same seed gives the same graphs.
+
+    Returns:
+        Graphs with ``x`` of ones, ``[nodes, 1]``, the class in ``y``, and the motif's edges in ``edge_truth``.
+
+    Example:
+        >>> [int(graph.edge_truth.sum()) // 2 for graph in ba3(3)]
+        [6, 12, 5]
     """
     check_count("num_graphs", num_graphs)
     rng, graphs = random.Random(seed), []
@@ -59,5 +78,6 @@ def ba3(num_graphs: int = 3000, seed: int = 0) -> list[Data]:
         tree = [(0, 1)]
         for node in range(2, rng.randint(20, 30) - _size(motif)):
             tree.append((rng.choice(rng.choice(tree)), node))  # a random edge's end: in proportion to degree
-        graphs.append(_graph(tree, motif, label, rng, rng.randint(3, 4) - (len(motif) - _size(motif)), to_motif=False))
+        noise = rng.randint(3, 4) - (len(motif) - _size(motif))
+        graphs.append(_graph(tree, motif, label, rng, noise, to_motif=False))
     return graphs

@@ -8,7 +8,7 @@ from lightning.pytorch import LightningDataModule
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
-from .._checks import check_choice, check_count
+from .._checks import check_choice, check_count, warn_ignored
 from .._files import AnyPath
 from ._marked import Mutagenicity, read_marked_graphs
 from ._motifs import ba3, tr3
@@ -18,14 +18,24 @@ GRAPH_DATASETS = ("BA3", "TR3", "Mutagenicity", "MNIST-sp")
 
 
 def graph_dataset(name: str, root: AnyPath = "data", *, num_graphs: int | None = None) -> list[Data]:
-    """One of ``GRAPH_DATASETS``, with ``edge_truth``; ``num_graphs`` takes a fixed sample of it.
+    """A graph classification data set with its true explanations.
 
     TR3 is the published one if ``root/TR3/raw`` holds it as TU text, and generated otherwise. In
     Mutagenicity, only mutagens keep their marks, since the groups explain nothing in the others.
+
+    Args:
+        name: One of ``GRAPH_DATASETS``.
+        root: Where the files are kept or downloaded to. BA3 needs none.
+        num_graphs: At most this many, always the same ones. By default 3,000 generated graphs, 10,000 digits, or all.
+
+    Returns:
+        Graphs with the class in ``y``, and ``edge_truth``, ``[edges]``, which flags the true edges.
     """
     check_choice("name", name, GRAPH_DATASETS)
     if num_graphs is not None:
         check_count("num_graphs", num_graphs)
+    if name == "BA3" and str(root) != "data":
+        warn_ignored("root", "BA3 is generated, not read")
     folder = pathlib.Path(root) / name
     if name == "MNIST-sp":
         return mnist_superpixels(root, num_graphs or 10_000)
@@ -42,7 +52,23 @@ def graph_dataset(name: str, root: AnyPath = "data", *, num_graphs: int | None =
 
 
 class GraphDataModule(LightningDataModule):
-    """A seeded 80/10/10 split of graphs, as the lists ``train``, ``val`` and ``test``."""
+    """A seeded 80/10/10 split of graphs.
+
+    Args:
+        graphs: At least ten.
+        batch_size: The graphs in a batch.
+        seed: Decides the split.
+
+    Attributes:
+        train: The training graphs, as a list.
+        val: The validation graphs.
+        test: The test graphs.
+
+    Example:
+        >>> data = GraphDataModule(ba3(20))
+        >>> len(data.train), len(data.val), len(data.test)
+        (16, 2, 2)
+    """
 
     def __init__(self, graphs: Sequence[Data], batch_size: int = 64, seed: int = 0) -> None:
         super().__init__()
@@ -54,10 +80,25 @@ class GraphDataModule(LightningDataModule):
         self.batch_size = batch_size
 
     def train_dataloader(self) -> DataLoader:
+        """Serve the training graphs.
+
+        Returns:
+            Batches of them, shuffled.
+        """
         return DataLoader(self.train, self.batch_size, shuffle=True)
 
     def val_dataloader(self) -> DataLoader:
+        """Serve the validation graphs.
+
+        Returns:
+            Batches of them, in order.
+        """
         return DataLoader(self.val, self.batch_size)
 
     def test_dataloader(self) -> DataLoader:
+        """Serve the test graphs.
+
+        Returns:
+            Batches of them, in order.
+        """
         return DataLoader(self.test, self.batch_size)

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from torch_geometric.io import read_planetoid_data
 from torch_geometric.loader import DataLoader as GraphLoader
 
-from .._checks import check_choice
+from .._checks import check_choice, warn_ignored
 from .._files import AnyPath
 from ..graph import CropToMask, SparseFeatures
 
@@ -52,10 +52,18 @@ def _split(data: Data, train_share: float | None, seed: int) -> None:
 
 
 def node_dataset(name: str, root: AnyPath = "data", *, train_share: float | None = None, seed: int = 0) -> Data:
-    """One of ``NODE_DATASETS`` with raw features and its masks; PyG downloads it into ``root``.
+    """A node classification data set with raw features and its split.
 
-    The split is the public one (WikiCS: the first). Without one, 20 nodes of each class train and 500
-    validate. With ``train_share``, that share of each class trains and 15% validates.
+    The split is the public one (WikiCS: the first). Without one, 20 nodes of each class train and 500 validate.
+
+    Args:
+        name: One of ``NODE_DATASETS``.
+        root: Where the files are kept, or downloaded to by PyG.
+        train_share: Split at random instead: this share of each class trains, and 15% validates.
+        seed: Decides a split that is not the public one.
+
+    Returns:
+        One graph with ``x``, ``y``, ``train_mask``, ``val_mask`` and ``test_mask``.
     """
     check_choice("name", name, NODE_DATASETS)
     if train_share is not None and not 0 < train_share < 1 - _VALIDATION_SHARE:
@@ -63,14 +71,21 @@ def node_dataset(name: str, root: AnyPath = "data", *, train_share: float | None
     data = copy.copy(_load(name, pathlib.Path(root)))
     if train_share is not None or "train_mask" not in data:
         _split(data, train_share, seed)
+    elif seed:
+        warn_ignored("seed", f"{name} has a public split; pass `train_share` for a random one")
     return data
 
 
 class NodeDataModule(LightningDataModule):
-    """One graph with ``train_mask``, ``val_mask`` and ``test_mask``, served whole and with sparse features.
+    """Serves one graph whole, with sparse features.
 
-    With ``num_hops``, training and validation get only what a model of that depth can see from their
-    nodes; see ``CropToMask``.
+    Args:
+        data: A graph with ``train_mask``, ``val_mask`` and ``test_mask``.
+        num_hops: The model's depth. Training and validation then get only what such a model can see from their
+            nodes; see ``CropToMask``.
+
+    Attributes:
+        data: The whole graph, after ``SparseFeatures``.
     """
 
     def __init__(self, data: Data, num_hops: int | None = None) -> None:
@@ -82,10 +97,25 @@ class NodeDataModule(LightningDataModule):
         }
 
     def train_dataloader(self) -> DataLoader:
+        """Serve the graph for training.
+
+        Returns:
+            A loader of one batch, cropped to ``train_mask`` if there is a ``num_hops``.
+        """
         return GraphLoader([self._parts["train"]])
 
     def val_dataloader(self) -> DataLoader:
+        """Serve the graph for validation.
+
+        Returns:
+            A loader of one batch, cropped to ``val_mask`` if there is a ``num_hops``.
+        """
         return GraphLoader([self._parts["val"]])
 
     def test_dataloader(self) -> DataLoader:
+        """Serve the graph for testing.
+
+        Returns:
+            A loader of one batch: the whole graph.
+        """
         return GraphLoader([self.data])

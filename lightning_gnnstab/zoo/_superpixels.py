@@ -23,9 +23,17 @@ def _marked(intensity: Tensor, pos: Tensor, edge_index: Tensor, y: Tensor) -> Da
 
 
 def superpixel_graphs(images: Tensor, labels: Tensor) -> list[Data]:
-    """Cut 28 x 28 images with values from 0 to 1 into about 75 regions, and join those that touch.
+    """Cut images into about 75 regions, and join those that touch.
 
     The regions are k-means clusters of intensity and position, as in SLIC (Achanta et al. 2012).
+
+    Args:
+        images: ``[images, 28, 28]``, with values from 0 to 1.
+        labels: ``[images]``.
+
+    Returns:
+        Graphs with intensity and position in ``x``, ``[regions, 3]``, and the label in ``y``. ``edge_truth`` flags the
+        edges between two regions whose intensity is above 0.25.
     """
     if images.shape[1:] != (_SIDE, _SIDE) or len(images) != len(labels):
         raise ValueError(f"`images` must be [{len(labels)}, 28, 28], one for each label; got {list(images.shape)}.")
@@ -49,7 +57,17 @@ def superpixel_graphs(images: Tensor, labels: Tensor) -> list[Data]:
 
 
 def mnist_superpixels(root: AnyPath = "data", num_graphs: int = 10_000) -> list[Data]:
-    """Built from the test digits if ``root/MNIST/raw`` has their gzipped IDX files, or else PyG's set."""
+    """MNIST digits as graphs of superpixels.
+
+    Args:
+        root: If ``root/MNIST/raw`` has the test digits' gzipped IDX files, the graphs are built from them. Otherwise
+            PyG's ``MNISTSuperpixels`` is downloaded into ``root``.
+        num_graphs: Take at most this many, from the start.
+
+    Returns:
+        Graphs with intensity and position in ``x``, ``[regions, 3]``, and the label in ``y``. ``edge_truth`` flags the
+        edges between two regions whose intensity is above 0.25.
+    """
     raw = pathlib.Path(root) / "MNIST" / "raw"
     files = [raw / "t10k-images-idx3-ubyte.gz", raw / "t10k-labels-idx1-ubyte.gz"]
     if not all(file.exists() for file in files):

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from support.ignored import ignored_options, nothing_ignored
 from support.processes import run_script
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -51,6 +52,13 @@ class Molecules(L.LightningDataModule):
     def val_dataloader(self):
         return DataLoader(self.val, 8)
 """
+NODE_MODEL = """
+from support.models import NodeNet
+
+class Cora(NodeNet):
+    def __init__(self):
+        super().__init__(features=1433, classes=7)
+"""
 
 
 def run_config(content, *flags):
@@ -67,7 +75,8 @@ def test_help_loads_no_torch_and_the_package_no_cli_or_report():
 
 
 def test_demo_report_and_check(capsys):
-    assert main(["demo", "--out", "a b", "--seeds", "2", "--max_epochs", "2"]) == 0
+    with nothing_ignored():
+        assert main(["demo", "--out", "a b", "--seeds", "2", "--max_epochs", "2"]) == 0
     out = capsys.readouterr()
     assert "report.html" in out.out and "2/2" in out.err
     assert {"val/churn", "val/disagreement", "val/oar"} <= set(
@@ -75,8 +84,11 @@ def test_demo_report_and_check(capsys):
     )
     assert main(["report", "a b", "--out", "again.html"]) == 0
     assert Path("again.html").read_bytes() == Path("a b/report.html").read_bytes()
-    assert main(["check", "a b", "--max_disagreement", "1", "--min_lift=-1"]) == 0
-    assert main(["check", "a b", "--max_disagreement", "1", "--min_lift", "1e0"]) == 1
+    probs = study.load_result("a b").stability.probs
+    differ = float((probs[0].argmax(1) != probs[1].argmax(1)).float().mean())
+    assert main(["check", "a b", "--max_disagreement", f"{min(1, differ + 1e-3)}", "--min_lift=-1"]) == 0
+    assert main(["check", "a b", "--max_disagreement", f"{differ - 1e-3}"]) == 1
+    assert main(["check", "a b", "--min_lift", "1e0"]) == 1
     assert "FAIL oar lift of gradcam" in capsys.readouterr().out
 
 
@@ -159,3 +171,42 @@ def test_callbacks_of_the_trainer(method):
     saver = "{class_path: lightning.pytorch.callbacks.ModelCheckpoint, init_args: {dirpath: saved}}"
     assert run_config(f"{CONFIG}trainer: {{callbacks: [{saver}]}}".encode(), "--method", method, "--traceback") == 0
     assert list(Path("saved").glob("*.ckpt"))
+
+
+LOADED = "--checkpoints=[a.pt,b.pt]"
+TRAINING = "--seeds=3 --vary=[init] --max_epochs=2 --patience=1 --monitor=m --mode=max --trainer={max_steps:1}"
+
+
+@pytest.mark.parametrize(
+    ("flags", "ignored"),
+    [
+        ("--max_epochs=1 --seed=1", ""),
+        (LOADED, ""),
+        (f"{LOADED} {TRAINING}", "--seeds --vary --max_epochs --patience --monitor --mode --trainer"),
+        (f"{LOADED} --seed=1 --method=separate --n_jobs=2", "--seed --method --n_jobs"),
+        (f"{LOADED} --seed=1 --seeds=2 --max_epochs=1 --sweeps={{width:[4]}}", ""),
+        (f"{LOADED} --max_explanations=2 --ratio=0.3 --top_k=2", "--max_explanations --ratio --top_k"),
+        (f"{LOADED} --max_explanations=2 --ratio=0.3 --top_k=2 --seed=1 --explainers=[saliency]", ""),
+        (f"{LOADED} --root=elsewhere", "root"),
+        ("--max_epochs=1 --n_jobs=2 --mode=max", "--n_jobs mode"),
+        ("--max_epochs=2 --trainer={max_epochs:1}", "--max_epochs"),
+        ("--max_epochs=1 --seeds=2 --method=separate --vary=[init,data] --sweeps={width:[4]}", "--vary_data"),
+    ],
+)
+def test_a_flag_without_effect_is_named(flags, ignored):
+    for name in "ab":
+        torch.save(zoo.GIN(1, 3).state_dict(), f"{name}.pt")
+    common = ["--out=o", "--model=GIN", "--data={class_path: BA3, init_args: {num_graphs: 20}}", "--explainers=[]"]
+    with ignored_options() as names:
+        assert main(["study", *common, "--traceback", *[flag.replace(":", ": ") for flag in flags.split()]]) == 0
+    assert [name.replace(" ", "_") for name in names] == ignored.split()
+
+
+def test_options_of_built_in_data_are_named_beside_a_users_classes(real_data, tmp_path, monkeypatch):
+    Path("own_flags.py").write_text(OWN + NODE_MODEL)
+    monkeypatch.syspath_prepend(tmp_path)
+    short = ["study", "--out=o", "--seeds=2", "--max_epochs=1", "--explainers=[]", f"--root={real_data}", "--traceback"]
+    with ignored_options() as names:
+        assert main([*short, "--model=own_flags.Net", "--data=own_flags.Molecules"]) == 0
+        assert main([*short, "--model=own_flags.Cora", "--data={class_path: Cora, init_args: {depth: 2}}"]) == 0
+    assert names == ["--root", "depth"]

@@ -8,6 +8,7 @@ import torch
 from support import reference
 from support.graphs import graphs, node_graph, sampled
 from support.models import GraphNet, NodeNet
+from support.studies import voted
 from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
 
@@ -113,3 +114,9 @@ def test_ensembles_of_k_follow_the_normal_law():
         error = 0.5 * math.erfc(math.sqrt(each.size / 2))
         assert each.disagreement == pytest.approx(2 * error * (1 - error), abs=0.006)
         assert each.accuracy == pytest.approx(1 - error, abs=0.004)
+
+
+def test_the_worst_items_are_in_order_and_none_is_stable():
+    result = voted([[0, 0, 1], [2, 2, 2], [0, 1, 2], [1, 0, 0]], target=[0, 2, 1, 0])
+    assert [(item.id, item.target) for item in result.worst()] == [(2, 1), (0, 0), (3, 0)]
+    assert [item.id for item in result.worst(2)] == [2, 0]

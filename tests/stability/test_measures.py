@@ -5,7 +5,7 @@ from statistics import pstdev
 import pytest
 import torch
 from support import reference
-from torchmetrics import MetricCollection
+from support.predictions import close, floats, sample
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import stability
@@ -19,19 +19,6 @@ SINGLE = {
     "symmetric_kl": (stability.SymmetricKL, stability.symmetric_kl),
     "stable_fraction": (stability.StableFraction, stability.stable_fraction),
 }
-
-
-def sample(members=5, items=40, classes=3):
-    logits = torch.randn(items, classes) + 0.8 * torch.randn(members, items, classes)
-    return logits.softmax(-1), torch.randint(classes, (items,))
-
-
-def floats(values):
-    return {key: float(value) for key, value in values.items()}
-
-
-def close(expected):
-    return pytest.approx(expected, abs=2e-6, nan_ok=True)
 
 
 @pytest.mark.parametrize("key", SINGLE)
@@ -65,32 +52,8 @@ def test_chunks_change_nothing(monkeypatch):
     assert floats(stability.stability_metrics(probs, target)) == close(reference.measures(probs, target))
 
 
-def test_labels_binary_and_multi_label_outputs():
-    probs, target = sample()
-    expected = reference.measures(probs, target)
-    found = floats(gs.StabilityMetrics()(probs.argmax(-1), target))
-    assert found == close({key: value for key, value in expected.items() if key not in ("mae", "symmetric_kl")})
-    assert set(gs.StabilityMetrics()(probs)) == {"disagreement", "mae", "symmetric_kl", "stable_fraction"}
-    for columns in (1, 3):
-        logits, labels = torch.randn(4, 30, columns), torch.randint(2, (30, columns))
-        positive = logits.sigmoid().flatten(1)
-        expected = reference.measures(torch.stack([1 - positive, positive], -1), labels.flatten())
-        assert floats(gs.StabilityMetrics(from_logits=True)(logits, labels)) == close(expected)
-        assert floats(gs.StabilityMetrics()(logits.sigmoid(), labels)) == close(expected)
-
-
 def test_a_tie_goes_to_the_first_class():
     assert gs.Disagreement()(torch.tensor([[[0.2, 0.4, 0.4]], [[0.1, 0.8, 0.1]]])) == 0
-
-
-def test_unlabelled_items_are_left_out():
-    probs, target = sample()
-    metric = gs.StabilityMetrics()
-    metric.update(probs, torch.full_like(target, -100))
-    with pytest.warns(UserWarning, match="no labelled item"):
-        assert metric.compute()["disagreement"].isnan()
-    metric.update(probs, target.index_fill(0, torch.arange(10), -100))
-    assert floats(metric.compute()) == close(reference.measures(probs[:, 10:], target[10:]))
 
 
 def test_undefined_pairs_are_left_out_and_none_left_is_nan():
@@ -131,87 +94,9 @@ def test_the_interval_covers():
     assert 0.92 <= covered / 300 <= 0.995
 
 
-def test_flips():
-    new, old, target = torch.randint(3, (3, 200))
-    expected = {
-        "churn": new != old,
-        "negative_flips": (old == target) & (new != target),
-        "positive_flips": (old != target) & (new == target),
-    }
-    expected, metric = {key: float(value.float().mean()) for key, value in expected.items()}, stability.FlipMetrics()
-    for part in torch.arange(200).split(70):
-        metric.update(new[part], old[part], target[part])
-    assert floats(metric.compute()) == close(expected) and floats(stability.flips(new, old, target)) == close(expected)
-
-
-def test_streamed_cka():
-    activations, metric = torch.randn(1, 50, 6) + torch.randn(3, 50, 6) + 40, stability.LinearCKA()
-    for part in activations.split(17, 1):
-        metric.update(part)
-    expected = sum(reference.linear_cka(activations[i], activations[j]) for i, j in ((0, 1), (0, 2), (1, 2))) / 3
-    assert float(metric.compute()) == close(expected)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ((torch.rand(1, 4, 2).softmax(-1),), "at least two"),
-        ((torch.randn(3, 4, 2),), "from_logits=True"),
-        ((torch.rand(3, 4),), "unsqueeze"),
-        ((torch.zeros(3, 4), torch.zeros(5)), r"`target` has shape \[5\]"),
-        ((torch.zeros(3, 4), torch.rand(4)), "regression"),
-        ((torch.ones(3, 2, 2) / 2, torch.tensor([0, 2])), "holds 2"),
-        (([torch.zeros(3), torch.zeros(4)],), "differ in shape"),
-        ((torch.zeros(2001, 1),), "at most 2000"),
-    ],
-)
-def test_bad_input(arguments, message):
-    with pytest.raises(ValueError, match=message):
-        gs.Disagreement().update(*arguments)
-
-
-def test_a_missing_target():
-    with pytest.raises(ValueError, match="pass `target`"):
-        gs.TrueDisagreement()(sample()[0])
-
-
-@pytest.mark.parametrize("call", ["update", "forward"])
-@pytest.mark.parametrize("other", [{"members": 4}, {"classes": 4}])
-def test_a_refused_update_loses_nothing(call, other):
-    metric, (probs, target) = gs.Disagreement(), sample()
-    metric.update(probs, target)
-    with pytest.raises(ValueError, match="differ between updates"):
-        getattr(metric, call)(*sample(**other))
-    assert float(metric.compute()) == close(reference.measures(probs, target)["disagreement"])
-
-
-def test_the_state_is_fixed_in_size_and_wide():
-    holder, sizes = torch.nn.ModuleList([gs.StabilityMetrics()]).to(torch.bfloat16), []
-    for items in (3, 3000):
-        holder[0].update(*sample(items=items))
-        sizes.append(sum(state.numel() for state in holder[0].metric_state.values()))
-    assert sizes[0] == sizes[1]
-    assert {state.dtype for state in holder.half()[0].metric_state.values()} == {torch.int64, torch.float64}
-
-
-def test_updating_in_and_then_outside_inference_mode():
-    metric, (probs, target) = gs.Disagreement(), sample()
-    with torch.inference_mode():
-        metric.update(probs)
-        metric.reset()
-    metric.update(probs)
-    assert float(metric.compute()) == close(reference.measures(probs, target)["disagreement"])
-
-
-def test_a_collection_keeps_differently_configured_metrics_apart():
-    both = MetricCollection({"all": gs.Disagreement(), "some": gs.Disagreement(ignore_index=1)})
-    both.update(torch.tensor([[0], [0]]), torch.tensor([0]))
-    both.update(torch.tensor([[0], [1]]), torch.tensor([1]))
-    assert floats(both.compute()) == {"all": 0.5, "some": 0.0}
-
-
-def test_plot():
-    metric = gs.Disagreement()
-    value = metric(*sample())
-    _, axes = metric.plot()
-    assert axes.lines[0].get_ydata()[0] == pytest.approx(float(value))
+def test_an_interval_stays_where_its_measure_can_be():
+    summary = stability.stability_summary(
+        torch.tensor([[[0.99, 0.01]], [[0.99, 0.01]], [[0.98, 0.02]], [[0.01, 0.99]]])
+    )
+    assert (summary["disagreement"].low, summary["disagreement"].high) == (0, 1)
+    assert summary["symmetric_kl"].high > summary["symmetric_kl"].mean > 1

@@ -5,7 +5,7 @@ import lightning as L
 import pytest
 import pytorch_lightning
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from support.graphs import batch_of, graphs, loaders, node_graph
 from support.models import Curves, GraphNet, NodeNet, make_trainer, same_weights
@@ -69,25 +69,6 @@ def test_lazy_layers_get_their_own_initialisation():
     make_trainer(max_epochs=1).fit(ensemble, loader, loader)
     first, second = (member.first.lin.weight for member in ensemble.members)
     assert (first - second).abs().max() > 0.2
-
-
-@pytest.mark.parametrize("max_epochs", [3, 30])
-def test_early_stopping_equals_lightnings_with_the_best_weights(max_epochs, tmp_path):
-    data = DataLoader(graphs(24), 8), loaders()[1]
-    ensemble = gs.EnsembleModule(lambda: GraphNet(dropout=0), 3, patience=2)
-    alone, epochs = copy.deepcopy(ensemble.members), []
-    trainer = make_trainer(max_epochs=max_epochs)
-    trainer.fit(ensemble, *data)
-    for index, model in enumerate(alone):
-        best = ModelCheckpoint(tmp_path / str(index), monitor="val_loss")
-        own = make_trainer(
-            best, EarlyStopping("val_loss", patience=2), max_epochs=max_epochs, enable_checkpointing=True
-        )
-        own.fit(model, *data)
-        model.load_state_dict(torch.load(best.best_model_path)["state_dict"])
-        assert same_weights(model, ensemble.members[index])
-        epochs.append(own.current_epoch)
-    assert trainer.current_epoch == max(epochs) < 30
 
 
 @pytest.mark.parametrize("saved", ["during", "after"])

@@ -6,6 +6,7 @@ import pytest
 import torch
 from support import reference
 from support.graphs import node_graph
+from support.ignored import ignored_options, nothing_ignored
 from torch_geometric import datasets
 
 from lightning_gnnstab import zoo
@@ -104,3 +105,21 @@ def test_the_papers_architectures():
     assert sum(p.numel() for p in zoo.GCN(3703, 6).parameters()) == 3703 * 64 + 64 + 64 * 6 + 6
     first, last = zoo.GAT(3703, 6).convs
     assert (first.heads, first.out_channels, first.dropout, last.heads, last.concat) == (8, 8, 0.6, 8, False)
+
+
+def test_a_seed_for_a_public_split_is_named(real_data):
+    with ignored_options() as names:
+        zoo.node_dataset("Cora", real_data, seed=1)
+        first, second = (zoo.node_dataset("Cora", real_data, train_share=0.1, seed=seed) for seed in (0, 1))
+        zoo.node_dataset("Cora", real_data)
+    assert names == ["seed"] and not torch.equal(first.train_mask, second.train_mask)
+
+
+def test_a_root_for_ba3_and_a_width_without_a_hidden_layer_are_named():
+    with ignored_options() as names:
+        zoo.graph_dataset("BA3", "elsewhere", num_graphs=3)
+        zoo.GCN(4, 3, width=8, depth=1), zoo.GAT(4, 3, width=8, depth=1)
+    assert names == ["root", "width", "width"]
+    with nothing_ignored():
+        zoo.graph_dataset("BA3", num_graphs=3)
+        zoo.GCN(4, 3, depth=1), zoo.GAT(4, 3, width=8), zoo.GIN(4, 3, width=8, depth=1)

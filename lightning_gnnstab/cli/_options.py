@@ -1,0 +1,117 @@
+"""The options of each command. jsonargparse makes the flags from the fields, and ``--help`` from the docstrings."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from jsonargparse.typing import NonNegativeInt, PositiveInt
+
+ClassSpec = str | dict[str, Any]
+"""A name or class path, or ``{class_path: ..., init_args: {...}}``."""
+
+
+@dataclass
+class DemoOptions:
+    """Train a small ensemble on generated graphs; write TensorBoard logs and report.html.
+
+    Args:
+        out: The folder for the results.
+        seeds: How many models to train.
+        max_epochs: How long to train them.
+        progress: Show progress bars.
+    """
+
+    out: str = "demo"
+    seeds: PositiveInt = 6
+    max_epochs: PositiveInt = 50
+    progress: bool = True
+
+
+@dataclass
+class StudyOptions:
+    """Train seeds of a model, measure them, and write the results and report.html.
+
+    Args:
+        out: The folder for the results.
+        model: GCN, GAT, GIN, the class path of a LightningModule, or {class_path: ..., init_args: {...}}.
+        data: A built-in data set, such as CiteSeer or BA3, or a LightningDataModule, given like --model.
+        root: Where built-in data sets are kept.
+        seeds: How many models to train.
+        seed: The base of every seed.
+        vary: What differs between the models; 'data' needs --method separate.
+        method: One shared fit, or a Trainer for each seed, which serves any module and resumes.
+        n_jobs: Processes for --method separate.
+        max_epochs: The most epochs for each model.
+        patience: Stop a model early, and restore its best weights.
+        monitor: The logged key that --patience watches.
+        mode: Which way --monitor improves.
+        trainer: Further arguments of the Trainer.
+        checkpoints: Measure these trained models instead of training.
+        reference: A checkpoint of the model against which to count flips.
+        sweeps: Values for arguments of the model or data, as {width: [16, 64]}; null takes the paper's.
+        explainers: Of saliency, gradcam, gnnexplainer, pgexplainer, cxplain and refine; [] for none.
+        max_explanations: How many graphs or nodes to explain.
+        ratio: The share of edges that a perturbation deletes.
+        top_k: Edges in an explanation: a count or a share.
+        adapter: Arguments of ModelAdapter, as {output: probs}.
+        title: Of the report.
+        class_names: For the report.
+        progress: Show progress bars.
+    """
+
+    out: str
+    model: ClassSpec
+    data: ClassSpec
+    root: str = "data"
+    seeds: PositiveInt = 10
+    seed: NonNegativeInt = 0
+    vary: list[Literal["init", "train", "data"]] = field(default_factory=lambda: ["init", "train"])
+    method: Literal["lockstep", "separate"] = "lockstep"
+    n_jobs: int = 1
+    max_epochs: PositiveInt = 100
+    patience: NonNegativeInt | None = None
+    monitor: str = "val_loss"
+    mode: Literal["min", "max"] = "min"
+    trainer: dict[str, Any] = field(default_factory=dict)
+    checkpoints: list[str] = field(default_factory=list)
+    reference: str | None = None
+    sweeps: dict[str, list[Any] | None] = field(default_factory=dict)
+    explainers: list[str] = field(default_factory=lambda: ["saliency"])
+    max_explanations: PositiveInt = 256
+    ratio: float = 0.1
+    top_k: int | float | Literal["truth"] = 0.2
+    adapter: dict[str, Any] = field(default_factory=dict)
+    title: str | None = None
+    class_names: list[Any] = field(default_factory=list)
+    progress: bool = True
+
+
+@dataclass
+class ReportOptions:
+    """Write the page from saved results, without the model.
+
+    Args:
+        dir: The folder of a study.
+        out: The file to write, in place of DIR/report.html.
+    """
+
+    dir: str
+    out: str | None = None
+
+
+@dataclass
+class CheckOptions:
+    """Compare saved results with limits. The exit status is 1 if one is broken.
+
+    Args:
+        dir: The folder of a study.
+        max_disagreement: A share, such as 0.05.
+        max_negative_flips: A share; against the study's reference, or else between seeds.
+        min_lift: Over random explanations, in OAR or SimOAR.
+        explainer: Apply --min_lift to this one alone.
+    """
+
+    dir: str
+    max_disagreement: float | None = None
+    max_negative_flips: float | None = None
+    min_lift: float | None = None
+    explainer: str | None = None

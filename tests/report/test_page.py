@@ -1,0 +1,64 @@
+import base64
+import math
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+import torch
+from support.graphs import node_graph
+from support.models import NodeNet
+from support.studies import HOSTILE
+
+from lightning_gnnstab import report, study
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text, self.sources = set(), "", []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_is_offline_and_names_stay_text(result):
+    page = Page(report.render_report(result))
+    assert "script" not in page.tags and page.text.count(HOSTILE) > 5
+    assert all(source.startswith("data:image/svg+xml;base64,") for source in page.sources)
+    pictures = [ElementTree.fromstring(base64.b64decode(source.split(",")[1])) for source in page.sources]
+    assert any(HOSTILE in "".join(picture.itertext()) for picture in pictures)
+    assert f"changes {100 * result.stability.summary['disagreement'].mean:.1f}% of the predictions" in page.text
+    assert not re.search(r"\bnan\b", page.text)
+
+
+def test_sections_without_data_are_left_out(result):
+    parts = {
+        "Similarity by layer": result.stability,
+        "Fidelity+": result.explainers,
+        "What helps?": result.sweeps[0],
+        "overlap by": result.agreement,
+    }
+    for heading, part in parts.items():
+        text = Page(report.render_report(part)).text
+        assert [other for other in parts if other in text] == [heading]
+
+
+@pytest.mark.parametrize("kind", ["nodes", "unlabelled", "multi-label", "twins", "diverged"])
+def test_pages_of_unusual_results(kind):
+    members, data = [NodeNet(), NodeNet()], node_graph()
+    data.y = {"unlabelled": None, "multi-label": torch.randint(2, (40, 3))}.get(kind, data.y)
+    members[1] = members[0] if kind == "twins" else members[1]
+    if kind == "diverged":
+        members[1].second.bias.data.fill_(math.nan)
+    with pytest.warns(UserWarning) if kind == "diverged" else torch.no_grad():
+        result = study.examine(members, data, explainers=["saliency"], train_graphs=data)
+        text, (verdict,) = Page(report.render_report(result)).text, study.check_limits(result, max_disagreement=1)
+    opening = {"twins": "All 2 models predict the same", "diverged": "member(s) [1] returned NaN"}
+    assert opening.get(kind, "Another seed changes") in text and not re.search(r"\bnan\b", text)
+    assert verdict.passed == (kind != "diverged")
