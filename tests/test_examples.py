@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import pytest
 from support.processes import run_script
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
