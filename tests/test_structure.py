@@ -30,9 +30,13 @@ def test_other_libraries_private_names_stand_in_compat_alone():
     assigned = [node for _, node in nodes(ast.Attribute, files) if isinstance(node.ctx, ast.Store)]
     ours |= {node.attr for node in assigned if getattr(node.value, "id", None) == "self"}
     used = [(name, node.attr) for name, node in nodes(ast.Attribute, files)]
-    used += [(name, node.value) for name, node in nodes(ast.Constant, files) if isinstance(node.value, str)]
-    suffixes = {"_dict", "_mask", "_batch_start", "_model_"}  # of users' names
-    assert [use for use in used if re.fullmatch(r"_[a-zA-Z]\w*", use[1]) and use[1] not in ours | suffixes] == []
+    lookups = ("getattr", "setattr", "hasattr", "get", "pop")
+    keys = [(name, node.slice) for name, node in nodes(ast.Subscript, files)]
+    for name, call in nodes(ast.Call, files):
+        if getattr(call.func, "id", getattr(call.func, "attr", None)) in lookups:
+            keys += [(name, argument) for argument in call.args]
+    used += [(name, key.value) for name, key in keys if isinstance(key, ast.Constant) and isinstance(key.value, str)]
+    assert [use for use in used if re.fullmatch(r"_[a-zA-Z]\w*", use[1]) and use[1] not in ours] == []
     assert [name for name, node in nodes(ast.ImportFrom, files) if not node.level and "._" in node.module] == []
 
 

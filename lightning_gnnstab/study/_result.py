@@ -28,7 +28,15 @@ class Correlation:
     correlation: Estimate
 
 
-Link = Correlation  # its name in release 0.1, which pickles hold too
+@dataclass(frozen=True)
+class Link(Correlation):
+    """A ``Correlation`` under its name in release 0.1, as ``StudyResult.links`` returns it.
+
+    Attributes:
+        stable: The measure's mean over the stable items.
+        unstable: Its mean over the other items.
+        correlation: Spearman's, with instability.
+    """
 
 
 @dataclass(frozen=True)
@@ -74,7 +82,13 @@ class StudyResult:
         }
         return {name: _correlate(instability, values) for name, values in measures.items()}
 
-    links = correlations  # its name in release 0.1
+    def links(self) -> dict[str, Link]:
+        """``correlations`` under its name in release 0.1.
+
+        Returns:
+            The same values, each as a ``Link``.
+        """
+        return {name: Link(**vars(found)) for name, found in self.correlations().items()}
 
 
 Result = StudyResult | StabilityResult | ExplainerTable | ExplanationAgreement | SweepResult

@@ -29,5 +29,5 @@ def test_the_means_and_the_interval_of_a_correlation():
 
 
 def test_the_released_names(result):
-    assert study.Link is study.Correlation
+    assert isinstance(result.links()["lift"], study.Link)
     assert result.links()["lift"].correlation == result.correlations()["lift"].correlation
