@@ -69,6 +69,11 @@ def collated_slices(data: Data) -> dict[str, Any]:
     return getattr(data, "_slice_dict", {})
 
 
+def collated_offsets(data: Data) -> dict[str, Any]:
+    """What collation added to each graph's values of each attribute."""
+    return getattr(data, "_inc_dict", {})
+
+
 @cache
 def empty_batch(data_class: type[Data]) -> Batch:
     return Batch(_base_cls=data_class)

@@ -68,6 +68,7 @@ def test_collation():
     batch = batch_of(3)
     slices = _compat.collated_slices(batch)
     assert torch.equal(slices["x"], batch.ptr) and not _compat.collated_slices(graph(0))
+    assert torch.equal(_compat.collated_offsets(batch)["edge_index"], batch.ptr[:-1])
     rebuilt = _compat.empty_batch.__wrapped__(Data).update({"edge_index": batch.edge_index, "ptr": batch.ptr})
     rebuilt.num_nodes = batch.num_nodes
     _compat.record_collation(rebuilt, {"edge_index": slices["edge_index"]}, {"edge_index": batch.ptr[:-1]})

@@ -43,7 +43,11 @@ def test_other_libraries_private_names_stand_in_compat_alone():
 def test_softmax_and_argmax_of_outputs_stand_in_the_task_alone():
     found = {name for name, node in nodes(ast.Attribute) if node.attr in ("softmax", "log_softmax", "argmax")}
     own_networks = {"zoo/_models.py", "explanation/ood/_generator.py"}
-    largest_graph = {"explanation/engine/_forward_pass.py"}
+    largest_graph = {
+        "explanation/engine/_stacking.py",
+        "explanation/engine/_receptive_field.py",
+        "explanation/engine/_forward_pass.py",
+    }
     assert found - own_networks - largest_graph == {"model/_classification.py"}
 
 

@@ -25,7 +25,7 @@ from .explainers import (
     warn_if_none_learns,
 )
 from .masks import DEFAULT_SHARE, choose
-from .scores import Scorer
+from .scores import ScoreOptions, Scorer
 
 
 def _importances_of(explainer: ReadyExplainer, forward: ForwardPass, seed: int) -> Importances:
@@ -39,11 +39,20 @@ def _importances_of(explainer: ReadyExplainer, forward: ForwardPass, seed: int) 
     return read_mask(mask, forward, "The mask that `explainer` returned", shared=True)
 
 
+def _warn_of_missing_truth(forward: ForwardPass, scorer: Scorer) -> None:
+    """True edges are optional under the default name alone. Where a score needs them, their absence raises."""
+    key, known = scorer.options.truth_key, sorted(forward.graphs.edge)
+    is_needed = scorer.options.top_k == "truth" or any("truth_key" in score.takes for score in scorer.scores.values())
+    if key not in (ScoreOptions.truth_key, *known) and not is_needed:
+        warn_ignored("truth_key", f"the batch has no edge attribute {key!r}, only {known}")
+
+
 def explained_by_each(
     explainers: Mapping[str, ReadyExplainer], forward: ForwardPass, scorer: Scorer
 ) -> Iterator[dict[str, ExplainedBatch]]:
     """The same graphs with each explainer's explanations. ``top_k="truth"`` leaves out those without true edges."""
     options = scorer.options
+    _warn_of_missing_truth(forward, scorer)
     importances = {name: _importances_of(explainer, forward, options.seed) for name, explainer in explainers.items()}
     for batch in forward.batches(options.target, inserting=scorer.inserts):
         if options.top_k == "truth":

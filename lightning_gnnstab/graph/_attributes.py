@@ -4,45 +4,38 @@ PyG guesses from sizes and is wrong when two sizes coincide, so this rule also r
 that collation recorded, and asks where neither tells.
 """
 
-from typing import Any, Literal
-
-import torch
-from torch import Tensor
-from torch_geometric.data import Data
-
-from .._compat import collated_slices
+from collections.abc import Iterable
+from typing import Literal
 
 Owner = Literal["node", "edge", "graph"]
 _NODE_KEYS = ("x", "pos", "z", "n_id", "train_mask", "val_mask", "test_mask")
 _LINK_KEYS = ("edge_label", "edge_label_index")
 
 
+def named_as_edges(key: str) -> bool:
+    return "edge" in key or key in ("e_id", "adj_t")
+
+
+def _of_other_edges(key: str, others: Iterable[str]) -> bool:
+    """Whether it is named after a second set of edges, as ``far_edge_attr`` is after ``far_edge_index``."""
+    affixes = (other.split("edge_index", 1) for other in others)
+    return any(key.startswith(f"{prefix}edge") and key.endswith(suffix) for prefix, suffix in affixes)
+
+
 def owner_of(
-    data: Data, key: str, sizes: dict[Owner, int], edge_keys: tuple[str, ...] | None, label: str
+    key: str, fits: list[Owner], edge_keys: tuple[str, ...] | None, label: str, other_edges: Iterable[str]
 ) -> Owner | None:
-    """``None`` stands for an attribute that is passed on as it is."""
-    value: Any = data[key]
-    rows = len(value) if isinstance(value, Tensor) and value.dim() and value.layout == torch.strided else -1
-    if key in (edge_keys or ()):
-        if rows != sizes["edge"]:
-            raise ValueError(f"`edge_keys` names {key!r}, which has {rows} rows for {sizes['edge']} edges.")
-        return "edge"
-    fits = [owner for owner, size in sizes.items() if size == rows]
-    if key in _LINK_KEYS or (key.endswith("index") and rows >= 0 and value.dim() == 2):
+    """Choose among the owners whose sizes the attribute ``fits``. ``None`` stands for a length of its own."""
+    if key in _LINK_KEYS or _of_other_edges(key, other_edges):
         return None
-    if "edge" in fits and ("edge" in key or key == "e_id"):
+    if "edge" in fits and named_as_edges(key):
         return "edge"
     if key in (*_NODE_KEYS, label) or "node" in key or edge_keys is not None:
         fits = [owner for owner in fits if owner != "edge"]
     if "node" in fits and "edge" in fits:
-        slices = collated_slices(data)
-        if key in slices and "edge_index" in slices and "ptr" in data:
-            by_node = torch.equal(slices[key].cpu(), data.ptr.cpu())
-            if by_node != torch.equal(slices[key].cpu(), slices["edge_index"].cpu()):
-                return "node" if by_node else "edge"
         raise ValueError(
-            f"The batch has as many nodes as edges ({rows}), so {key!r} could belong to either. List the "
-            f"edge attributes: `ModelAdapter(edge_keys=[{key!r}])`, or `edge_keys=[]` if there are none."
+            f"The batch has as many nodes as edges, so {key!r} could belong to either. List the edge attributes: "
+            f"`ModelAdapter(edge_keys=[{key!r}])`, or `edge_keys=[]` if there are none."
         )
     if "node" in fits and "graph" in fits:  # graphs of one node
         return "graph" if key == label else "node"

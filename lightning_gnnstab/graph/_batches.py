@@ -7,18 +7,50 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 from lightning_utilities import apply_to_collection
 from torch import Tensor
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Batch, Data, HeteroData
 
+from .._compat import collated_slices
 from ._lazy import LazyMatrix
 
 
 def count_graphs(data: Data | HeteroData) -> int:
+    """A sampler's batch is a part of one graph, also where ``disjoint=True`` gives each seed a subgraph."""
     store = data.node_stores[0]
     if "ptr" in store:
         return len(store["ptr"]) - 1
+    if is_sampled(data) or any("input_id" in each for each in data.stores):
+        return 1
     if "batch" in store and store["batch"].numel():
         return int(store["batch"].max()) + 1
+    if is_dense(data):
+        return len(store["adj" if "adj" in store else "x"])
     return getattr(data, "num_graphs", 1)
+
+
+def graph_of_nodes(data: Data) -> tuple[Tensor, int]:
+    """The batch vector, and the number of graphs or of a sampler's disjoint subgraphs."""
+    if "batch" not in data:
+        return torch.zeros(data.num_nodes, dtype=torch.long, device=device_of_batch(data)), 1
+    return detached(data.batch), data["batch_size"] if is_sampled(data) and "ptr" not in data else count_graphs(data)
+
+
+def is_dense(data: Any) -> bool:
+    """Whether graphs of one size are stacked along a first dimension, as ``DenseDataLoader`` does it."""
+    if not isinstance(data, Data) or any(key in data for key in ("ptr", "batch")):
+        return False
+    adj = data.get("adj")
+    return (isinstance(adj, Tensor) and adj.dim() > 2) or (
+        isinstance(data, Batch) and not collated_slices(data) and "x" in data and data.x.dim() > 2
+    )
+
+
+def _is_bipartite(data: Data) -> bool:
+    if "edge_index" not in data:
+        return False
+    if type(data).__inc__ is Data.__inc__:
+        return "x" not in data and "x_s" in data and "x_t" in data
+    increment = data.__inc__("edge_index", data.edge_index, data.stores[0])
+    return isinstance(increment, Tensor) and increment.numel() > 1
 
 
 def is_sampled(data: Any) -> bool:
@@ -31,13 +63,36 @@ def check_homogeneous(data: Any) -> None:
         raise NotImplementedError("Explanations of heterogeneous graphs (HeteroData) are not supported.")
     if not isinstance(data, Data):
         raise TypeError(f"`batch` must be a PyG Data or Batch; got {type(data).__name__}.")
+    if _is_bipartite(data):
+        raise NotImplementedError(
+            "Explanations of bipartite graphs, whose `edge_index` joins two sets of nodes, are not supported. Number "
+            "both sets together in one `x`, and split them in the model; or measure instability alone."
+        )
+    if is_dense(data) and "edge_index" not in data:
+        raise NotImplementedError(
+            "Explanations of dense batches (`adj` of shape [graphs, nodes, nodes]) are not supported. Load the graphs "
+            "with `edge_index`, and call `to_dense_batch` and `to_dense_adj` in `ModelAdapter(forward=...)`."
+        )
+
+
+def _has_sparse_adjacency(data: Data) -> bool:
+    return isinstance(data.get("adj_t"), Tensor) and data.adj_t.layout in (torch.sparse_csr, torch.sparse_coo)
+
+
+def adjacency_values(data: Data, edge_index: Tensor) -> Tensor | None:
+    """The entry of ``adj_t`` for each edge; ``None`` if there is no such matrix, or it holds other edges."""
+    if not _has_sparse_adjacency(data):
+        return None
+    entries = detached(data.adj_t).to_sparse_coo().coalesce()
+    order = (edge_index[1] * entries.size(1) + edge_index[0]).argsort()
+    return entries.values()[order.argsort()] if torch.equal(edge_index[:, order], entries.indices().flip(0)) else None
 
 
 def edges_of(data: Data) -> Tensor:
     """``edge_index``, or the entries of ``adj_t`` as edges in their stored order."""
     if "edge_index" in data:
         return data.edge_index.as_tensor() if hasattr(data.edge_index, "as_tensor") else data.edge_index
-    if isinstance(data.get("adj_t"), Tensor) and data.adj_t.layout in (torch.sparse_csr, torch.sparse_coo):
+    if _has_sparse_adjacency(data):
         return detached(data.adj_t).to_sparse_coo().coalesce().indices().flip(0)
     raise ValueError(
         f"The batch has neither `edge_index` nor an `adj_t` in torch's CSR or COO layout, only "
@@ -76,4 +131,4 @@ def device_of_batch(data: Data | HeteroData) -> torch.device:
 
 def on_device(batch: Any, device: torch.device) -> Any:
     """The batch on the device. PyG's own ``to`` would move the caller's object."""
-    return move_data_to_device(copy.copy(batch) if isinstance(batch, Data | HeteroData) else batch, device)
+    return move_data_to_device(apply_to_collection(batch, (Data, HeteroData), copy.copy), device)

@@ -1,5 +1,7 @@
 """Cropping a graph to what a message-passing model can see from some nodes."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -28,7 +30,7 @@ class Cropper:
     lead one hop further keep degrees, and so degree normalisation, exact.
     """
 
-    def __init__(self, graphs: Graphs, flows: list[str]) -> None:
+    def __init__(self, graphs: Graphs, flows: Sequence[str]) -> None:
         self.graphs = graphs
         # A sampler numbers the nodes anew in each batch. In the order of their ids, a crop is always the same.
         self.order = self.place = torch.arange(graphs.num_nodes, device=graphs.device)
@@ -52,10 +54,9 @@ class Cropper:
             bound = (degree + beyond).clamp(max=self.graphs.num_edges)
         return bound[self.place[targets]] + 1
 
-    def crop(self, targets: Tensor, num_hops: int, reach: int) -> tuple[Graphs, Tensor, Tensor]:
-        """The crops, the number of each target inside its crop, and flags for the nodes within ``num_hops``."""
-        size, num_edges = self.graphs.num_nodes, max(self.graphs.num_edges, 1)
-        # A node of a crop is the key `crop * size + node`.
+    def _within(self, targets: Tensor, num_hops: int, reach: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The targets, and the nodes within ``num_hops`` and ``reach`` of each, as keys ``crop * size + node``."""
+        size = self.graphs.num_nodes
         roots = torch.arange(len(targets), device=targets.device) * size + self.place[targets]
         seen = frontier = field = roots
         for hop in range(reach):
@@ -67,7 +68,19 @@ class Cropper:
             frontier = frontier[~torch.isin(frontier, seen, assume_unique=True)]
             seen = torch.cat([seen, frontier])
             field = seen if hop < num_hops else field
+        return roots, field, seen
 
+    def whole(self, targets: Tensor, num_hops: int) -> tuple[Graphs, Tensor, Tensor]:
+        """As :meth:`crop`, but each target gets all of its graph."""
+        graphs, graph = self.graphs, self.graphs.batch[targets]
+        nodes, copy = ranges(graphs.ptr[graph], graphs.ptr.diff()[graph])
+        in_field = torch.isin(copy * graphs.num_nodes + self.place[nodes], self._within(targets, num_hops, num_hops)[1])
+        return graphs.select(graph), targets - graphs.ptr[graph], in_field
+
+    def crop(self, targets: Tensor, num_hops: int, reach: int) -> tuple[Graphs, Tensor, Tensor]:
+        """The crops, the number of each target inside its crop, and flags for the nodes within ``num_hops``."""
+        size, num_edges = self.graphs.num_nodes, max(self.graphs.num_edges, 1)
+        roots, field, seen = self._within(targets, num_hops, reach)
         touching = [side.edges(seen % size) for side in self.sides]
         keys = torch.cat([(seen // size)[owner] * num_edges + edges for edges, owner in touching]).unique()
         edges = keys % num_edges

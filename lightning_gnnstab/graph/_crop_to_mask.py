@@ -39,11 +39,12 @@ class CropToMask(BaseTransform):
         chosen = graphs.node.get(self.mask)
         if chosen is None or chosen.dtype != torch.bool or chosen.dim() != 1 or len(graphs) != 1:
             raise ValueError(f"`mask` must name one boolean for each node of one graph; got {self.mask!r}.")
-        near = chosen
+        graphs, near = graphs.literally(data), chosen
+        edges = torch.cat([graphs.edge_index, *graphs.other_edges.values()], 1)
         for _ in range(self.num_hops):
-            near = near.index_fill(0, graphs.edge_index[:, near[graphs.edge_index].any(0)].flatten(), True)
+            near = near.index_fill(0, edges[:, near[edges].any(0)].flatten(), True)
         graphs = graphs.with_edges(near[graphs.edge_index].any(0).nonzero().flatten())
-        keep = near.index_fill(0, graphs.edge_index.flatten(), True)
+        keep = near.index_fill(0, edges[:, near[edges].any(0)].flatten(), True)
         ids = graphs.node.get("n_id", torch.arange(len(keep), device=keep.device))
         masks = {
             key: value & chosen.view(-1, *[1] * (value.dim() - 1))

@@ -1,28 +1,33 @@
 """A batch of graphs as plain tensors, with the algebra that cuts and stacks it."""
 
-import copy
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from operator import getitem
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from .._compat import empty_batch, record_collation
 from ..numerics import pointers, ranges
-from ._attributes import Owner, owner_of
-from ._batches import check_homogeneous, count_graphs, detached, edges_of
+from ._attributes import Owner
+from ._batches import adjacency_values, check_homogeneous, detached, edges_of, graph_of_nodes, is_sampled
+from ._collation import Collation, sparse_matrix
+from ._irregular import Irregular, Rule, by_row, ptr_key
 from ._lazy import gather_rows
+from ._renumbering import Renumbering, renumber_ragged
+from ._separation import Separation
 
-_REBUILT = ("edge_index", "adj_t", "batch", "ptr", "num_nodes", "batch_size", "input_id")
 _ADJ_VALUES = "adj_t"
 
 
-def _is_pointer(key: str, value: Tensor) -> bool:
-    """Whether PyG's collation added node offsets to this graph attribute."""
-    return "index" in key and value.dtype == torch.long
+def take_rows(value: Tensor, index: Tensor) -> Tensor:
+    return value.index_select(0, index) if value.is_sparse else gather_rows(value, index)
+
+
+def _rows(group: dict[str, Tensor], index: Tensor) -> dict[str, Tensor]:
+    return {key: take_rows(value, index) for key, value in group.items()}
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Graphs:
     """Graphs whose nodes, and whose edges, lie side by side in the order of the graphs.
 
     ``node``, ``edge`` and ``graph`` hold the attributes with one row for each; ``other`` is passed on as it is.
+    Whatever else PyG batches is ``irregular``.
     """
 
     edge_index: Tensor
@@ -46,41 +52,53 @@ class Graphs:
     """The position of each edge in the user's batch, while it has one."""
     edge_keys: tuple[str, ...] = ()
     """The edge attributes that the user named as such."""
+    irregular: Irregular = field(default_factory=Irregular)
+    has_edge_index: bool = True
+    """Whether the model gets one, in place of ``adj_t`` or beside it."""
 
     @classmethod
     def from_data(cls, data: Data, edge_keys: tuple[str, ...] | None = None, label_key: str | None = None) -> Self:
+        """The subgraphs of a sampler's ``disjoint=True``, whose nodes are interleaved, are put side by side."""
         check_homogeneous(data)
-        edge_index = detached(edges_of(data))
-        num_graphs, num_nodes, num_edges = count_graphs(data), data.num_nodes, edge_index.size(1)
-        batch = detached(data.batch) if "batch" in data else edge_index.new_zeros(num_nodes)
+        edge_index, (batch, num_graphs) = detached(edges_of(data)), graph_of_nodes(data)
+        num_nodes, num_edges = len(batch), edge_index.size(1)
         if num_edges and not 0 <= int(edge_index.min()) <= int(edge_index.max()) < num_nodes:
             raise ValueError(f"`edge_index` names nodes outside 0 to {num_nodes - 1}.")
-        owner = batch[edge_index[0]]
-        if num_graphs > 1 and bool((batch.diff() < 0).any() | (owner != batch[edge_index[1]]).any()):
+        owner, interleaved = batch[edge_index[0]], num_graphs > 1 and is_sampled(data)
+        unsorted = (batch.diff() < 0).any() & (not interleaved)
+        if num_graphs > 1 and bool(unsorted | (owner != batch[edge_index[1]]).any()):
             raise ValueError("`batch.batch` must be sorted, and no edge may join two graphs.")
-        ptr = pointers(torch.bincount(batch, minlength=num_graphs))
         for key in edge_keys or ():
             if key not in data:
                 raise ValueError(f"`edge_keys` names {key!r}, but the batch has only {sorted(data.keys())}.")
 
-        sizes: dict[Owner, int] = {"node": num_nodes, "edge": num_edges, "graph": num_graphs}
-        groups: dict[Owner | None, dict[str, Any]] = {"node": {}, "edge": {}, "graph": {}, None: {}}
-        for key, value in data.items():
-            if key not in _REBUILT and not isinstance(value, list):
-                group = owner_of(data, key, sizes, edge_keys, label_key or "y")
-                value = detached(value) if isinstance(value, Tensor) else value
-                if group == "graph" and _is_pointer(key, value):
-                    value = value - ptr[:-1].view(-1, *[1] * (value.dim() - 1))
-                groups[group][key] = value
-        adjacency = None if "edge_index" in data else data.adj_t.layout
-        if adjacency is not None:
-            groups["edge"][_ADJ_VALUES] = detached(data.adj_t).to_sparse_coo().coalesce().values()
-        data_class = next(c for c in type(data).__mro__ if not issubclass(c, Batch) and issubclass(c, Data))
-        node, edge, graph, other = groups.values()
-        edge_ids = torch.arange(num_edges, device=batch.device)
-        graphs = cls(edge_index, batch, ptr, node, edge, graph, other, data_class, adjacency, edge_ids, edge_keys or ())
+        counts: dict[Owner, Tensor] = {"node": batch.bincount(minlength=num_graphs)}
+        counts |= {"edge": owner.bincount(minlength=num_graphs), "graph": batch.new_ones(num_graphs)}
+        parts = Separation(data, batch, counts, owner, label_key or "y")
+        parts.read(edge_keys)
+        adjacency = adjacency_values(data, edge_index)
+        graphs = cls(
+            edge_index,
+            batch,
+            pointers(counts["node"]),
+            parts.rows["node"],
+            parts.rows["edge"] | ({} if adjacency is None else {_ADJ_VALUES: adjacency}),
+            parts.rows["graph"],
+            parts.other,
+            next(c for c in type(data).__mro__ if not issubclass(c, Batch) and issubclass(c, Data)),
+            None if adjacency is None else data.adj_t.layout,
+            torch.arange(num_edges, device=batch.device),
+            edge_keys or (),
+            parts.irregular,
+            "edge_index" in data,
+        )
+        if interleaved:
+            order = batch.argsort(stable=True)
+            graphs = replace(
+                graphs, edge_index=order.argsort()[edge_index], batch=batch[order], node=_rows(graphs.node, order)
+            )
         if num_graphs > 1 and bool((owner.diff() < 0).any()):
-            return graphs.with_edges(owner.argsort(stable=True))
+            return graphs._with_edges(owner.argsort(stable=True))
         return graphs
 
     def concat(self, others: Sequence[Self]) -> Self:
@@ -97,7 +115,13 @@ class Graphs:
             node={key: torch.cat([part.node[key] for part in parts]) for key in self.node},
             edge={key: torch.cat([part.edge[key] for part in parts]) for key in self.edge},
             graph={key: torch.cat([part.graph[key] for part in parts]) for key in self.graph},
+            irregular=self.irregular.concat([part.irregular for part in others]),
         )
+
+    def is_like(self, other: Self) -> bool:
+        """Whether both have the same attributes with the same owners, as :meth:`concat` needs."""
+        same_keys = all(mine.keys() == theirs.keys() for mine, theirs in zip(self._groups, other._groups, strict=True))
+        return same_keys and self.irregular.rules == other.irregular.rules
 
     def __len__(self) -> int:
         return len(self.ptr) - 1
@@ -128,14 +152,42 @@ class Graphs:
         return replace(self, **{owner: getattr(self, owner) | values})
 
     @property
+    def _groups(self) -> tuple[dict[str, Any], ...]:
+        return self.node, self.edge, self.graph, self.irregular.ragged, self.irregular.listed, self.other
+
+    @property
     def names(self) -> set[str]:
-        return {*self.node, *self.edge, *self.graph, *self.other}
+        """The keys of the batch."""
+        ptrs = {ptr_key(name) for name, rule in self.irregular.rules.items() if rule.has_ptr}
+        return ptrs | {self.irregular.key_of(name) for group in self._groups for name in group}
 
     def keeping(self, names: Container[str]) -> Self:
         """With these attributes alone, so that no other is copied."""
-        groups = (self.node, self.edge, self.graph)
-        node, edge, graph = ({key: value for key, value in group.items() if key in names} for group in groups)
-        return replace(self, node=node, edge=edge, graph=graph, edge_ids=None)
+        node, edge, graph, other = (
+            self.irregular.among(g, names) for g in (self.node, self.edge, self.graph, self.other)
+        )
+        return replace(self, node=node, edge=edge, graph=graph, other=other, irregular=self.irregular.keeping(names))
+
+    def literally(self, data: Data) -> Self:
+        """A single graph that is never batched, so its ``*index`` columns may be ids and other tensors constants."""
+        irregular, rules = self.irregular, dict(self.irregular.rules)
+        for name in rules.keys() & {*self.node, *self.edge, *self.graph}:
+            rules[name] = rules[name] if rules[name].numbers == "graph" else replace(rules[name], numbers=None)
+        ragged = {name: irregular.ragged[name] for name in irregular.numbering("node") if name in irregular.ragged}
+        constants = {}
+        for name in irregular.ragged.keys() - {*ragged, *irregular.numbering("graph")}:
+            path = rules.get(name, Rule((name,))).path
+            constants[name], rules[name] = detached(reduce(getitem, path, data)), Rule(path)
+        ragged = {name: value for name, value in irregular.ragged.items() if name not in constants}
+        irregular = replace(irregular, rules=rules, ragged=ragged, increments={})
+        return replace(self, other=self.other | constants, irregular=irregular)
+
+    @property
+    def other_edges(self) -> dict[str, Tensor]:
+        """``[2, edges]`` for each second set of edges over the same nodes."""
+        named = {name: self.irregular.ragged.get(name) for name in self.irregular.numbering("node")}
+        pairs = {name: found for name, found in named.items() if found is not None and found.rows.shape[1:] == (2,)}
+        return {name: found.rows.t() + self.ptr[found.graph] for name, found in pairs.items()}
 
     @property
     def sizes(self) -> Tensor:
@@ -144,11 +196,52 @@ class Graphs:
 
     def with_edges(self, edges: Tensor) -> Self:
         """Only these edges, in this order; they must stay grouped by graph."""
+        return self._with_edges(edges)._renumbered("edge", self, edges)
+
+    def _with_edges(self, edges: Tensor) -> Self:
         return replace(self, edge_index=self.edge_index.gather(1, edges.expand(2, -1)), **self._of_edges(edges))
 
     def _of_edges(self, edges: Tensor) -> dict[str, Any]:
         edge_ids = None if self.edge_ids is None else self.edge_ids.index_select(0, edges)
-        return {"edge": {key: gather_rows(value, edges) for key, value in self.edge.items()}, "edge_ids": edge_ids}
+        return {"edge": _rows(self.edge, edges), "edge_ids": edge_ids}
+
+    def _graph_of(self, owner: str) -> Tensor:
+        if owner == "graph":
+            return torch.arange(len(self), device=self.device)
+        return self.batch if owner == "node" else self.edge_batch
+
+    def _ptr_of(self, owner: str) -> Tensor:
+        return self.ptr if owner == "node" else self.edge_ptr
+
+    def _renumbered(self, what: Literal["node", "edge"], source: "Graphs", kept: Tensor) -> Self:
+        """Follow the nodes or edges that attributes name. These graphs were made of ``source``'s ``kept`` ones."""
+        names = self.irregular.numbering(what)
+        if not names:
+            return self
+        old = kept - source._ptr_of(what)[source._graph_of(what)[kept]]
+        renumber = Renumbering(self._graph_of(what), self._ptr_of(what), old)
+        groups: dict[str, Any] = {owner: dict(getattr(self, owner)) for owner in ("node", "edge", "graph")}
+        for owner, group in groups.items():
+            for name in group.keys() & names:
+                group[name], intact = renumber(group[name], self._graph_of(owner))
+                if what == "edge" and not bool(intact.all()):
+                    raise ValueError(
+                        f"`{name}` names an edge that a perturbation deletes, and nothing can take its place. Let "
+                        "the model compute it from `edge_index`, or leave `ModelAdapter(directed=...)` off."
+                    )
+        return replace(self, irregular=renumber_ragged(self.irregular, names, renumber), **groups)
+
+    def named_nodes(self) -> Tensor:
+        """``[nodes]``: named by an attribute, such as a second edge set or a root."""
+        named, irregular = torch.zeros_like(self.batch, dtype=torch.bool), self.irregular
+        for name in (name for name, increments in irregular.increments.items() if increments.dim() > 1):
+            raise ValueError(f"`{name}` numbers several sets, so no node can be removed. Leave `drop_isolated` off.")
+        for name in irregular.numbering("node"):
+            owner = next((owner for owner in ("node", "edge", "graph") if name in getattr(self, owner)), None)
+            rows = irregular.ragged[name].rows if owner is None else getattr(self, owner)[name]
+            graph = irregular.ragged[name].graph if owner is None else self._graph_of(owner)
+            named[(rows + by_row(self.ptr[graph], rows))[rows >= 0]] = True
+        return named
 
     def by_destination(self) -> Self:
         """With the edges sorted by destination and then by source, as the entries of ``adj_t`` are."""
@@ -157,15 +250,20 @@ class Graphs:
 
     def gather(self, graphs: Tensor, nodes: Tensor, batch: Tensor, edges: Tensor, ends: Tensor) -> Self:
         """New graphs made of the given graphs, nodes and edges; ``batch`` and ``ends`` are theirs."""
-        return replace(
+        return self._gathered(graphs, nodes, batch, edges, ends)._renumbered("node", self, nodes)
+
+    def _gathered(self, graphs: Tensor, nodes: Tensor, batch: Tensor, edges: Tensor, ends: Tensor) -> Self:
+        gathered = replace(
             self,
             edge_index=ends,
             batch=batch,
             ptr=torch.searchsorted(batch, torch.arange(len(graphs) + 1, device=self.device)),
-            node={key: gather_rows(value, nodes) for key, value in self.node.items()},
+            node=_rows(self.node, nodes),
             graph={key: value.index_select(0, graphs) for key, value in self.graph.items()},
+            irregular=self.irregular.select(graphs),
             **self._of_edges(edges),
         )
+        return gathered._renumbered("edge", self, edges)
 
     def edges_in(self, graphs: Tensor) -> tuple[Tensor, Tensor]:
         """The edges of the listed graphs, and for each the position of its graph in the list."""
@@ -181,7 +279,7 @@ class Graphs:
         ends = kept.new_empty(2, len(kept))
         for side, out in zip(self.edge_index, ends, strict=True):
             torch.index_select(side, 0, kept, out=out).add_(shift)
-        selected = self.gather(graphs, nodes, batch, kept, ends)
+        selected = self._gathered(graphs, nodes, batch, kept, ends)
         vars(selected)["edge_batch"] = owner  # known already
         return selected
 
@@ -198,24 +296,18 @@ class Graphs:
         return self.gather(torch.arange(len(self), device=self.device), nodes, self.batch[nodes], edges, ends)
 
     def to_data(self) -> Batch:
-        """The batch as the user's model expects it."""
+        """The batch as the user's model expects it, and as PyG would collate these graphs."""
         graphs = self if self.adjacency is None else self.by_destination()
-        node, edge, graph = graphs.node, dict(graphs.edge), dict(graphs.graph)
-        pointing = [key for key, value in graph.items() if _is_pointer(key, value)]
-        for key in pointing:
-            graph[key] = graph[key] + self.ptr[:-1].view(-1, *[1] * (graph[key].dim() - 1))
-        if self.adjacency is None:
-            edge["edge_index"] = graphs.edge_index
-        else:
-            entries, size = (graphs.edge_index.flip(0), edge[_ADJ_VALUES]), (self.num_nodes, self.num_nodes)
-            adj_t = torch.sparse_coo_tensor(*entries, size, is_coalesced=True, check_invariants=False)
-            edge[_ADJ_VALUES] = adj_t.to_sparse(layout=self.adjacency)
-
-        data = copy.copy(empty_batch(self.data_class))  # type: ignore[arg-type]
-        for key, value in (self.other | graph | node | edge | {"batch": self.batch, "ptr": self.ptr}).items():
-            data[key] = value
-        data.num_nodes = self.num_nodes
-        ptr, edge_ptr, each = self.ptr, self.edge_ptr, torch.arange(len(self) + 1, device=self.device)
-        slices = dict.fromkeys(node, ptr) | dict.fromkeys(edge, edge_ptr) | dict.fromkeys(graph, each)
-        record_collation(data, slices, {key: ptr[:-1] if key in (*pointing, "edge_index") else None for key in slices})
-        return data
+        ptrs = {"node": self.ptr, "edge": self.edge_ptr, "graph": torch.arange(len(self) + 1, device=self.device)}
+        collation = Collation(graphs.irregular, ptrs)
+        for owner, ptr in ptrs.items():
+            for name, rows in getattr(graphs, owner).items():
+                collation.add(name, rows, ptr)
+        if self.has_edge_index or self.adjacency is None:
+            collation.add("edge_index", graphs.edge_index, self.edge_ptr)
+            collation.offsets["edge_index"] = self.ptr[:-1]
+        if self.adjacency is not None:
+            entries, values = graphs.edge_index.flip(0), graphs.edge[_ADJ_VALUES]
+            collation.values["adj_t"] = sparse_matrix(entries, values, self.num_nodes, self.adjacency)
+        collation.values |= self.other | {"batch": self.batch, "ptr": self.ptr}
+        return collation.finish(self.data_class, self.num_nodes)

@@ -22,12 +22,13 @@ class ModelAdapter:
             does not serve.
         multilabel: Whether each column is a yes-or-no label. By default it is when the labels have the
             shape of the output; pass ``False`` for one-hot labels.
-        target: The attribute with the labels; by default ``y``, or ``edge_label`` for links.
+        target: The attribute with the labels; by default ``y``, or ``edge_label`` for links. In a batch that is
+            a tuple or a dict, it may also be the labels' position or key.
         mask: The attribute with the rows to evaluate, in place of ``val_mask`` or ``test_mask``.
         ignore_index: The label of rows that are not evaluated. NaN labels never are.
         edge_keys: Attributes with one row per edge, where their size and name do not tell.
         directed: Count ``u -> v`` and ``v -> u`` as two edges when explaining.
-        num_hops: The depth of a node classifier. By default its message-passing steps are counted.
+        num_hops: The depth of a node classifier. By default it is measured.
 
     Example:
         >>> ModelAdapter(forward=lambda module, data: module(data.x, data.edge_index)[0], output="probs").output
@@ -50,6 +51,8 @@ class ModelAdapter:
         check_choice("output", self.output, ("logits", "probs"))
         if self.forward is not None and not callable(self.forward):
             raise TypeError(f"`forward` must be a callable (module, data) -> output; got {self.forward!r}.")
+        if isinstance(self.target, int):
+            object.__setattr__(self, "target", str(self.target))
         if self.num_hops is not None:
             check_count("num_hops", self.num_hops, 0)
         if self.edge_keys is not None:

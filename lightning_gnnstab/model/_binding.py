@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 
-from ..graph import device_of_batch
+from ..graph import device_of_batch, graphs_in, label_part, parts_of
 
 _REMEDY = "Say how to call it: `adapter=ModelAdapter(forward=lambda module, data: ...)`."
 _FEATURES = ("x", "x_dict", "pos", "z")
 _ALIASES = {"edge_index": "adj_t", "adj_t": "edge_index"}
+_SAMPLER_COUNTS = {"num_sampled_nodes_per_hop": "num_sampled_nodes", "num_sampled_edges_per_hop": "num_sampled_edges"}
 
 
 @lru_cache(maxsize=256)
@@ -22,6 +23,10 @@ def _signature(function: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
 
 
 def _parameters(model: nn.Module) -> list[inspect.Parameter]:
+    if isinstance(model, torch.jit.ScriptModule):  # its methods have a schema in place of a signature
+        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        arguments = model.forward.schema.arguments[1:]  # type: ignore[attr-defined]
+        return [inspect.Parameter(a.name, kind, default=None if a.has_default_value() else empty) for a in arguments]
     forward = inspect.unwrap(model.forward)
     if inspect.ismethod(forward):
         parameters = _signature(forward.__func__)[1:]
@@ -33,7 +38,7 @@ def _parameters(model: nn.Module) -> list[inspect.Parameter]:
 def _lookup(data: Data | HeteroData, name: str) -> Any:
     if isinstance(data, HeteroData):
         return data.collect(name.removesuffix("_dict"), allow_empty=True) or None
-    for key in (name, _ALIASES.get(name)):
+    for key in (name, _ALIASES.get(name), _SAMPLER_COUNTS.get(name)):
         if key in data:
             return data[key]
     return None
@@ -51,8 +56,29 @@ def attributes_read(model: nn.Module, available: Container[str]) -> set[str] | N
     return None if _takes_data(parameters, available) else {*_ALIASES, *(p.name for p in parameters)}
 
 
-def call_forward(model: nn.Module, data: Any) -> Any:
+def _call_on_parts(model: nn.Module, batch: Any, target: str | None) -> Any:
+    """Hand over the parts of a tuple or dict, without the labels; or its graph, if the model takes no more."""
+    label, graphs = label_part(batch, target), graphs_in(batch)
+    inputs = {key: part for key, part in parts_of(batch).items() if key != label}
+    names = [p.name for p in _parameters(model) if p.default is p.empty]
+    try:
+        if names and set(names) <= inputs.keys():
+            return model(**{name: inputs[name] for name in names})
+        if len(names) == len(inputs) > 1 and not any(name in (*_FEATURES, *_ALIASES) for name in names):
+            return model(*inputs.values())
+        return call_forward(model, graphs[0]) if len(graphs) == 1 and names else model(*graphs)
+    except (TypeError, ValueError, KeyError, AttributeError) as error:
+        kinds = ", ".join(type(part).__name__ for part in parts_of(batch).values())
+        raise TypeError(
+            f"The batch is a {type(batch).__name__} of ({kinds}), and {type(model).__name__}.forward does not take "
+            f"its graphs ({type(error).__name__}: {error}). {_REMEDY}"
+        ) from error
+
+
+def call_forward(model: nn.Module, data: Any, target: str | None = None) -> Any:
     """Call ``forward(data)``, or ``forward(x, edge_index, ...)`` with arguments taken by name."""
+    if parts_of(data) and graphs_in(data):
+        return _call_on_parts(model, data, target)
     owner = type(model).__name__
     parameters = _parameters(model)
     if not parameters:

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 
-from ..graph import device_of_batch, private_copy
+from ..graph import as_given, as_one_graph, device_of_batch, graph_in, private_copy
 from ._adapter import ModelAdapter, task_of
 from ._binding import call_forward
 from ._isolation import dtype_of
 from ._labels import UNLABELLED
-from ._rows import Level, Stage, evaluated, label_key, locate
+from ._rows import Level, Stage, evaluated, is_one_row, label_key, locate
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Predictions(Rows):
 
 def raw_output(adapter: ModelAdapter, model: nn.Module, data: Any) -> Tensor:
     """The output as ``[rows, columns]``, in at least float32."""
-    data = private_copy(data, dtype_of(model))
-    out = call_forward(model, data) if adapter.forward is None else adapter.forward(model, data)
+    batch = private_copy(as_given(data), dtype_of(model))
+    out = call_forward(model, batch, adapter.target) if adapter.forward is None else adapter.forward(model, batch)
     if not isinstance(out, Tensor) or not out.is_floating_point() or out.dim() > 2:
         tensor = isinstance(out, Tensor)
         came = f"a {out.dtype} tensor of shape {list(out.shape)}" if tensor else f"a {type(out).__name__}"
@@ -51,7 +51,9 @@ def raw_output(adapter: ModelAdapter, model: nn.Module, data: Any) -> Tensor:
             f"The model returned {came}; expected floats of shape [rows, classes] or [rows]. Pick the class "
             "scores with `adapter=ModelAdapter(forward=lambda module, data: ...)`."
         )
-    out = out.reshape(-1, 1) if out.dim() < 2 else out
+    if out.dim() < 2:  # binary logits, or one row that `squeeze()` has flattened
+        one_row = out.numel() > 1 and is_one_row(graph_in(data), len(out), adapter.level, adapter.target)
+        out = out.reshape(1, -1) if one_row else out.reshape(-1, 1)
     return out.to(torch.promote_types(out.dtype, torch.float32))
 
 
@@ -73,8 +75,12 @@ def _read_labels(adapter: ModelAdapter, store: Any, level: Level, shape: Sequenc
 
 def read_rows(adapter: ModelAdapter, data: Any, shape: Sequence[int], stage: Stage | None) -> Rows:
     """Of an output of this shape. With ``stage=None`` every row is kept, labelled or not."""
+    data = as_one_graph(data, adapter.target)
     if not isinstance(data, Data | HeteroData):
-        raise TypeError(f"The batch must be a PyG Data, HeteroData or Batch; got {type(data).__name__}.")
+        raise TypeError(
+            "The batch must be a PyG Data, HeteroData or Batch, or a tuple or dict with one; got "
+            f"{type(data).__name__}."
+        )
     level, store = locate(data, shape[0], adapter.level, adapter.target)
     labels = _read_labels(adapter, store, level, shape, needed=stage is not None)
     multilabel = labels is not None and labels.size(1) > 1

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from ..graph import count_graphs, is_sampled
+from ..graph import count_graphs, is_dense, is_sampled
 
 Level = Literal["node", "edge", "graph"]
 Stage = Literal["train", "val", "test"]
@@ -15,17 +15,40 @@ Stage = Literal["train", "val", "test"]
 
 def _places(data: Data | HeteroData) -> list[tuple[Level, Any, int]]:
     places: list[tuple[Level, Any, int]] = [("graph", data.stores[0], count_graphs(data))]
-    places += [("node", store, store.num_nodes) for store in data.node_stores]
+    if is_dense(data):
+        return places
+    for store in data.node_stores:
+        # A bipartite `Data` has no one number of nodes, and PyG would warn and guess.
+        sides = [len(store[key]) for key in ("x_s", "x_t") if key in store and "x" not in store]
+        places += [("node", store, size) for size in dict.fromkeys(sides or [store.num_nodes])]
     for store in data.edge_stores:
         links = store.get("edge_label_index")
         places.append(("edge", store, store.num_edges if links is None else links.size(-1)))
     return places
 
 
+def is_one_row(data: Any, length: int, level: Level | None, target: str | None) -> bool:
+    """Whether a flat output of this length holds the classes of a single item, and not one logit for each item."""
+    if not isinstance(data, Data | HeteroData) or (level in (None, "graph") and count_graphs(data) > 1):
+        return False
+    sizes = [(kind, size) for kind, _, size in _places(data) if level in (None, kind)]
+    sizes += [("node", store["batch_size"]) for store in data.node_stores if "batch_size" in store]
+    fits = any(size == length for _, size in sizes)
+    if level is not None or is_sampled(data):
+        return not fits and any(size == 1 and (kind != "graph" or level == kind) for kind, size in sizes)
+    labels = data.stores[0].get(target or "y")
+    if isinstance(labels, Tensor) and labels.shape[:1] in ((), (1,)):
+        return True
+    names_pairs = any("index" in key and key != "edge_index" for store in data.stores for key in store)
+    return not fits and not names_pairs
+
+
 def locate(data: Data | HeteroData, rows: int, level: Level | None, target: str | None) -> tuple[Level, Any]:
     """The level of an output with this many rows, and the store that holds its labels and masks."""
     places = _places(data)
     found = [(kind, store) for kind, store, size in places if size == rows and level in (None, kind)]
+    if is_sampled(data) and level is None:  # one seed is no graph, and as many edges as nodes mean nothing
+        found = [(kind, store) for kind, store in found if kind == "node"]
     if isinstance(data, HeteroData):
         found = [(kind, store) for kind, store in found if label_key(store, kind, target)] or found
     if len(found) == 1:
@@ -34,7 +57,7 @@ def locate(data: Data | HeteroData, rows: int, level: Level | None, target: str 
         return "edge", next((s for s in data.edge_stores if "edge_label" in s), data.edge_stores[0])
     if not found and level in (None, "node") and is_sampled(data):
         store = next(s for s in data.node_stores if "batch_size" in s)
-        if store["batch_size"] == rows:  # the model returns the seed rows alone
+        if store["batch_size"] <= rows <= store.num_nodes:  # the seeds alone, or what `trim_to_layer` left
             return "node", store
     sizes = ", ".join(f"{size} {kind}s" for kind, _, size in places)
     if found:
@@ -80,7 +103,7 @@ def evaluated(store: Any, level: Level, every: Tensor, stage: Stage, mask_key: s
 def _read_mask(store: Any, key: str, rows: int) -> Tensor:
     if key not in store:
         raise ValueError(f"`mask` names {key!r}, but the batch has only {sorted(store.keys())}.")
-    mask = store[key]
+    mask = store[key].flatten() if store[key].shape == (rows, 1) else store[key]
     if mask.shape == (rows,) and (mask.dtype == torch.bool or bool(((mask == 0) | (mask == 1)).all())):
         return mask.bool()
     if mask.dim() == 1 and mask.dtype == torch.long:

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 from torch_geometric.data import Data
 
-from ...graph import Graphs
+from ...graph import HOP, WRAPPER, Graphs, SamplerLayout
 from ...model import ModelAdapter, Task, attributes_read, dtype_of, raw_output, task_of
 from ..masks import AnchoredGraphs
 
@@ -26,6 +27,10 @@ class ModelCaller:
     """The user chose it, so no call exceeds it, however little memory that takes."""
     one_by_one: bool = False
     """The model's output for a graph depends on its batch mates, so each graph gets a call of its own."""
+    sampler: SamplerLayout | None = None
+    """If the user's batch came from a node sampler."""
+    unread: frozenset[str] = frozenset()
+    """Attributes that the model gets, but does as well without."""
 
     @cached_property
     def task(self) -> Task:
@@ -35,13 +40,24 @@ class ModelCaller:
         """One row for each graph, in the task's form. ``data`` is a variation of ``graphs.to_data()``."""
         if data is None and self.one_by_one and len(graphs) > 1:
             return torch.cat([self.outputs(graphs.part(slice(place, place + 1))) for place in range(len(graphs))])
-        raw = raw_output(self.adapter, self.model, graphs.to_data() if data is None else data)
-        return self.task.read(graphs.anchor_rows(raw))
+        return self.task.read(graphs.anchor_rows(self.raw(graphs, data)))
+
+    def raw(self, graphs: Graphs, data: Data | None = None) -> Tensor:
+        """All that the model returns, from one call."""
+        if self.sampler is not None and self.sampler.trims and data is None:
+            data, place = self.sampler.by_hop(graphs)
+            raw = raw_output(self.adapter, self.model, data)
+            return pad(raw, (0, 0, 0, len(place) - len(raw)))[place]
+        data = graphs.to_data() if data is None else data
+        if self.sampler is not None:
+            data = self.sampler.untrimmed(data, graphs.data_class)
+        return raw_output(self.adapter, self.model, data)
 
     def needs(self, graphs: Graphs) -> set[str]:
         """The attributes that a call of the model can depend on."""
-        read = None if self.adapter.forward is not None else attributes_read(self.model, graphs.names)
-        return graphs.names if read is None else read
+        gets_all = self.adapter.forward is not None or WRAPPER in graphs.other
+        read = None if gets_all else attributes_read(self.model, graphs.names)
+        return graphs.names - self.unread if read is None else {*read, HOP}
 
     def agree(self, found: Tensor, expected: Tensor) -> bool:
         """Whether two outputs differ by rounding alone."""

@@ -40,10 +40,10 @@ def forward_passes(
                 if forward.level == "graph":
                     ids = rows + seen if order is None else torch.tensor(order[seen : seen + len(rows)])
                 else:
-                    chosen = read_rows(adapter, batch, forward.raw.shape, stage).rows
+                    chosen = read_rows(adapter, forward.data, forward.raw.shape, stage).rows
                     chosen = chosen[mix(chosen, 0).argsort()[:left]].sort().values
                     forward.at_nodes(chosen)
-                    ids = batch.n_id[chosen] if "n_id" in batch else chosen + seen
+                    ids = forward.data.n_id[chosen] if "n_id" in forward.data else chosen + seen
                 seen += len(rows)
                 if len(ids):
                     yield forward, ids.cpu()

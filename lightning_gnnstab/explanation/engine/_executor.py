@@ -1,7 +1,7 @@
 """How a stack of copies meets the model: in chunks, as ordinary tensors, on any device."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -34,7 +34,7 @@ class Executor:
         needed, task = self.caller.needs(batch.graphs), self.caller.task
         if self.ood is not None:
             needed |= self.ood.reads or batch.graphs.names
-        graphs = self._prepare(batch.graphs.keeping(needed), graph)
+        graphs = self._prepare(replace(batch.graphs.keeping(needed), edge_ids=None), graph)
 
         def measure(chunk: slice) -> Tensor:
             stack = batch.units.copies(graphs, keep, graph[chunk], sample[chunk])

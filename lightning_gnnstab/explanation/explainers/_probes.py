@@ -55,25 +55,51 @@ class MaskedModel:
     """
 
     def __init__(self, batch: ExplainedBatch, explainer: str) -> None:
-        self.batch, self.explainer = batch, explainer
+        self.batch, self.explainer, self._is_checked = batch, explainer, False
         source, destination = batch.graphs.edge_index
         self.order = ((source == destination) * (source + 1)).argsort(stable=True)
         self.data = replace(batch.graphs.with_edges(self.order), adjacency=None).to_data()
         graph_layers(batch.caller.model, explainer)
         if batch.graphs.adjacency is not None:
-            if not bool((self.data.adj_t == 1).all()):
+            if not batch.graphs.has_edge_index and not bool((self.data.adj_t == 1).all()):
                 raise ValueError(f"{explainer} cannot mask an `adj_t` with weights. {_REMEDY}")
             self.data.adj_t = self.data.edge_index
 
+    def _is_our_edges(self, edges: Any) -> bool:
+        """Whether a layer got the batch's edges in their order, perhaps reversed or with self-loops at the end."""
+        if not isinstance(edges, Tensor) or edges.layout != torch.strided:
+            return False
+        ours = self.data.edge_index
+        proper = int((ours[0] != ours[1]).sum())
+        same = any(torch.equal(edges[:, :proper], each[:, :proper]) for each in (ours, ours.flip(0)))
+        loops = edges[:, proper:]
+        return same and edges.size(1) in (ours.size(1), proper + self.data.num_nodes) and torch.equal(*loops)
+
     @contextmanager
     def refusing_misfits(self) -> Iterator[None]:
+        """PyG compares only the number of messages with the mask's, so a mask could land on the wrong edges."""
+
+        def check(layer: MessagePassing, inputs: Any) -> None:
+            if layer.explain and not self._is_our_edges(inputs[0]):
+                name = next(name for name, module in model.named_modules() if module is layer)
+                raise ValueError(
+                    f"{self.explainer} cannot mask this model: its layer `{name}`, a {type(layer).__name__}, passes "
+                    "messages along other edges than the batch's. That happens after pooling, with one relation at a "
+                    f"time, and with a second or a rebuilt set of edges. {_REMEDY} To leave that layer unmasked, "
+                    "set its `explain = False`."
+                )
+
+        model = self.batch.caller.model
+        layers = () if self._is_checked else graph_layers(model, self.explainer)
+        handles = [layer.register_propagate_forward_pre_hook(check) for layer in layers]
         try:
             yield
+            self._is_checked = True
         except AssertionError as error:
-            raise ValueError(
-                f"{self.explainer} cannot mask this model: a layer passes messages along other edges than the "
-                f"batch's, as RGCNConv and AttentiveFP do. {_REMEDY}"
-            ) from error
+            raise ValueError(f"{self.explainer} cannot mask this model: PyG's check fails. {_REMEDY}") from error
+        finally:
+            for handle in handles:
+                handle.remove()
 
     def loss(self, mask: Tensor) -> Tensor:
         """``[graphs]``: the cross-entropy of the explained class with each message scaled by its mask."""

@@ -3,24 +3,37 @@
 import copy
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch_geometric import explain as pyg
 from torch_geometric.explain.algorithm import ExplainerAlgorithm
+from torch_geometric.nn import MessagePassing
 
 from ..._checks import warn_ignored
 from ..._compat import is_trained
 from ...graph import dense
-from ...model import dtype_of, isolated, raw_output, task_of
+from ...model import dtype_of, isolated
 from ...numerics import derive
 from ..engine import ExplainedBatch
 from ..networks import minibatches
 from ._base import BatchedExplainer, TrainedExplainer
-from ._probes import MaskedModel
+from ._probes import MaskedModel, graph_layers
 
 _BATCH_SIZE = 64
+
+
+class _Embeddings(MessagePassing):
+    """PGExplainer takes the last graph layer's output for the nodes' embeddings. This one repeats the right one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.explain = False
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return embeddings
 
 
 class _AsPyG(nn.Module):
@@ -31,14 +44,23 @@ class _AsPyG(nn.Module):
         if batch.decisions.size(1) > 1:
             raise NotImplementedError(f"{explainer} cannot explain multi-label outputs. Use 'gnnexplainer'.")
         self.model, self.masked = batch.caller.model, MaskedModel(batch, explainer)
+        self.embeddings = _Embeddings()
         self.training = False  # algorithms hand this mode on to the model
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        data, adapter = copy.copy(self.masked.data), self.masked.batch.caller.adapter
+        data, batch = copy.copy(self.masked.data), self.masked.batch
         if "x" in data:
             data.x = x
         data.edge_index = edge_index
-        return task_of(adapter).read(raw_output(adapter, self.model, data))[:, 0]
+        outputs: list[Tensor] = []
+        layers = graph_layers(self.model, self.masked.explainer)
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(layer.register_forward_hook(lambda _, inputs, out: outputs.append(out)))
+            raw = batch.caller.raw(batch.graphs, data)
+        for out in [out for out in outputs if isinstance(out, Tensor) and len(out) == len(x)][-1:]:
+            self.embeddings(out)  # AttentiveFP's last layer gives one row for each molecule
+        return batch.caller.task.read(raw)[:, 0]
 
     def connect(self, algorithm: ExplainerAlgorithm) -> dict[str, Any]:
         """Configure the algorithm, and return its arguments. A node task must have one target."""

@@ -10,10 +10,6 @@ from torch import Tensor
 from ...graph import Graphs
 
 
-class RowCountError(ValueError):
-    """The model did not return one row for each graph or node."""
-
-
 @dataclass(frozen=True)
 class AnchoredGraphs(Graphs):
     """One graph for each explanation. Here the prediction is that of the whole graph."""
@@ -44,15 +40,15 @@ class AnchoredGraphs(Graphs):
         """``[graphs, columns]``: the rows of a model's output that are explained."""
         nodes = self.anchor_nodes
         if len(raw) != (len(self) if nodes is None else self.num_nodes):
-            raise RowCountError(
+            raise ValueError(
                 f"The model returned {len(raw)} rows for a batch of {len(self)} graphs with {self.num_nodes} "
                 "nodes. A graph classifier must pool by `batch`, and a node classifier return every node."
             )
         return raw if nodes is None else raw[nodes]
 
     def without_isolated(self) -> Self:
-        """An anchor node always stays, and so do the nodes of a whole graph that has no edge left."""
-        keep = torch.zeros_like(self.batch, dtype=torch.bool).index_fill_(0, self.edge_index.flatten(), True)
+        """An anchor node always stays, as do named nodes and those of a whole graph that has no edge left."""
+        keep = self.named_nodes().index_fill_(0, self.edge_index.flatten(), True)
         if self.anchor_nodes is None:
             return self.with_nodes(keep | (self.edge_ptr.diff() == 0)[self.batch])
         return self.with_nodes(keep.index_fill_(0, self.anchor_nodes, True))
@@ -81,8 +77,8 @@ class NodeCrops(AnchoredGraphs):
     def fields_alone(self) -> Self:
         return self.with_nodes(self.in_field)
 
-    def gather(self, graphs: Tensor, nodes: Tensor, batch: Tensor, edges: Tensor, ends: Tensor) -> Self:
-        gathered = super().gather(graphs, nodes, batch, edges, ends)
+    def _gathered(self, graphs: Tensor, nodes: Tensor, batch: Tensor, edges: Tensor, ends: Tensor) -> Self:
+        gathered = super()._gathered(graphs, nodes, batch, edges, ends)
         return replace(gathered, centre=self.centre[graphs], in_field=self.in_field.index_select(0, nodes))
 
     def with_nodes(self, keep: Tensor) -> Self:

@@ -63,6 +63,9 @@ def with_candidates(space: AnySpace, ends: Tensor, edge_fill: Mapping[str, Any] 
     fill = {"adj_t": 1} | dict(edge_fill or {})
     for name in fill.keys() - graphs.edge.keys() - {"adj_t"}:
         raise ValueError(f"`edge_fill` names {name!r}, which is no edge attribute of the batch.")
+    for name in (*graphs.irregular.numbering("edge"), *graphs.irregular.rules.keys() & graphs.edge.keys()):
+        if graphs.irregular.rules[name].numbers not in (None, "graph"):
+            raise ValueError(f"No edge can be inserted, since `{name}` would have to number it or its ends.")
     edge = {}
     for name, values in graphs.edge.items():
         if name not in fill and name in (*_FEATURES, *graphs.edge_keys):

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from ..._checks import check_count
-from ...graph import Cropper, Graphs, batches, on_device
+from ...graph import Cropper, Graphs, batches, explainable, on_device
 from ...numerics import forked_rng, pointers
 
 MAX_GRAPHS = 2000
 MAX_TRAINING_SIZE = 2**22
 """Nodes plus edges, after which no more training graphs are taken."""
 _MAX_CROPS = 512
+_USED = ("x", "y", "n_id", "train_mask")
 
 
 @contextmanager
@@ -36,7 +37,7 @@ def corpus(data: Any, max_graphs: int, num_hops: int | None, seed: int, device: 
     with training_mode(seed, torch.device("cpu")):
         for batch in batches(data, "graphs", max_graphs):
             batch = batch if device is None else on_device(batch, torch.device(device))
-            graphs = Graphs.from_data(batch, edge_keys=())
+            graphs = Graphs.from_data(explainable(batch), edge_keys=()).keeping(_USED)
             parts.append(_essentials(graphs if num_hops is None else _neighbourhoods(graphs, num_hops)))
             enough = sum(map(len, parts)) >= (max_graphs if num_hops is None else min(max_graphs, _MAX_CROPS))
             if enough or sum(part.num_nodes + part.num_edges for part in parts) >= MAX_TRAINING_SIZE:

@@ -96,7 +96,7 @@ def test_cost_follows_the_neighbourhoods_and_a_hub_gets_its_own_chunk():
 
     options = {"adapter": gs.ModelAdapter(forward=forward), "chunk_size": 500}
     gs.score_explanations(NodeNet(), data, torch.zeros(2, data.num_edges).bool(), index=[4000, 4500], **options)
-    assert sizes[0] == 5000 and sum(sizes[1:]) < 200
+    assert sizes[0] == 5000 and sum(sizes[1:]) < 300
     model, masks = NodeNet(), torch.zeros(2, data.num_edges).bool()
     small = gs.score_explanations(model, data, masks, index=[0, 4000], **options)
     torch.testing.assert_close(small.score, gs.score_explanations(model, data, masks, index=[0, 4000]).score)

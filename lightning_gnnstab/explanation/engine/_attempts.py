@@ -1,0 +1,22 @@
+"""Trying a model on graphs that it may not be able to take."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+
+T = TypeVar("T")
+
+
+def attempt(call: Callable[[], T]) -> T | Exception:
+    """The result, or what the model raised. Running out of memory says nothing about the model, and is raised."""
+    try:
+        return call()
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        return error
+
+
+def describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"

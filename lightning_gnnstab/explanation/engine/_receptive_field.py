@@ -1,0 +1,164 @@
+"""How far, and in which direction, a node classifier really reads.
+
+The model runs once on ladders that are made of the user's nodes and edges, so the answer does not depend on the
+targets or on how deep the user's graph is. Gradients find the faintest influence. Exchanged features find those
+that have no gradient, and deleted edges those of a model without features.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...graph import HOP, Graphs, dense, take_rows
+from ...model import dtype_of
+from ...numerics import mix, uniform
+from ._attempts import attempt
+from ._caller import ModelCaller
+from ._stacking import halved
+
+FLOWS = ("source_to_target", "target_to_source")
+MAX_DEPTH = 256
+_WIDTH = 3  # nodes on a rung, each joined to all on the next, so that no one dead unit or edge type stops a signal
+_PLAIN, _EXCHANGED, _CUT = range(3)
+_POOL = 32
+
+
+@dataclass(frozen=True)
+class ReceptiveField:
+    num_hops: int
+    flows: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Ladders:
+    """Three copies of two ladders. One is undirected, with rungs 0 to n; the other leads from rung -n up to n."""
+
+    edge_index: Tensor
+    rung: Tensor
+    directed: Tensor
+    copy: Tensor
+    edge_origin: Tensor
+    """Each edge's number in the first copy."""
+
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def of(length: int, device: torch.device) -> "_Ladders":
+        rungs = torch.cat([torch.arange(length + 1), torch.arange(-length, length + 1)])
+        rung, directed = (v.repeat_interleave(_WIDTH) for v in (rungs, torch.arange(len(rungs)) > length))
+        step = rung - rung.unsqueeze(1)
+        joined = (directed == directed.unsqueeze(1)) & ((step == 1) | ((step == -1) & ~directed))
+        edges, size = joined.nonzero().t(), len(rung)
+        uncut = (rung[edges] != 0).all(0).nonzero().flatten()
+        origin = torch.cat([torch.arange(edges.size(1)).repeat(2), uncut])
+        edge_index = torch.cat([edges, edges + size, edges[:, uncut] + 2 * size], 1)
+        parts = (edge_index, rung.repeat(3), directed.repeat(3), torch.arange(3).repeat_interleave(size), origin)
+        return _Ladders(*(part.to(device) for part in parts))
+
+    def field(self, reached: Tensor, upstream: int) -> ReceptiveField:
+        """``reached`` flags nodes of one copy. Messages along the edges give rungs of the sign ``upstream``."""
+        rung, directed = self.rung[: len(reached)], self.directed[: len(reached)]
+        sides = [bool((reached & directed & (rung * sign * upstream > 0)).any()) for sign in (1, -1)]
+        flows = tuple(flow for flow, is_read in zip(FLOWS, sides, strict=True) if is_read)
+        return ReceptiveField(int((rung.abs() * reached).max()), flows)
+
+
+def _most_unlike(graphs: Graphs, nodes: Tensor) -> Tensor:
+    """The one of ``nodes`` whose attributes differ most from the first one's."""
+    names = ["x"] if "x" in graphs.node else graphs.node.keys() - {HOP}
+    features = [dense(take_rows(graphs.node[name], nodes)).to_dense() for name in names]
+    differing = sum(((v != v[:1]).reshape(len(nodes), -1).sum(1) for v in features), torch.zeros_like(nodes))
+    return nodes[differing.argmax()]
+
+
+def _filled(graphs: Graphs, ladders: _Ladders) -> Graphs:
+    """The ladders as one graph, with the attributes of nodes and edges of the largest graph."""
+    graph, size = graphs.edge_ptr.diff().argmax().view(1), len(ladders.rung) // 3
+
+    def drawn(numbers: Tensor, ptr: Tensor) -> Tensor:
+        return ptr[graph] + mix(numbers, 5) % ptr.diff()[graph]
+
+    nodes = drawn(torch.arange(3 * size, device=graphs.device) % size, graphs.ptr)
+    pool = drawn(torch.arange(_POOL, device=graphs.device), graphs.ptr)
+    exchanged = (ladders.rung == 0) & (ladders.copy == _EXCHANGED)
+    nodes = nodes.where(ladders.rung != 0, pool[0]).where(~exchanged, _most_unlike(graphs, pool))
+    edges = drawn(ladders.edge_origin, graphs.edge_ptr)
+    filled = graphs.gather(graph, nodes, torch.zeros_like(nodes), edges, ladders.edge_index)
+    floats = {name: dense(v) for name, v in filled.node.items() if v.is_floating_point() and not v.is_sparse}
+    smaller = halved(filled, floats)  # constant features have no other row to offer
+    changed = {n: smaller[n].where(exchanged.view(-1, *[1] * (v.dim() - 1)), v) for n, v in floats.items()}
+    return filled.with_attributes("node", **{name: v.detach().requires_grad_() for name, v in changed.items()})
+
+
+@contextmanager
+def _tracing_inputs(model: nn.Module, num_nodes: int, leaves: list[Tensor]) -> Iterator[None]:
+    """Rows that the model makes itself, from integers or from nothing, get a gradient from the next module on."""
+
+    def traced(value: Any) -> Any:
+        is_rows = isinstance(value, Tensor) and value.layout == torch.strided and value.shape[:1] == (num_nodes,)
+        if not is_rows or not value.is_floating_point() or value.requires_grad:
+            return value
+        leaves.append(value.detach().requires_grad_())
+        return leaves[-1].clone()
+
+    modules = [module for module in model.modules() if not isinstance(module, torch.jit.ScriptModule)]
+    handles = [m.register_forward_pre_hook(lambda _, inputs: (*map(traced, inputs[:1]), *inputs[1:])) for m in modules]
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        for handle in handles:
+            handle.remove()
+
+
+def _with_gradient(raw: Tensor, rows: Tensor, leaves: list[Tensor]) -> Tensor:
+    """``[nodes]``: the flagged ``rows`` of the output have a gradient by this node."""
+    found = torch.zeros_like(rows)
+    # Unequal weights, since a plain sum is constant after a softmax.
+    weights = uniform(mix(torch.arange(raw.numel(), device=raw.device), 6)).to(raw).view_as(raw) * rows.unsqueeze(1)
+    gradients = attempt(lambda: torch.autograd.grad(raw, leaves, weights, allow_unused=True))
+    for gradient in () if isinstance(gradients, Exception) else gradients:
+        if gradient is not None:
+            found |= (gradient.reshape(len(rows), -1).abs() > 0).any(1)
+    return found
+
+
+def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int) -> ReceptiveField | None:
+    ladders = _Ladders.of(length, graphs.device)
+    filled, size = _filled(graphs, ladders), len(ladders.rung) // 3
+    leaves = [value for value in filled.node.values() if value.requires_grad]
+    with _tracing_inputs(caller.model, filled.num_nodes, leaves):
+        raw = caller.raw(filled)
+    read = _with_gradient(raw, (ladders.rung == 0) & (ladders.copy == _PLAIN), leaves)
+    if len(raw) != filled.num_nodes or bool(read[size:].any()):
+        return None
+    plain, *others = raw.detach().nan_to_num(0, 0, 0).split(size)
+    rounding = 32 * torch.finfo(dtype_of(caller.model) or raw.dtype).eps * (1 + plain.abs().amax(1, keepdim=True))
+    by_features, by_edges = (ladders.field(((other - plain).abs() > rounding).any(1), 1) for other in others)
+    by_gradient = ladders.field(read[:size], -1)
+    depth, flows = max(by_gradient.num_hops, by_features.num_hops), {*by_gradient.flows, *by_features.flows}
+    if depth == 0:  # degrees alone count for one hop, unless layers account for all but that
+        depth = counted if 0 < counted == by_edges.num_hops - 1 else by_edges.num_hops
+        flows = set(FLOWS)
+    return ReceptiveField(depth, tuple(sorted(flows or FLOWS)))
+
+
+def measure_field(caller: ModelCaller, graphs: Graphs, counted: int) -> ReceptiveField | None:
+    """``None`` for a model that reads the whole graph, or runs on no other than the user's.
+
+    ``counted`` is the number of its message-passing calls, which says how long a ladder to begin with.
+    """
+    length = min(counted, 8) + 2
+    graphs = replace(graphs.keeping(caller.needs(graphs)), edge_ids=None)
+    while graphs.num_edges and length <= MAX_DEPTH:
+        field = attempt(partial(_measure, caller, graphs, length, counted))
+        if not isinstance(field, ReceptiveField):
+            return None
+        if field.num_hops < length - 1:  # a model without self-loops may skip the last rung
+            return field
+        length *= 2
+    return None

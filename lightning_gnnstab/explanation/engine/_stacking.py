@@ -1,0 +1,165 @@
+"""Whether a model answers for a graph in a stack what it answers for that graph alone.
+
+The test graphs are parts of the user's, with smaller values. Larger ones could overrun an embedding table, which on a
+GPU ends the process. So a graph that is small in every respect runs alone, and then among the batch's extremes.
+"""
+
+import warnings
+from dataclasses import replace
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from ...graph import HOP, Graphs, dense
+from ...numerics import segment_sum
+from ..masks import AnchoredGraphs, EdgeUnits
+from ._attempts import attempt, describe
+from ._caller import ModelCaller
+
+AnyGraphs = TypeVar("AnyGraphs", bound=Graphs)
+_WITNESS_UNITS = 16
+
+
+def _half(value: Tensor) -> Tensor:
+    """Whole numbers may be codes, and stay in their range."""
+    if value.is_floating_point() and bool((value != value.round()).any()):
+        return value / 2
+    lowest = value.amin(0)
+    return lowest + ((value - lowest) / 2).to(value.dtype)
+
+
+def halved(graphs: Graphs, values: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Numbers at half their size; flags, and attributes that number something, as they are."""
+    fixed = {*graphs.irregular.rules, HOP}
+    scalable = {name: v for name, v in values.items() if name not in fixed and v.dtype != torch.bool and len(v)}
+    return values | {name: _half(dense(value)) for name, value in scalable.items()}
+
+
+def _without_edges(graphs: AnyGraphs) -> AnyGraphs:
+    return graphs.with_edges(graphs.batch[:0])
+
+
+def _witnesses(graph: AnchoredGraphs) -> list[AnchoredGraphs]:
+    """Some edges, of lower degree and with halved values: without the other nodes, and for a model that needs them."""
+    units = EdgeUnits.of(graph, directed=False)
+    keep = torch.arange(len(units), device=graph.device) < min(_WITNESS_UNITS, max(1, 2 * len(units) // 3))
+    degree = units.ends.flatten().bincount(minlength=graph.num_nodes)
+    # Each node of the highest degree loses its first edge.
+    first = torch.full_like(degree, len(units)).scatter_reduce(
+        0, units.ends.flatten(), torch.arange(len(units), device=graph.device).repeat(2), "amin"
+    )
+    kept_degree = units.ends[:, keep].flatten().bincount(minlength=graph.num_nodes)
+    keep[first[(kept_degree == degree.max()) & (degree > 1)]] = False
+    sparse = graph.with_edges(keep[units.of_edge].nonzero().flatten())
+    cut = attempt(sparse.without_isolated)
+    found = [sparse] if isinstance(cut, Exception) else [cut, sparse]
+    return [replace(each, node=halved(each, each.node), edge=halved(each, each.edge)) for each in found]
+
+
+class StackingCheck:
+    """``graphs`` hold only what the model needs, and ``outputs`` are its answers in the user's batch."""
+
+    def __init__(self, caller: ModelCaller, graphs: AnchoredGraphs, outputs: Tensor) -> None:
+        self._caller, self._graphs, self._outputs = caller, graphs, outputs
+
+    def _rows(self, graphs: AnchoredGraphs) -> Tensor:
+        """The outputs of every graph, or of every node."""
+        raw = self._caller.raw(graphs)
+        graphs.anchor_rows(raw)  # it checks their number
+        return self._caller.task.read(raw)
+
+    def _extremes(self) -> Tensor:
+        """The graphs with the most edges, the fewest, the most nodes and the highest degree, as far as a call fits."""
+        graphs = self._graphs
+        edges = graphs.edge_ptr.diff()
+        degree = segment_sum(torch.ones_like(graphs.edge_batch), graphs.edge_index[1], graphs.num_nodes)
+        fewest = edges.masked_fill(edges == 0, graphs.num_edges + 1).argmin()
+        found = torch.stack([edges.argmax(), fewest, graphs.ptr.diff().argmax(), graphs.batch[degree.argmax()]])
+        chosen = found.new_tensor(list(dict.fromkeys(found.tolist())))
+        return chosen if int(graphs.sizes[chosen].sum()) <= self._caller.chunk_size else chosen[:2]
+
+    def _alone(self, graph: AnchoredGraphs) -> Tensor | Exception:
+        """A model that squeezes its rows may fail on one graph, and then gets two."""
+        found = attempt(lambda: self._rows(graph))
+        if isinstance(found, Exception):
+            twice = attempt(lambda: self._rows(graph.concat([graph])))
+            return found if isinstance(twice, Exception) else twice[: len(twice) // 2]
+        return found
+
+    def _witness(self, graph: AnchoredGraphs) -> tuple[AnchoredGraphs, Tensor]:
+        for witness in _witnesses(graph):
+            if not isinstance(alone := self._alone(witness), Exception):
+                return witness, alone
+        if not isinstance(alone := self._alone(graph), Exception):  # it may need its values as they are
+            return graph, alone
+        raise unstackable(graph, alone) from alone
+
+    def holds(self) -> bool:
+        chosen, agree = self._extremes(), self._caller.agree
+        real = self._graphs.select(chosen)
+        smallest = real.part(slice(1, 2) if len(real) > 1 else slice(0, 1))
+        witness, alone = self._witness(smallest)
+        stack = real.concat([witness, _without_edges(witness)])
+        rows = attempt(lambda: self._rows(stack))
+        if isinstance(rows, Exception):  # it pools all that it gets into one row, say
+            stack = real.concat([witness])
+            if isinstance(rows := attempt(lambda: self._rows(stack)), Exception):
+                return False
+        start = len(real) if stack.anchor_nodes is None else real.num_nodes
+        among_others, without_edges = rows[start : start + len(alone)], rows[start + len(alone) :]
+        if witness.num_edges and len(without_edges) and torch.allclose(among_others, without_edges, 1e-6, 1e-7):
+            self._warn_if_edges_do_nothing()
+        if not (agree(among_others, alone) and agree(stack.anchor_rows(rows)[: len(real)], self._outputs[chosen])):
+            return False
+        if len(real) == 1 or stack.anchor_nodes is not None:
+            return True
+        whole = self._alone(smallest)
+        return not isinstance(whole, Exception) and agree(whole, self._outputs[chosen[1:2]])
+
+    def _warn_if_edges_do_nothing(self) -> None:
+        found = attempt(lambda: self._caller.outputs(_without_edges(self._graphs)))
+        if isinstance(found, Tensor) and torch.allclose(found, self._outputs, 1e-6, 1e-7):
+            warn_that_edges_do_nothing()
+
+
+def warn_that_edges_do_nothing() -> None:
+    warnings.warn(
+        "The model's output is the same without any edge, so every explanation scores as if it were perfect. Has "
+        "the model collapsed, or does it read a stored or precomputed adjacency in place of the batch's `edge_index`?",
+        stacklevel=2,
+    )
+
+
+def unstackable(graphs: Graphs, error: Exception | None = None) -> ValueError:
+    what = "gives another output" if error is None else f"fails ({describe(error)})"
+    return ValueError(
+        f"The model {what} once the batch has been taken apart and rebuilt. These attributes were cut with the edges: "
+        f"{sorted(graphs.edge)}; `ModelAdapter(edge_keys=...)` corrects that. These belong to no graph, and were "
+        f"passed on whole: {sorted(graphs.other)}; set them on each graph before batching."
+    )
+
+
+def outputs_one_by_one(caller: ModelCaller, graphs: AnchoredGraphs) -> Tensor:
+    """For a model that fails the check. ``caller`` runs each graph alone."""
+    outputs = attempt(lambda: caller.outputs(graphs))
+    if isinstance(outputs, Exception):
+        raise unstackable(graphs, outputs) from outputs
+    check_repeatable(caller, caller.outputs(graphs), outputs)
+    return outputs
+
+
+def check_repeatable(caller: ModelCaller, first: Tensor, second: Tensor) -> None:
+    if not caller.agree(first, second):
+        raise ValueError(
+            "The model gives different outputs for the same graph in evaluation mode. Is a dropout missing "
+            "`training=self.training`?"
+        )
+
+
+def warn_of_mates() -> None:
+    warnings.warn(
+        "The model's output for a graph depends on the other graphs in the batch, as with normalisation by batch "
+        "statistics or without `batch`. Each graph is therefore run alone, which is slow.",
+        stacklevel=2,
+    )
