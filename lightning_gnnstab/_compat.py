@@ -40,7 +40,7 @@ def own_buffers(module: nn.Module) -> dict[str, Any]:
 
 
 def compiled_original(module: nn.Module) -> nn.Module | None:
-    return module._modules.get("_orig_mod")
+    return dict(module.named_children()).get("_orig_mod")
 
 
 def tensor_without_storage(cls: type[T], shape: tuple[int, ...], like: Tensor) -> T:

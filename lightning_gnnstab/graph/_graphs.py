@@ -189,6 +189,12 @@ class Graphs:
         pairs = {name: found for name, found in named.items() if found is not None and found.rows.shape[1:] == (2,)}
         return {name: found.rows.t() + self.ptr[found.graph] for name, found in pairs.items()}
 
+    def without_other_edges(self) -> Self:
+        def gone(rows: Tensor, graph: Tensor) -> tuple[Tensor, Tensor]:
+            return rows, torch.zeros_like(graph, dtype=torch.bool)
+
+        return replace(self, irregular=renumber_ragged(self.irregular, list(self.other_edges), gone))
+
     @property
     def sizes(self) -> Tensor:
         """Nodes plus edges of each graph: what it costs in a chunk."""

@@ -115,7 +115,8 @@ class Separation:
         rows = value.to_sparse_coo() if is_sparse else value.movedim(rule.dim, 0) if rule.dim else value
         if is_sparse or not isinstance(slices, Tensor) or int(slices[-1]) != len(rows):  # changed since collation
             slices = offsets = None
-        increments = None if is_sparse else self._increments(key, value, rule.dim, offsets)
+        is_plain = is_sparse or value.dtype == torch.bool or (slices is not None and offsets is None)
+        increments = None if is_plain else self._increments(key, value, rule.dim, offsets)
         owner = self._owner(name, rows, slices, is_index=increments is not None and rule.dim > 0)
         sizes = self._counts[owner] if owner else self._sizes(rows, slices, increments)
         if sizes is None or (is_sparse and owner is None):
@@ -158,8 +159,6 @@ class Separation:
 
     def _increments(self, key: str, value: Tensor, dim: int, offsets: Tensor | None) -> Tensor | None:
         """``[graphs, ...]``: what ``__inc__`` says for each graph, or ``None`` if that is 0."""
-        if value.dtype == torch.bool:
-            return None
         by_nodes = self._counts["node"] if "index" in key or key == "face" else None
         unrecorded = offsets is None and self._num_graphs > 1
         if unrecorded or not (self._has_own_inc or "batch" in key):

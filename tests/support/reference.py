@@ -75,3 +75,31 @@ def linear_cka(x, y):
     centring = torch.eye(len(x), dtype=torch.float64) - 1 / len(x)
     k, g = (centring @ v.double() @ v.double().t() @ centring for v in (x, y))
     return float((k * g).sum() / (k.norm() * g.norm()))
+
+
+def without(data, unit, edge_keys=("edge_attr",)):
+    """A copy of any ``Data`` that lacks the edges between two nodes."""
+    keep = torch.tensor([tuple(sorted(edge)) != unit for edge in data.edge_index.t().tolist()], dtype=torch.bool)
+    data = data.clone()
+    data.edge_index = data.edge_index[:, keep]
+    for key in (key for key in edge_keys if key in data):
+        data[key] = data[key][keep]
+    return data
+
+
+def field(data, node, hops, both_ways=False):
+    """The units among the nodes that reach ``node`` in so many steps."""
+    near, edges = {node}, data.edge_index.t().tolist()
+    for _ in range(hops):
+        near |= {u for u, v in edges if v in near} | {v for u, v in edges if both_ways and u in near}
+    return {unit for unit in units(data) if set(unit) <= near}
+
+
+@torch.no_grad()
+def one_deletion(logits, data, among=None, delete=without):
+    """SimOAR where each perturbation deletes one unit. ``logits`` maps a graph to the explained row."""
+    intact = logits(data).flatten().softmax(0)
+    label = intact.argmax()
+    among = units(data) if among is None else among
+    moves = [float(logits(delete(data, unit)).flatten().softmax(0)[label] - intact[label]) for unit in among]
+    return fmean(moves) if moves else 0.0

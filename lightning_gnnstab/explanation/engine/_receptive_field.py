@@ -153,7 +153,7 @@ def measure_field(caller: ModelCaller, graphs: Graphs, counted: int) -> Receptiv
     ``counted`` is the number of its message-passing calls, which says how long a ladder to begin with.
     """
     length = min(counted, 8) + 2
-    graphs = replace(graphs.keeping(caller.needs(graphs)), edge_ids=None)
+    graphs = replace(graphs.keeping(caller.needs(graphs)).without_other_edges(), edge_ids=None)
     while graphs.num_edges and length <= MAX_DEPTH:
         field = attempt(partial(_measure, caller, graphs, length, counted))
         if not isinstance(field, ReceptiveField):

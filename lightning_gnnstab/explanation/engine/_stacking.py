@@ -6,6 +6,7 @@ GPU ends the process. So a graph that is small in every respect runs alone, and 
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -40,9 +41,8 @@ def _without_edges(graphs: AnyGraphs) -> AnyGraphs:
     return graphs.with_edges(graphs.batch[:0])
 
 
-def _witnesses(graph: AnchoredGraphs) -> list[AnchoredGraphs]:
-    """Some edges, of lower degree and with halved values: without the other nodes, and for a model that needs them."""
-    units = EdgeUnits.of(graph, directed=False)
+def _witnesses(graph: AnchoredGraphs, units: EdgeUnits) -> list[AnchoredGraphs]:
+    """Some edges, of lower degree: with halved values and no other nodes, and then with what a model may need."""
     keep = torch.arange(len(units), device=graph.device) < min(_WITNESS_UNITS, max(1, 2 * len(units) // 3))
     degree = units.ends.flatten().bincount(minlength=graph.num_nodes)
     # Each node of the highest degree loses its first edge.
@@ -54,7 +54,7 @@ def _witnesses(graph: AnchoredGraphs) -> list[AnchoredGraphs]:
     sparse = graph.with_edges(keep[units.of_edge].nonzero().flatten())
     cut = attempt(sparse.without_isolated)
     found = [sparse] if isinstance(cut, Exception) else [cut, sparse]
-    return [replace(each, node=halved(each, each.node), edge=halved(each, each.edge)) for each in found]
+    return [replace(each, node=halved(each, each.node), edge=halved(each, each.edge)) for each in found] + [sparse]
 
 
 class StackingCheck:
@@ -87,32 +87,41 @@ class StackingCheck:
             return found if isinstance(twice, Exception) else twice[: len(twice) // 2]
         return found
 
-    def _witness(self, graph: AnchoredGraphs) -> tuple[AnchoredGraphs, Tensor]:
-        for witness in _witnesses(graph):
+    def _witness(self, graph: AnchoredGraphs, candidates: list[AnchoredGraphs]) -> tuple[AnchoredGraphs, Tensor]:
+        """The first of these parts of the graph that the model takes, and its answer."""
+        for witness in candidates:
             if not isinstance(alone := self._alone(witness), Exception):
                 return witness, alone
-        if not isinstance(alone := self._alone(graph), Exception):  # it may need its values as they are
-            return graph, alone
-        raise unstackable(graph, alone) from alone
+        if isinstance(intact := self._alone(graph), Exception):
+            raise unstackable(graph, intact) from intact
+        raise ValueError(
+            f"The model fails ({describe(alone)}) once edges are deleted, which is how explanations are scored. These "
+            f"attributes were cut with the edges: {sorted(graph.edge)}. List all that have a row for each edge in "
+            "`ModelAdapter(edge_keys=...)`, and let the model compute whatever else depends on the edges."
+        ) from alone
 
     def holds(self) -> bool:
         chosen, agree = self._extremes(), self._caller.agree
         real = self._graphs.select(chosen)
         smallest = real.part(slice(1, 2) if len(real) > 1 else slice(0, 1))
-        witness, alone = self._witness(smallest)
-        stack = real.concat([witness, _without_edges(witness)])
-        rows = attempt(lambda: self._rows(stack))
-        if isinstance(rows, Exception):  # it pools all that it gets into one row, say
-            stack = real.concat([witness])
-            if isinstance(rows := attempt(lambda: self._rows(stack)), Exception):
-                return False
-        start = len(real) if stack.anchor_nodes is None else real.num_nodes
+        units = EdgeUnits.of(smallest, directed=False)
+        perturbed = smallest.with_edges(units.of_edge.nonzero().flatten())
+        witness, alone = self._witness(smallest, _witnesses(smallest, units))
+        # The last graph has no edges, which a model need not take.
+        for mates in ([perturbed, witness, _without_edges(witness)], [perturbed, witness]):
+            stack = real.concat(mates)
+            if isinstance(rows := attempt(partial(self._rows, stack)), Tensor):
+                break
+        else:  # it pools all that it gets into one row, say
+            self._witness(smallest, [perturbed])
+            return False
+        start = len(real) + 1 if stack.anchor_nodes is None else real.num_nodes + perturbed.num_nodes
         among_others, without_edges = rows[start : start + len(alone)], rows[start + len(alone) :]
         if witness.num_edges and len(without_edges) and torch.allclose(among_others, without_edges, 1e-6, 1e-7):
             self._warn_if_edges_do_nothing()
         if not (agree(among_others, alone) and agree(stack.anchor_rows(rows)[: len(real)], self._outputs[chosen])):
             return False
-        if len(real) == 1 or stack.anchor_nodes is not None:
+        if len(real) == 1 or stack.anchor_nodes is not None:  # a crop has been compared with the whole graph
             return True
         whole = self._alone(smallest)
         return not isinstance(whole, Exception) and agree(whole, self._outputs[chosen[1:2]])
@@ -142,6 +151,11 @@ def unstackable(graphs: Graphs, error: Exception | None = None) -> ValueError:
 
 def outputs_one_by_one(caller: ModelCaller, graphs: AnchoredGraphs) -> Tensor:
     """For a model that fails the check. ``caller`` runs each graph alone."""
+    if len(graphs) > 1:  # a tensor that belongs to no graph may have a part for each, and cannot go to all of them
+        unowned = {key for key, value in graphs.other.items() if isinstance(value, Tensor) and value.numel() > 1}
+        bare = graphs.keeping(graphs.names - unowned).part(slice(0, 1))
+        if unowned and isinstance(error := attempt(lambda: caller.outputs(bare)), Exception):
+            raise unstackable(graphs, error) from error
     outputs = attempt(lambda: caller.outputs(graphs))
     if isinstance(outputs, Exception):
         raise unstackable(graphs, outputs) from outputs
