@@ -166,7 +166,7 @@ SIMPLE = "GCN SAGE Graph ResGatedGraph GAT GATv2 Transformer MF FeaSt LE Cluster
 STOCK = {f"{name}Conv": Stock(lambda name=name: getattr(G, f"{name}Conv")(4, 4)) for name in SIMPLE.split()}
 STOCK |= {
     name: Stock(lambda name=name: getattr(M, name)(4, 8, 2, 4), hops=2)
-    for name in "GCN GraphSAGE GIN GAT EdgeCNN".split()
+    for name in ("GCN", "GraphSAGE", "GIN", "GAT", "EdgeCNN")
 }
 STOCK |= {
     "SimpleConv": Stock(G.SimpleConv),

@@ -59,10 +59,10 @@ class ModelCaller:
         read = None if gets_all else attributes_read(self.model, graphs.names)
         return graphs.names - self.unread if read is None else {*read, HOP}
 
-    def agree(self, found: Tensor, expected: Tensor) -> bool:
+    def agree(self, found: Tensor, expected: Tensor, strictness: float = 1) -> bool:
         """Whether two outputs differ by rounding alone."""
         dtype = dtype_of(self.model) or found.dtype
         tolerance = _TOLERANCE.get(dtype, _HALF_TOLERANCE)
         if dtype == torch.float32 and torch.get_float32_matmul_precision() != "highest":
             tolerance = _TF32_TOLERANCE
-        return self.task.agree(found, expected, tolerance)
+        return self.task.agree(found, expected, tolerance / strictness)

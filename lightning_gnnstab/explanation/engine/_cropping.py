@@ -47,6 +47,7 @@ class NodeCropping:
             self._ways.append((caller, graphs))
         if caller.sampler is not None and HOP in graphs.node:
             self._ways.append((replace(caller, sampler=replace(caller.sampler, trims=True)), self._ways[0][1]))
+        self._croppers: dict[int, Cropper] = {}
         self._can_stack: dict[int, bool] = {}
 
     @cached_property
@@ -64,29 +65,35 @@ class NodeCropping:
         hops, targets = self.field.num_hops, index if self._place is None else self._place[index]
         # An inserted edge can bring the rim of the field to within one hop of the target.
         reach = max(hops, 2 * hops - 1) if inserting else hops
-        croppers = [Cropper(self._ways[0][1], self.field.flows)]
         budget = _CHUNKS_IN_A_GROUP * self._caller.chunk_size
-        for run in split_by_cost(croppers[0].size_bound(targets, reach), budget):
-            errors = []
-            for number, (caller, graphs) in enumerate(self._ways):
-                if number == len(croppers):
-                    croppers.append(Cropper(graphs, self.field.flows))
-                crops = attempt(
-                    partial(self._checked_crops, number, croppers[number], targets[run], reach, outputs[run])
-                )
-                if isinstance(crops, NodeCrops):
-                    yield caller, crops, run
-                    break
-                errors.append(crops)
+        for run in split_by_cost(self._cropper(0).size_bound(targets, reach), budget):
+            found = self._crops(targets[run], outputs[run], hops, reach)
+            if isinstance(found, tuple):
+                yield *found, run
             else:
-                for caller, crops, part in self._uncropped(croppers[0], targets[run], outputs[run], errors[0]):
+                for caller, crops, part in self._uncropped(targets[run], outputs[run], found):
                     yield caller, crops, slice(run.start + part.start, run.start + part.stop)
 
-    def _checked_crops(
-        self, way: int, cropper: Cropper, targets: Tensor, reach: int, outputs: Tensor
-    ) -> NodeCrops | None:
+    def _cropper(self, way: int) -> Cropper:
+        if way not in self._croppers:
+            self._croppers[way] = Cropper(self._ways[way][1], self.field.flows)
+        return self._croppers[way]
+
+    def _crops(
+        self, targets: Tensor, outputs: Tensor, hops: int, reach: int
+    ) -> tuple[ModelCaller, NodeCrops] | Exception | None:
+        """Those of the first way that gives the outputs; or else what the model raised, if anything."""
+        failures = []
+        for way, (caller, _) in enumerate(self._ways):
+            crops = attempt(partial(self._checked, way, targets, outputs, hops, reach))
+            if isinstance(crops, NodeCrops):
+                return caller, crops
+            failures.append(crops)
+        return failures[0]
+
+    def _checked(self, way: int, targets: Tensor, outputs: Tensor, hops: int, reach: int) -> NodeCrops | None:
         caller = self._ways[way][0]
-        graphs, centre, in_field = cropper.crop(targets, self.field.num_hops, reach)
+        graphs, centre, in_field = self._cropper(way).crop(targets, hops, reach)
         crops = NodeCrops.of(graphs, centre=centre, in_field=in_field)
         needed = crops.keeping(caller.needs(crops))
         tested = _with_another_rim(needed) if self._given_hops is None else needed
@@ -97,23 +104,22 @@ class NodeCropping:
             self._can_stack[way] = StackingCheck(caller, needed, outputs).holds()
         return crops if self._can_stack.get(way, True) else None
 
-    def _uncropped(
-        self, cropper: Cropper, targets: Tensor, outputs: Tensor, error: Exception | None
-    ) -> Iterator[Group]:
+    def _uncropped(self, targets: Tensor, outputs: Tensor, error: Exception | None) -> Iterator[Group]:
         """Each target with all of its graph, which is exact for any model once it is settled what G is."""
-        caller, graphs = replace(self._caller, one_by_one=True), cropper.graphs
-        too_shallow = self._measured is not None and self._measured.num_hops > self.field.num_hops
-        costs = graphs.sizes[graphs.batch[targets]]
-        for run in split_by_cost(costs, _CHUNKS_IN_A_GROUP * caller.chunk_size):
-            whole, centre, in_field = cropper.whole(targets[run], self.field.num_hops)
+        hops, depth = self.field.num_hops, 0 if self._measured is None else self._measured.num_hops
+        if depth > hops and isinstance(self._crops(targets[:8], outputs[:8], depth, depth), tuple):
+            raise ValueError(f"The model reads {depth} hops, but `num_hops` is {hops}. Correct it, or leave it out.")
+        caller, graphs = replace(self._caller, one_by_one=True), self._ways[0][1]
+        for run in split_by_cost(graphs.sizes[graphs.batch[targets]], _CHUNKS_IN_A_GROUP * caller.chunk_size):
+            whole, centre, in_field = self._cropper(0).whole(targets[run], hops)
             crops = NodeCrops.of(whole, centre=centre, in_field=in_field)
             first = crops.part(slice(0, 1))
             found = attempt(partial(caller.outputs, first))
-            if isinstance(found, Tensor):
-                check_repeatable(caller, caller.outputs(first), found)
-            is_settled = not too_shallow if self._given_hops is not None else bool(in_field.all())
-            if not is_settled or isinstance(found, Exception):
-                raise self._refusal(error, too_shallow) from error
+            if isinstance(found, Exception):
+                raise unstackable(graphs, found) from found
+            check_repeatable(caller, caller.outputs(first), found)
+            if self._given_hops is None and not bool(in_field.all()):
+                raise self._refusal(error) from error
             if len(graphs) == 1 and not caller.agree(found, outputs[run][:1]):
                 raise unstackable(graphs)
             warnings.warn(
@@ -123,12 +129,10 @@ class NodeCropping:
             )
             yield caller, crops, run
 
-    def _refusal(self, error: Exception | None, too_shallow: bool) -> ValueError:
+    def _refusal(self, error: Exception | None) -> ValueError:
         hops, graphs = self.field.num_hops, self._ways[0][1]
         what = "output at a target node changes" if error is None else f"call fails ({describe(error)})"
         start = f"The model's {what} when the graph is cropped to {hops} hops around the node. "
-        if too_shallow and self._measured is not None:
-            return ValueError(f"{start}It reads {self._measured.num_hops} hops: correct `num_hops`, or leave it out.")
         others = graphs.other_edges.keys() & self._caller.needs(graphs)
         cause = (
             f"It also reads along {sorted(others)}."

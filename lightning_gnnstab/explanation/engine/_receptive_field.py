@@ -22,7 +22,7 @@ from ._caller import ModelCaller
 from ._stacking import halved
 
 FLOWS = ("source_to_target", "target_to_source")
-MAX_DEPTH = 256
+MAX_DEPTH = 128
 _WIDTH = 3  # nodes on a rung, each joined to all on the next, so that no one dead unit or edge type stops a signal
 _PLAIN, _EXCHANGED, _CUT = range(3)
 _POOL = 32
@@ -154,11 +154,13 @@ def measure_field(caller: ModelCaller, graphs: Graphs, counted: int) -> Receptiv
     """
     length = min(counted, 8) + 2
     graphs = replace(graphs.keeping(caller.needs(graphs)).without_other_edges(), edge_ids=None)
-    while graphs.num_edges and length <= MAX_DEPTH:
+    while graphs.num_edges:
         field = attempt(partial(_measure, caller, graphs, length, counted))
         if not isinstance(field, ReceptiveField):
             return None
         if field.num_hops < length - 1:  # a model without self-loops may skip the last rung
             return field
-        length *= 2
+        if length > MAX_DEPTH:
+            break
+        length = min(2 * length, MAX_DEPTH + 2)
     return None

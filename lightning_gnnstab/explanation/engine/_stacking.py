@@ -6,7 +6,7 @@ GPU ends the process. So a graph that is small in every respect runs alone, and 
 
 import warnings
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 import torch
@@ -17,6 +17,7 @@ from ...numerics import segment_sum
 from ..masks import AnchoredGraphs, EdgeUnits
 from ._attempts import attempt, describe
 from ._caller import ModelCaller
+from ._ties import JitteredRankings
 
 AnyGraphs = TypeVar("AnyGraphs", bound=Graphs)
 _WITNESS_UNITS = 16
@@ -79,10 +80,14 @@ class StackingCheck:
         chosen = found.new_tensor(list(dict.fromkeys(found.tolist())))
         return chosen if int(graphs.sizes[chosen].sum()) <= self._caller.chunk_size else chosen[:2]
 
+    @cached_property
+    def _fails_on_one(self) -> bool:
+        return isinstance(attempt(lambda: self._rows(self._graphs.part(slice(0, 1)))), Exception)
+
     def _alone(self, graph: AnchoredGraphs) -> Tensor | Exception:
         """A model that squeezes its rows may fail on one graph, and then gets two."""
         found = attempt(lambda: self._rows(graph))
-        if isinstance(found, Exception):
+        if isinstance(found, Exception) and self._fails_on_one:
             twice = attempt(lambda: self._rows(graph.concat([graph])))
             return found if isinstance(twice, Exception) else twice[: len(twice) // 2]
         return found
@@ -106,7 +111,13 @@ class StackingCheck:
         smallest = real.part(slice(1, 2) if len(real) > 1 else slice(0, 1))
         units = EdgeUnits.of(smallest, directed=False)
         perturbed = smallest.with_edges(units.of_edge.nonzero().flatten())
-        witness, alone = self._witness(smallest, _witnesses(smallest, units))
+        candidates = _witnesses(smallest, units)
+        with JitteredRankings() as rankings:
+            witness, alone = self._witness(smallest, candidates)
+        if rankings.has_ranked:
+            if self._hangs_on_ties():
+                return False
+            witness, alone = self._witness(smallest, candidates)
         # The last graph has no edges, which a model need not take.
         for mates in ([perturbed, witness, _without_edges(witness)], [perturbed, witness]):
             stack = real.concat(mates)
@@ -125,6 +136,12 @@ class StackingCheck:
             return True
         whole = self._alone(smallest)
         return not isinstance(whole, Exception) and agree(whole, self._outputs[chosen[1:2]])
+
+    def _hangs_on_ties(self) -> bool:
+        """As top-k pooling does, if equal nodes straddle its cut."""
+        with JitteredRankings():
+            found = attempt(lambda: self._caller.outputs(self._graphs))
+        return isinstance(found, Exception) or not self._caller.agree(found, self._outputs, strictness=10)
 
     def _warn_if_edges_do_nothing(self) -> None:
         found = attempt(lambda: self._caller.outputs(_without_edges(self._graphs)))
@@ -174,6 +191,7 @@ def check_repeatable(caller: ModelCaller, first: Tensor, second: Tensor) -> None
 def warn_of_mates() -> None:
     warnings.warn(
         "The model's output for a graph depends on the other graphs in the batch, as with normalisation by batch "
-        "statistics or without `batch`. Each graph is therefore run alone, which is slow.",
+        "statistics or without `batch`, or top-k pooling of tied nodes. Each graph is therefore run alone, which "
+        "is slow.",
         stacklevel=2,
     )

@@ -9,7 +9,7 @@ from support import reference
 from support.graphs import graph, graphs
 from torch import nn
 from torch_geometric.data import Batch, Data
-from torch_geometric.utils import degree, to_dense_batch, to_torch_csr_tensor
+from torch_geometric.utils import degree, to_dense_batch, to_torch_csr_tensor, to_undirected
 
 import lightning_gnnstab as gs
 
@@ -149,3 +149,26 @@ def test_a_squeezed_row_is_one_graphs_classes(nodes):
 
     model, items = Squeezing(lambda m, d: m.conv(d.x, d.edge_index)), [graph(0, nodes, 3)]
     assert scores(model, items, chunk_size=1).tolist() == pytest.approx(expected(model, items), abs=2e-6)
+
+
+class Ranking(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.pool, self.second = G.GraphConv(4, 32), G.SAGPooling(32), G.GraphConv(32, 3)
+
+    def forward(self, data):
+        x, edge_index, _, batch, _, _ = self.pool(
+            self.first(data.x, data.edge_index), data.edge_index, batch=data.batch
+        )
+        return G.global_add_pool(self.second(x, edge_index), batch)
+
+
+def test_ties_in_top_k_pooling_are_broken_as_for_the_graph_alone():
+    model, items = Ranking(), [graph(seed, 14, 11) for seed in range(6)]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "The model")
+        assert scores(model, items).tolist() == pytest.approx(expected(model, items), abs=2e-6)
+    rings = [torch.stack([torch.arange(size), torch.arange(size).roll(1)]) for size in (8, 9, 12)]
+    items = [Data(torch.ones(ring.size(1), 4), to_undirected(ring)) for ring in rings]
+    with pytest.warns(UserWarning, match="tied nodes"):
+        assert scores(model, items).tolist() == pytest.approx(expected(model, items), abs=2e-6)
