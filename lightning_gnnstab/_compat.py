@@ -119,3 +119,12 @@ class WideMetric(Metric):
             The figure and its axes.
         """
         return self._plot(val, ax)
+
+
+def loaders_in_use(trainer: Any) -> tuple[Any, str]:
+    """The ``CombinedLoader`` of the running loop, and its mode.
+
+    The Trainer's own properties lose the mode, and ``val_dataloaders`` gives those of ``fit`` in a later ``validate``.
+    """
+    combined = trainer._active_loop._combined_loader
+    return combined, combined._mode

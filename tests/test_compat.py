@@ -4,8 +4,9 @@ import pytest
 import torch
 from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from lightning.pytorch import Callback
-from support.graphs import batch_of, graph
-from support.models import GraphNet
+from lightning.pytorch.utilities import CombinedLoader
+from support.graphs import batch_of, graph, loaders
+from support.models import GraphNet, make_trainer
 from torch import nn
 from torch.utils.data import DataLoader, SubsetRandomSampler
 from torch_geometric import explain as pyg
@@ -113,3 +114,18 @@ def test_a_metric_moves_but_keeps_its_precision():
     metric = nn.ModuleList([Total()]).to("meta", torch.half)[0]
     assert (metric.total.device.type, metric.total.dtype) == ("meta", torch.float64)
     assert Total().plot(torch.tensor(0.25))[1].lines[0].get_ydata()[0] == 0.25
+
+
+def test_the_loaders_of_the_running_loop():
+    class Watching(Callback):
+        def on_train_epoch_start(self, trainer, module):
+            combined, mode = _compat.loaders_in_use(trainer)
+            seen.append((combined.flattened, mode))
+
+        on_validation_epoch_start = on_train_epoch_start
+
+    seen, (train, val), other = [], loaders(3, 3), loaders(3, 3)[1]
+    trainer = make_trainer(Watching(), max_epochs=1, num_sanity_val_steps=0)
+    trainer.fit(GraphNet(), train, val)
+    trainer.validate(GraphNet(), CombinedLoader(other, "min_size"), verbose=False)
+    assert seen == [([train], "max_size_cycle"), ([val], "sequential"), ([other], "min_size")]
