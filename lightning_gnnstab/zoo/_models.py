@@ -24,6 +24,7 @@ class _Classifier(LightningModule):
         self.optimizer, self.lr, self.weight_decay = optimizer, lr, weight_decay
 
     def _outputs(self, data: Data, stage: str) -> tuple[Tensor, Tensor]:
+        """Logits and classes. It casts ``x``, since Lightning's true precisions leave a PyG batch as it is."""
         raise NotImplementedError
 
     def _evaluate(self, data: Data, stage: str) -> None:
@@ -65,7 +66,10 @@ class _Classifier(LightningModule):
             The one that ``optimizer`` names, over all parameters.
         """
         if self.optimizer == "adam":
-            return torch.optim.Adam(self.parameters(), self.lr, weight_decay=self.weight_decay, fused=True)
+            # As an option of the group, `fused` picks the same kernel. Given to Adam itself, it would also take over
+            # the loss scale, and Lightning would then refuse to clip gradients in mixed precision.
+            group = {"params": self.parameters(), "fused": True}
+            return torch.optim.Adam([group], self.lr, weight_decay=self.weight_decay)
         momentum = 0.9 if self.optimizer == "sgd_momentum" else 0.0
         return torch.optim.SGD(self.parameters(), self.lr, momentum, weight_decay=self.weight_decay)
 
@@ -97,7 +101,7 @@ class _NodeClassifier(_Classifier):
 
     def _outputs(self, data: Data, stage: str) -> tuple[Tensor, Tensor]:
         mask = data[f"{stage}_mask"]
-        return self(data.x, data.edge_index)[mask], data.y[mask]
+        return self(data.x.to(self.dtype), data.edge_index)[mask], data.y[mask]
 
 
 class GCN(_NodeClassifier):
@@ -229,4 +233,4 @@ class GIN(_Classifier):
         return self.head(global_add_pool(x, batch))
 
     def _outputs(self, data: Data, stage: str) -> tuple[Tensor, Tensor]:
-        return self(data.x, data.edge_index, data.batch), data.y
+        return self(data.x.to(self.dtype), data.edge_index, data.batch), data.y

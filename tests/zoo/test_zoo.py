@@ -5,11 +5,12 @@ import networkx as nx
 import pytest
 import torch
 from support import reference
-from support.graphs import node_graph
+from support.graphs import graphs, node_graph
 from support.ignored import ignored_options, nothing_ignored
+from support.models import make_trainer
 from torch_geometric import datasets
 
-from lightning_gnnstab import zoo
+from lightning_gnnstab import SparseFeatures, zoo
 
 MOTIFS = {
     zoo.ba3: [nx.house_graph(), nx.grid_2d_graph(3, 3), nx.cycle_graph(5)],
@@ -123,3 +124,15 @@ def test_a_root_for_ba3_and_a_width_without_a_hidden_layer_are_named():
     with nothing_ignored():
         zoo.graph_dataset("BA3", num_graphs=3)
         zoo.GCN(4, 3, depth=1), zoo.GAT(4, 3, width=8), zoo.GIN(4, 3, width=8, depth=1)
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "bf16-true", "64-true"])
+@pytest.mark.parametrize("name", ["GCN", "GAT", "GIN"])
+def test_gradients_are_clipped_in_every_precision(name, precision):
+    model = getattr(zoo, name)(4, 3, width=8)
+    data = zoo.GraphDataModule(graphs(20)) if name == "GIN" else zoo.NodeDataModule(SparseFeatures(1)(node_graph()))
+    trainer = make_trainer(precision=precision, gradient_clip_val=0.01, max_epochs=1, limit_train_batches=1)
+    trainer.fit(model, data)
+    (adam,) = trainer.optimizers
+    first_moment = torch.cat([state["exp_avg"].flatten().double() for state in adam.state.values()])
+    assert float(first_moment.norm()) == pytest.approx(0.01 * (1 - adam.defaults["betas"][0]), rel=0.02)
