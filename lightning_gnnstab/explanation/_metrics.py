@@ -1,6 +1,7 @@
 """The mean scores as torchmetrics Metrics. The model is passed to ``update`` and never held."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -97,6 +98,14 @@ class ExplanationMetric(MeanScore):
         self._scorer, self._lift = Scorer([score], options).checked(*(["seed"] if lift else [])), lift
         vars(self)["higher_is_better"] = lift or find_score(score).higher_is_better
         self._configure(score, lift, options, id(ood))
+
+    def _check_wrapper(self, wrapper: type, arguments: Mapping[str, Any], direct: bool) -> None:
+        if type(self).update is ExplanationMetric.update:
+            raise TypeError(
+                f"{wrapper.__name__} slices tensors, and {type(self).__name__} takes a model and graphs. Wrap "
+                "torchmetrics' `MeanMetric`, and give it each explanation's score, such as "
+                "`score_explanations(...).score`."
+            )
 
     def update(self, model: nn.Module, batch: Data, edge_mask: Mask, index: Index = None) -> None:  # type: ignore[override]
         """Score some explanations, and add them to the mean.

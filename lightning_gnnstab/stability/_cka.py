@@ -53,6 +53,7 @@ class LinearCKA(MemberMetric):
                 "`activations` must be [members, items, features] with at least two members; got "
                 f"{list(activations.shape)}."
             )
+        self._check_resampled_axis(activations)
         members, items, features = activations.shape
         if members * features > MAX_COLUMNS:
             raise ValueError(

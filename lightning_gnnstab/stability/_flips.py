@@ -1,6 +1,8 @@
 """What changed between a reference model and a new one."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -81,7 +83,12 @@ class FlipMetrics(TallyMetric):
         {'churn': tensor(0.2500), 'negative_flips': tensor(0.2500), 'positive_flips': tensor(0.)}
     """
 
+    higher_is_better = False
     _measures = ("disagreement",)
+    _example_key = "churn"
+
+    def _check_wrapper(self, wrapper: type, arguments: Mapping[str, Any], direct: bool) -> None:
+        """The first axis of this Metric's inputs is the items, as wrappers expect."""
 
     def update(self, preds: Tensor, reference: Tensor, target: Tensor | None = None) -> None:  # type: ignore[override]
         """Add a batch of items.
@@ -100,4 +107,4 @@ class FlipMetrics(TallyMetric):
             Scalars, as shares of all items: ``churn``, and with a target ``negative_flips`` and ``positive_flips``.
         """
         members, _, labelled = self.layout.tolist()
-        return _flips(self._total()[0], labelled or not members)
+        return self._checked_values(_flips(self._total()[0], labelled or not members))

@@ -1,10 +1,13 @@
 """A Metric whose states get their shape from the first update, on every rank."""
 
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 from torchmetrics.utilities.distributed import gather_all_tensors
+from torchmetrics.wrappers import BootStrapper
 
 from ..numerics import SummedMetric
 
@@ -29,6 +32,7 @@ class MemberMetric(SummedMetric):
     """``layout`` is ``[members, columns, whether a target came]``, or zeros before the first update."""
 
     layout: Tensor
+    _bootstrapped = False
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -36,6 +40,32 @@ class MemberMetric(SummedMetric):
 
     def _shapes(self, members: int, columns: int) -> dict[str, tuple[int, ...]]:
         raise NotImplementedError
+
+    def _check_wrapper(self, wrapper: type, arguments: Mapping[str, Any], direct: bool) -> None:
+        if wrapper is BootStrapper:
+            if direct:
+                raise self._members_resampled()
+            self._bootstrapped = True
+        elif direct and arguments["remove_nans"]:
+            warnings.warn(
+                f"MultioutputWrapper takes the members that {type(self).__name__} gets for items, so it drops a member "
+                "that returns NaN, and fails on a target. Pass `remove_nans=False`; NaN targets are left out anyway.",
+                stacklevel=2,
+            )
+
+    def _check_resampled_axis(self, values: Any) -> None:
+        """BootStrapper gathers along its first axis, which is then the outermost in memory. It must be the items."""
+        from_tensor = self._bootstrapped and isinstance(values, Tensor) and values.dim() > 1
+        if from_tensor and values.stride(0) >= values.stride(1):
+            raise self._members_resampled()
+
+    def _members_resampled(self) -> TypeError:
+        name = type(self).__name__
+        return TypeError(
+            f"BootStrapper resamples the first axis, which for {name} is the members and not the items. Give it "
+            f"[items, members, ...] and transpose last: `BootStrapper(LambdaInputTransformer({name}(), lambda preds: "
+            "preds.transpose(0, 1)))`."
+        )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Update, and return the value for this batch alone. The state follows the input to its device.

@@ -44,6 +44,7 @@ class TallyMetric(MemberMetric):
                 ``[members, items]``. A list with a tensor for each member serves too.
             target: The true classes, ``[items]``.
         """
+        self._check_resampled_axis(preds)
         preds, target = read_predictions(preds, target, self._form)
         classes = preds.size(2) if preds.dim() == 3 else 0
         measures = applicable_measures(self._measures, target is not None, classes > 0)
@@ -75,7 +76,7 @@ class StabilityMetrics(TallyMetric):
     Args:
         measures: The keys to compute; by default all that the input allows. ``disagreement`` and ``stable_fraction``
             always apply; ``mae`` and ``symmetric_kl`` need scores; ``lower_bound``, ``upper_bound``, ``normalized``,
-            ``true``, ``false`` and ``accuracy`` need a target.
+            ``true``, ``false`` and ``accuracy`` need a target. ``higher_is_better`` is that of the first.
         from_logits: The scores are logits or log-probabilities, not probabilities.
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
@@ -102,6 +103,8 @@ class StabilityMetrics(TallyMetric):
             check_choice("measures", measure, MEASURES)
         self._measures = measures
         super().__init__(from_logits=from_logits, multilabel=multilabel, ignore_index=ignore_index, **kwargs)
+        self._example_key = next(iter(measures or MEASURES))
+        vars(self)["higher_is_better"] = self._example_key in ("stable_fraction", "accuracy")
 
     def compute(self) -> dict[str, Tensor]:
         """The measures over all items since ``reset``.
@@ -109,7 +112,7 @@ class StabilityMetrics(TallyMetric):
         Returns:
             A scalar for each measure; NaN, with a warning, where it is undefined.
         """
-        return mean_measures(*self._total())
+        return self._checked_values(mean_measures(*self._total()))
 
 
 class _OneMeasure(TallyMetric):
