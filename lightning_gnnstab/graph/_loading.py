@@ -1,10 +1,11 @@
 """Walking over whatever a user passes as data."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.loader import DataLoader as GraphLoader
 
@@ -23,37 +24,88 @@ def _is_dataset(data: Any) -> bool:
     return indexable and not isinstance(data, str | dict | Data | HeteroData | IterableDataset)
 
 
+def _is_combined(data: Any) -> bool:
+    """Whether it is a ``CombinedLoader``; by name, since ``pytorch_lightning`` has its own class."""
+    return any(cls.__name__ == "CombinedLoader" for cls in type(data).__mro__)
+
+
+def _is_nest(data: Any) -> bool:
+    """Whether it is a list or dict of loaders or data sets, and not one of graphs."""
+    if not isinstance(data, list | tuple | Mapping) or not data:
+        return False
+    first = next(iter(data.values() if isinstance(data, Mapping) else data))
+    only_iterable = hasattr(first, "__iter__") and not hasattr(first, "__getitem__")
+    return only_iterable or isinstance(first, DataLoader | Dataset) or _is_nest(first)
+
+
+def _each_loader(data: Any) -> list[Any]:
+    """The loaders in nested lists, dicts and ``CombinedLoader``s, in Lightning's order; or else the data alone."""
+    if _is_combined(data):
+        parts = data.flattened
+    elif _is_nest(data):
+        parts = data.values() if isinstance(data, Mapping) else data
+    else:
+        return [data]
+    return [loader for part in parts for loader in _each_loader(part)]
+
+
 def has_order(data: Any) -> bool:
     """Whether :func:`batches` can read this without running a loader that someone else uses."""
-    return _is_plain_loader(data) or _is_dataset(data)
+    return all(_is_plain_loader(part) or _is_dataset(part) for part in _each_loader(data))
+
+
+def _dataset(data: Any) -> Any:
+    return data.dataset if isinstance(data, DataLoader) else data
+
+
+def _own_order(data: Any) -> Sequence[int] | None:
+    if not has_order(data) or (_is_dataset(data) and len(data) and isinstance(data[0], Batch)):
+        return None
+    sampler = users_sampler(data)
+    subset = sampler if isinstance(sampler, list | range) else getattr(sampler, "indices", None)
+    return range(len(_dataset(data))) if subset is None else sorted(map(int, subset))
+
+
+def _starts(parts: list[Any]) -> list[int]:
+    return list(accumulate((len(_dataset(part)) for part in parts), initial=0))
 
 
 def dataset_order(data: Any, limit: int | None = None) -> Sequence[int] | None:
-    """The positions in the data set that :func:`batches` yields; ``None`` where there is no such order."""
-    if not has_order(data) or (_is_dataset(data) and len(data) and isinstance(data[0], Batch)):
+    """The positions in the data set that :func:`batches` yields; ``None`` where there is no such order.
+
+    The data sets of several loaders count as one, end to end.
+    """
+    parts = _each_loader(data)
+    orders = [order for order in map(_own_order, parts) if order is not None]
+    if len(orders) < len(parts):
         return None
-    dataset: Any = data.dataset if isinstance(data, DataLoader) else data
-    order: Sequence[int] = range(len(dataset))
-    sampler = users_sampler(data)
-    subset = sampler if isinstance(sampler, list | range) else getattr(sampler, "indices", None)
-    order = order if subset is None else sorted(map(int, subset))
+    shifted = (start + place for start, own in zip(_starts(parts), orders, strict=False) for place in own)
+    order = orders[0] if len(parts) == 1 else list(shifted)
     return order if limit is None or limit >= len(order) else sorted(random.Random(0).sample(order, limit))
 
 
 def batches(data: Any, name: str, limit: int | None = None) -> Iterator[Any]:
     """Batches of a graph, a data set, a list or a loader, in the data set's order where there is one.
 
-    ``limit`` then takes a fixed sample of the graphs.
+    ``limit`` then takes a fixed sample of the graphs. Several loaders are read whole, one after the other.
     """
     if isinstance(data, Data | HeteroData):
         return iter([data])
-    if isinstance(data, str | dict) or not (_is_dataset(data) or hasattr(data, "__iter__")):
-        raise TypeError(f"`{name}` must be a graph, a data set, a list or a loader; got {type(data).__name__}.")
+    parts = _each_loader(data)
+    for part in parts:
+        if isinstance(part, str | dict) or not (_is_dataset(part) or hasattr(part, "__iter__")):
+            raise TypeError(f"`{name}` must be a graph, a data set, a list or a loader; got {type(part).__name__}.")
     order = dataset_order(data, limit)
     if order is None:
-        return iter(data)
+        return iter(data) if parts[0] is data else chain.from_iterable(batches(part, name) for part in parts)
     if not order:
         raise ValueError(f"`{name}` is empty.")
+    spans = pairwise(_starts(parts))
+    orders = [[place - start for place in order if start <= place < stop] for start, stop in spans]
+    return chain.from_iterable(map(_in_order, parts, orders))
+
+
+def _in_order(data: Any, order: Sequence[int]) -> DataLoader:
     if isinstance(data, DataLoader):
-        return iter(DataLoader(data.dataset, data.batch_size or _BATCH_SIZE, sampler=order, collate_fn=data.collate_fn))
-    return iter(GraphLoader(data, _BATCH_SIZE, sampler=order))
+        return DataLoader(data.dataset, data.batch_size or _BATCH_SIZE, sampler=order, collate_fn=data.collate_fn)
+    return GraphLoader(data, _BATCH_SIZE, sampler=order)

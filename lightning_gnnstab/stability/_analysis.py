@@ -30,6 +30,7 @@ def analyze_stability(
     Args:
         ensemble: An ``EnsembleModule`` or a list of trained modules. They are left as they are.
         data: A graph, a data set, a list or a loader. Items keep their place even if the loader shuffles.
+            Several loaders, in lists, dicts or a ``CombinedLoader`` of any mode, count as one data set, end to end.
         stage: The split that is measured. Its mask, such as ``test_mask``, selects the nodes; a set of graphs
             is taken to be that split already.
         adapter: How to call the members.

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -12,6 +13,18 @@ from ._result import StabilityResult
 from ._structure import node_statistics
 
 
+def _sampled_graph(data: Any) -> Any:
+    """The graph whose node ids the batches carry, if the loaders show it."""
+    loaders = getattr(data, "flattened", None) or CombinedLoader(data).flattened
+    first, *others = (getattr(loader, "data", None) for loader in loaders)
+    if any(other is not first for other in others):
+        raise ValueError(
+            "`data` has several loaders that do not all sample from one graph, so a node id would mean several "
+            "nodes. Analyze each graph on its own."
+        )
+    return first
+
+
 class EvaluatedItems:
     """The predictions and the place of every evaluated item."""
 
@@ -19,7 +32,7 @@ class EvaluatedItems:
         self.data, self.statistics = data, statistics
         self.parts: list[dict[str, Tensor]] = []
         self.edges: list[Tensor] = []
-        self.seen, self.level = 0, ""
+        self.seen, self.level, self.has_node_ids = 0, "", False
 
     def add(self, batch: Any, predictions: list[Predictions]) -> None:
         first = predictions[0]
@@ -29,7 +42,7 @@ class EvaluatedItems:
         if first.labels is not None:
             part["target"] = first.labels.cpu()
         if self.level == "node" and "n_id" in first.store:
-            part["ids"] = first.store["n_id"].cpu()[rows]
+            part["ids"], self.has_node_ids = first.store["n_id"].cpu()[rows], True
         if self.statistics and isinstance(batch, Data) and ("edge_index" in batch or "adj_t" in batch):
             if self.level == "graph":
                 nodes = batch.ptr.diff().cpu() if "ptr" in batch else torch.tensor([batch.num_nodes])
@@ -41,10 +54,15 @@ class EvaluatedItems:
         self.seen += first.num_rows
 
     def result(self, cka: dict[str, float]) -> StabilityResult:
+        whole = _sampled_graph(self.data) if self.has_node_ids else getattr(self.data, "data", None)
+        if len({"target" in part for part in self.parts}) > 1:
+            raise ValueError("Some batches of `data` have labels and others have none. Analyze each kind on its own.")
+        if not self.parts:
+            raise ValueError("`data` is empty.")
         found = {key: torch.cat([part[key] for part in self.parts]) for key in self.parts[0]}
         if not len(found["ids"]):
             raise ValueError("`data` has no labelled item in this stage. Check `stage` and the masks.")
-        order, whole = dataset_order(self.data), getattr(self.data, "data", None)
+        order = dataset_order(self.data)
         if self.level == "graph" and order is not None:
             found["ids"] = torch.tensor(order)[found["ids"]]
         if self.edges:

@@ -5,6 +5,7 @@ from statistics import fmean
 
 import pytest
 import torch
+from lightning.pytorch.utilities import CombinedLoader
 from support import reference
 from support.graphs import graphs, node_graph, sampled
 from support.models import GraphNet, NodeNet
@@ -120,3 +121,38 @@ def test_the_worst_items_are_in_order_and_none_is_stable():
     result = voted([[0, 0, 1], [2, 2, 2], [0, 1, 2], [1, 0, 0]], target=[0, 2, 1, 0])
     assert [(item.id, item.target) for item in result.worst()] == [(2, 1), (0, 0), (3, 0)]
     assert [item.id for item in result.worst(2)] == [2, 0]
+
+
+@pytest.mark.parametrize(
+    "form", ["list", "nested", "data sets", "sequential", "min_size", "max_size", "max_size_cycle"]
+)
+def test_several_loaders_count_as_one_data_set(form):
+    members, items = [GraphNet().eval() for _ in range(3)], graphs(14)
+    first, second = DataLoader(items[:3], 2, shuffle=True), DataLoader(items[3:9], 2, sampler=[5, 0, 2])
+    nested = {"b": [first, {"a": second}], "a": DataLoader(items[9:], 2)}
+    given = {"list": [first, second, nested["a"]], "nested": nested, "data sets": (first, second, items[9:])}
+    result = gs.analyze_stability(members, given.get(form) or CombinedLoader(nested, form))
+    ids = [0, 1, 2, 3, 5, 8, *range(9, 14)]
+    batch = Batch.from_data_list([items[place] for place in ids])
+    expected = torch.stack([member(batch.x, batch.edge_index, batch.batch).softmax(1) for member in members])
+    assert result.ids.tolist() == ids and torch.equal(result.target, batch.y)
+    torch.testing.assert_close(result.probs, expected)
+
+
+def test_several_loaders_without_an_order_are_read_in_turn():
+    members, items = [GraphNet(), GraphNet()], graphs(9)
+    result = gs.analyze_stability(members, [iter(DataLoader(items[:4], 3)), DataLoader(items[4:], 2, shuffle=True)])
+    torch.testing.assert_close(result.probs, gs.analyze_stability(members, items).probs)
+
+
+def test_several_samplers_need_one_graph():
+    members, data = [NodeNet(), NodeNet()], node_graph()
+    nodes = data.test_mask.nonzero().flatten()
+    result = gs.analyze_stability(members, CombinedLoader([sampled(data, nodes[:3]), sampled(data, nodes[3:])]))
+    whole = gs.analyze_stability(members, data)
+    torch.testing.assert_close(
+        (result.ids, result.probs, result.statistics), (whole.ids, whole.probs, whole.statistics)
+    )
+    for other in (sampled(node_graph(1), nodes), DataLoader([data])):
+        with pytest.raises(ValueError, match="do not all sample from one graph"):
+            gs.analyze_stability(members, [sampled(data, nodes), other])
