@@ -1,6 +1,7 @@
 """What the callbacks share: the evaluation loops, running a model on their batches, and log keys."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from ..graph import on_device, private_copy
 from ..model import UNLABELLED, ModelAdapter, Predictions, Stage, device_of, isolated, or_default, predict, unwrap
 from ..training import EnsembleModule
+from ._loaders import Loaders
+from ._mlflow import rename_clashing_keys
 from ._ranks import Padding, check_strategy, without_padding
 
 
@@ -28,13 +31,6 @@ def labelled_items(logits: Tensor, target: Tensor | None) -> tuple[Tensor, Tenso
     return logits[..., labelled, :], target.flatten()[labelled]
 
 
-def listed_loaders(loaders: Any) -> list[Any]:
-    if isinstance(loaders, Mapping):
-        return list(loaders.values())
-    several = isinstance(loaders, list | tuple) and loaders and not hasattr(loaders[0], "stores")
-    return list(loaders) if several else [loaders]
-
-
 class EvaluationCallback(Callback):
     """Runs ``_begin``, ``_batch`` and ``_end`` in validation and test, but not in the sanity check."""
 
@@ -42,11 +38,12 @@ class EvaluationCallback(Callback):
         self.adapter, self.name = or_default(adapter), name
         self._stage: Stage = "val"
         self._loaders: list[Any] = []
+        self._loop_loaders: Loaders | None = None
         self._paddings: list[Padding] = []
         self._num_real: int | None = None
         self._resolved_adapter = self.adapter
         self._suffix = name
-        self._batch_before_step: Any = None
+        self._parts_before_step: dict[int, Any] = {}
         self._running, self._device = False, torch.device("cpu")
 
     def _label(self) -> str | None:
@@ -71,6 +68,7 @@ class EvaluationCallback(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         check_strategy(trainer, type(self).__name__)
+        rename_clashing_keys(trainer)
         family = [each for each in trainer.callbacks if type(each) is type(self)]  # type: ignore[attr-defined]
         suffixes = [each.name or (each._label() if len(family) > 1 else None) for each in family]
         place = family.index(self)
@@ -95,24 +93,34 @@ class EvaluationCallback(Callback):
             # Every rank has this value already; `sync_dist` only keeps Lightning from warning.
             module.log(self._key(name, loader), value.to(module.device), sync_dist=True, add_dataloader_idx=False)
 
-    def _start(self, trainer: Trainer, module: LightningModule, stage: Stage, loaders: Any) -> None:
-        self._running = self._is_due(trainer)
+    def _start(self, trainer: Trainer, module: LightningModule, stage: Stage, step: Callable[..., Any]) -> None:
+        self._running, self._loop_loaders = self._is_due(trainer), None
+        if not self._running and not trainer.sanity_checking:
+            return
+        if "dataloader_iter" in inspect.signature(step).parameters:
+            raise NotImplementedError(
+                f"{type(self).__name__} cannot see the batches of a step that takes `dataloader_iter`. Let the step "
+                "take `batch`."
+            )
+        self._loop_loaders = Loaders(trainer)
+        self._loop_loaders.check(type(self).__name__)
+        self._stage, self._loaders, self._device = stage, self._loop_loaders.each, module.device
         if self._running:
-            self._stage, self._loaders, self._device = stage, listed_loaders(loaders), module.device
             self._paddings = [Padding(loader, trainer) for loader in self._loaders]
             self._begin(trainer, module)
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._start(trainer, pl_module, "val", trainer.val_dataloaders)
+        self._start(trainer, pl_module, "val", pl_module.validation_step)
 
     def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._start(trainer, pl_module, "test", trainer.test_dataloaders)
+        self._start(trainer, pl_module, "test", pl_module.test_step)
 
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         # The step may change the batch. We run after it all the same, so that it creates any lazy weights.
-        self._batch_before_step = private_copy(batch) if self._running or trainer.sanity_checking else None
+        parts = self._loop_loaders.split(batch, batch_idx, dataloader_idx) if self._loop_loaders else {}
+        self._parts_before_step = {loader: private_copy(part) for loader, part in parts.items()}
 
     def on_validation_batch_end(
         self,
@@ -123,18 +131,19 @@ class EvaluationCallback(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        batch, self._batch_before_step = self._batch_before_step, None
-        if self._running:
-            self._num_real = self._paddings[dataloader_idx].advance(batch)
-            self._batch(pl_module, batch, dataloader_idx)
-        elif trainer.sanity_checking and batch_idx == 0:
-            self._stage, self._num_real, self._device = "val", None, pl_module.device
-            self._dry_run(models_in(pl_module)[0], batch)
+        parts, self._parts_before_step = self._parts_before_step, {}
+        for loader, part in parts.items():
+            if self._running:
+                self._num_real = self._paddings[loader].advance(part)
+                self._batch(pl_module, part, loader)
+            elif batch_idx == 0:
+                self._num_real = None
+                self._dry_run(models_in(pl_module)[0], part)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._running:
             self._end(trainer, pl_module)
-            self._loaders = []
+        self._loaders, self._loop_loaders = [], None
 
     on_test_batch_start = on_validation_batch_start
     on_test_batch_end = on_validation_batch_end

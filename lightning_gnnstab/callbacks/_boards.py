@@ -24,7 +24,7 @@ class Boards:
         self._pending: dict[str, Callable[[Trainer], None]] = {}
 
     def wanted(self, trainer: Trainer) -> bool:
-        return self._enabled and any(_is_board(logger) for logger in trainer.loggers)
+        return self._enabled and bool(loggers_of_kind(trainer, "TensorBoardLogger"))
 
     def pairs(self, key: str, pairs: Tensor, step: int) -> None:
         self._figure(key, step, (4.2, 3.4), lambda figure: draw_pairs(figure.add_axes((0.14, 0.14, 0.76, 0.82)), pairs))
@@ -72,9 +72,10 @@ class Boards:
         self._drawn_at = time.monotonic()
 
 
-def _is_board(logger: Any) -> bool:
-    return any(cls.__name__ == "TensorBoardLogger" for cls in type(logger).__mro__)
+def loggers_of_kind(trainer: Trainer, name: str) -> list[Any]:
+    """By the name of their class or a base, since ``pytorch_lightning`` has its own classes."""
+    return [logger for logger in trainer.loggers if any(cls.__name__ == name for cls in type(logger).__mro__)]
 
 
 def _writers(trainer: Trainer) -> list[Any]:
-    return [logger.experiment for logger in trainer.loggers if _is_board(logger) and trainer.is_global_zero]  # type: ignore[attr-defined]
+    return [logger.experiment for logger in loggers_of_kind(trainer, "TensorBoardLogger") if trainer.is_global_zero]

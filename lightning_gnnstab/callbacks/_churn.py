@@ -26,14 +26,15 @@ from ..model import (
     weights_of,
 )
 from ..stability import FlipMetrics
-from ._base import EvaluationCallback, labelled_items, models_in
+from ._base import labelled_items, models_in
+from ._state_keys import StatefulCallback
 
 _VERSION = 1
 _BATCHES_PER_UPDATE = 16
 Weights = dict[str, Tensor]
 
 
-class ChurnCallback(EvaluationCallback):
+class ChurnCallback(StatefulCallback):
     """Logs ``churn``, ``negative_flips`` and ``positive_flips`` as shares of the evaluated items.
 
     Both models run on each batch, so loaders may shuffle or sample. On an ensemble it logs the mean over
@@ -57,6 +58,7 @@ class ChurnCallback(EvaluationCallback):
         name: str | None = None,
     ) -> None:
         super().__init__(adapter, name)
+        self._remember_arguments(locals())
         if reference is not None and not isinstance(reference, nn.Module | str | PathLike):
             raise TypeError(f"`reference` must be a module or a checkpoint's path; got {type(reference).__name__}.")
         self.reference = reference
@@ -144,7 +146,7 @@ class ChurnCallback(EvaluationCallback):
             self._previous, self._current = self._current or self._weights(module), None
 
     @cached_property
-    def state_key(self) -> str:  # Lightning reads it at every hook
+    def _key_text(self) -> str:  # Lightning reads the key at every hook
         fixed = id(self.reference) if isinstance(self.reference, nn.Module) else self.reference and str(self.reference)
         return generate_state_key(self, name=self.name, reference=fixed)
 

@@ -37,17 +37,18 @@ from ..explanation import (
 )
 from ..graph import check_homogeneous, count_graphs
 from ..model import ModelAdapter, Snapshot, read_rows
-from ._base import EvaluationCallback, models_in
+from ._base import models_in
 from ._boards import Boards
 from ._ranks import gathered, without_padding
 from ._reservoir import Reservoir
+from ._state_keys import StatefulCallback
 from ._training_data import TrainingData
 
 _VERSION = 1
 
 
 @takes_options()
-class OARCallback(EvaluationCallback):
+class OARCallback(StatefulCallback):
     """Explains a fixed sample of the evaluated graphs or nodes, and logs how well the explanations hold.
 
     By default it logs ``oar``, ``simoar`` and ``oar_ess``, and ``recall`` where the batches have true edges. On an
@@ -98,6 +99,7 @@ class OARCallback(EvaluationCallback):
         drop: float = 0.1,
     ) -> None:
         super().__init__(adapter, name)
+        self._remember_arguments(locals())
         check_count("every_n_epochs", every_n_epochs)
         if max_explanations is not None:
             check_count("max_explanations", max_explanations)
@@ -137,12 +139,12 @@ class OARCallback(EvaluationCallback):
         in_turn = trainer.state.fn != "fit" or (trainer.current_epoch + 1) % self.every_n_epochs == 0
         return super()._is_due(trainer) and (in_turn or not self._logged)
 
-    def _observe(self, trainer: Trainer, batch: Any, evaluating: bool) -> None:
-        if self._train_graphs is None and (self._learns or (self._fits_ood and self.ood is None)):
-            self._data.observe(trainer, batch, evaluating)
+    def _needs_graphs(self) -> bool:
+        return self._train_graphs is None and (self._learns or (self._fits_ood and self.ood is None))
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        self._observe(trainer, batch, False)
+        if self._needs_graphs():
+            self._data.observe_training(trainer, batch, batch_idx)
 
     def _dry_run(self, model: nn.Module, batch: Any) -> None:
         with forward_pass(model, batch, self._resolved_adapter) as forward:
@@ -162,7 +164,8 @@ class OARCallback(EvaluationCallback):
             self._dry_run(models_in(module)[0], batch)
         if loader not in self._snapshots:  # by the epoch's end, averaged weights are gone, or another head is chosen
             self._snapshots[loader] = Snapshot(module, next(iter(self._snapshots.values()), None))
-        self._observe(module.trainer, batch, True)
+        if self._needs_graphs() and loader == 0:
+            self._data.observe_evaluation(module.trainer, batch)
         self._has_truth[loader] |= self._options.truth_key in batch
         shape = (count_graphs(batch) if self._resolved_adapter.level == "graph" else batch.num_nodes, self._columns)
         rows = read_rows(self._resolved_adapter, batch, shape, self._stage)
@@ -233,7 +236,7 @@ class OARCallback(EvaluationCallback):
         super().on_validation_epoch_end(trainer, pl_module)
 
     @cached_property
-    def state_key(self) -> str:  # Lightning reads it at every hook
+    def _key_text(self) -> str:  # Lightning reads the key at every hook
         plain = {k: v for k, v in vars(self._options).items() if isinstance(v, int | float | str | tuple)}
         defaults = vars(ScoreOptions(num_samples=20)) | {"scores": ()}
         changed = {key: value for key, value in (plain | {"scores": self._chosen}).items() if value != defaults[key]}

@@ -4,11 +4,12 @@ import warnings
 from typing import Any
 
 from lightning.pytorch import Trainer
+from lightning.pytorch.utilities import CombinedLoader
 from torch_geometric.data import Data
 
 from ..explanation import MAX_GRAPHS
 from ..graph import count_graphs, has_order, private_copy
-from ._base import listed_loaders
+from ._loaders import Loaders
 
 _MAX_BATCHES = 64
 
@@ -20,22 +21,34 @@ def _readable(loader: Any) -> Any:
 
 
 class TrainingData:
-    """A loader that cannot be read on the side is never run a second time: its batches are kept as they pass."""
+    """That of the first training loader; where there is none, that of the first evaluated one.
+
+    A loader that cannot be read on the side is never run a second time: its batches are kept as they pass.
+    """
 
     def __init__(self) -> None:
         self._seen: list[Any] = []
 
-    def observe(self, trainer: Trainer, batch: Any, evaluating: bool) -> None:
-        if evaluating and trainer.state.fn == "fit":
-            return
+    def observe_training(self, trainer: Trainer, batch: Any, batch_idx: int) -> None:
+        if self._wants_batches(trainer):
+            self._keep(Loaders(trainer).split(batch, batch_idx, 0).get(0))
+
+    def observe_evaluation(self, trainer: Trainer, batch: Any) -> None:
+        if trainer.state.fn != "fit" and self._wants_batches(trainer):
+            self._keep(batch)
+
+    def _wants_batches(self, trainer: Trainer) -> bool:
         room = len(self._seen) < _MAX_BATCHES and sum(map(count_graphs, self._seen)) < MAX_GRAPHS
-        if room and isinstance(batch, Data) and _readable(self._loader(trainer)) is None:
+        return room and _readable(self._loader(trainer)) is None
+
+    def _keep(self, batch: Any) -> None:
+        if isinstance(batch, Data):
             self._seen.append(private_copy(batch).cpu())
 
     @staticmethod
     def _loader(trainer: Trainer) -> Any:
-        loaders = (trainer.train_dataloader, trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders)
-        return listed_loaders(next(each for each in loaders if each is not None))[0]
+        training = trainer.train_dataloader
+        return Loaders(trainer).each[0] if training is None else CombinedLoader(training).flattened[0]
 
     def get(self, trainer: Trainer, purpose: str) -> Any:
         if trainer.train_dataloader is None:
