@@ -24,6 +24,12 @@ _KEYS = {
 _BINS = 20
 
 
+def _histogram(shares: Tensor) -> Tensor:
+    """Counts in equal bins from 0 to 1, without NaN. ``histc`` is refused on CUDA in deterministic mode."""
+    bins = (shares[~shares.isnan()] * _BINS).long().clamp_(max=_BINS - 1)
+    return bins.bincount(minlength=_BINS)
+
+
 class DisagreementCallback(EvaluationCallback):
     """Logs ``disagreement``, its ``_normalized``, ``_true``, ``_false`` and ``_mae``, and ``stable_fraction``.
 
@@ -74,7 +80,7 @@ class DisagreementCallback(EvaluationCallback):
         logits, target = labelled_items(stack_outputs(predictions), predictions[0].labels)
         self._metrics[loader].update(logits, target)
         if self._histograms:
-            self._histograms[loader] += item_instability(vote_counts(logits)).nan_to_num(-1).histc(_BINS, 0, 1)
+            self._histograms[loader] += _histogram(item_instability(vote_counts(logits)))
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
         for loader, metric in enumerate(self._metrics):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -74,12 +75,21 @@ def _square(condensed: Tensor, size: int) -> Tensor:
     return upper + upper.t()
 
 
+def _pair_distances(rows: Tensor, norm: Literal[0, 1]) -> Tensor:
+    """For each pair of rows, in the order of ``triu_indices``: how many entries differ (0), or by how much (1)."""
+    try:
+        return torch.pdist(rows, p=norm)
+    except NotImplementedError:  # on MPS. Row by row takes three times as long on a CPU.
+        gaps = (rows[first + 1 :] - rows[first] for first in range(len(rows) - 1))
+        return torch.cat([(gap.abs_() if norm else gap != 0).sum(1, dtype=rows.dtype) for gap in gaps])
+
+
 def _tally_labels(total: Tally, labels: Tensor, target: Tensor | None) -> None:
     split = labels.amin(0) != labels.amax(0)
     total.unanimous += (~split).sum()
     contested = labels.index_select(1, split.nonzero().flatten())
     if contested.numel():
-        total.differ += _square(torch.pdist(contested, p=0).nan_to_num(), len(labels)).long()
+        total.differ += _square(_pair_distances(contested, 0).nan_to_num(), len(labels)).long()
     if target is not None:
         right = (contested == target[split]).float()
         total.both_right += (right @ right.t()).long() + ((labels[0] == target) & ~split).sum()
@@ -102,7 +112,7 @@ def _tally_scores(total: Tally, scores: Tensor, logits: bool, measures: Collecti
             continue
         probs = (Classification.probabilities(chunk, 1) if logits else chunk).flatten(1)
         if "mae" in measures:
-            absolute += torch.pdist(probs, p=1)
+            absolute += _pair_distances(probs, 1)
         if "symmetric_kl" in measures:
             logs = Classification.log_probabilities(chunk, 1) if logits else chunk.log()
             logs = logs.flatten(1).clamp_(min=_LOG_FLOOR)
