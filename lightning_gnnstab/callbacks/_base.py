@@ -41,7 +41,7 @@ class EvaluationCallback(Callback):
         self._loop_loaders: Loaders | None = None
         self._paddings: list[Padding] = []
         self._num_real: int | None = None
-        self._resolved_adapter = self.adapter
+        self._adapters: dict[tuple[Stage, int], ModelAdapter] = {}
         self._suffix = name
         self._parts_before_step: dict[int, Any] = {}
         self._running, self._device = False, torch.device("cpu")
@@ -53,9 +53,9 @@ class EvaluationCallback(Callback):
     def _is_due(self, trainer: Trainer) -> bool:
         return not trainer.sanity_checking
 
-    def _dry_run(self, model: nn.Module, batch: Any) -> None:
+    def _dry_run(self, model: nn.Module, batch: Any, loader: int) -> None:
         """In the sanity check nothing is logged, but what cannot work fails then and not after an epoch."""
-        self._predict(model, batch)
+        self._predict(model, batch, loader)
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
         raise NotImplementedError
@@ -74,14 +74,20 @@ class EvaluationCallback(Callback):
         place = family.index(self)
         earlier = suffixes[:place].count(suffixes[place])  # Lightning would average equal keys
         self._suffix = f"{suffixes[place] or ''}_{earlier + 1}".lstrip("_") if earlier else suffixes[place]
-        self._resolved_adapter = self.adapter
+        self._adapters = {}
 
-    def _predict(self, model: nn.Module, batch: Any, weights: Mapping[str, Tensor] | None = None) -> Predictions:
+    def _adapter_for(self, loader: int) -> ModelAdapter:
+        """With what the loader's earlier batches have settled. Another loader may serve another task."""
+        return self._adapters.get((self._stage, loader), self.adapter)
+
+    def _predict(
+        self, model: nn.Module, batch: Any, loader: int, weights: Mapping[str, Tensor] | None = None
+    ) -> Predictions:
         with isolated(model, weights=weights) as eager:
             predictions = predict(
-                self._resolved_adapter, eager, on_device(batch, device_of(eager, self._device)), self._stage
+                self._adapter_for(loader), eager, on_device(batch, device_of(eager, self._device)), self._stage
             )
-        self._resolved_adapter = predictions.adapter
+        self._adapters[self._stage, loader] = predictions.adapter
         return without_padding(batch, predictions, self._num_real)
 
     def _key(self, name: str, loader: int) -> str:
@@ -138,7 +144,7 @@ class EvaluationCallback(Callback):
                 self._batch(pl_module, part, loader)
             elif batch_idx == 0:
                 self._num_real = None
-                self._dry_run(models_in(pl_module)[0], part)
+                self._dry_run(models_in(pl_module)[0], part, loader)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._running:

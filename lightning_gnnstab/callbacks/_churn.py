@@ -117,8 +117,8 @@ class ChurnCallback(StatefulCallback):
         if self._current is None and self._stage == "val":  # weight averaging swaps these out before `_end`
             self._current = self._weights(module)
         for model, (other, weights) in zip(models_in(module), self._references, strict=False):
-            new = self._predict(model, batch)
-            logits, target = labelled_items(stack_outputs([new, self._predict(other, batch, weights)]), new.labels)
+            new, old = self._predict(model, batch, loader), self._predict(other, batch, loader, weights)
+            logits, target = labelled_items(stack_outputs([new, old]), new.labels)
             self._pending[loader].append((Classification.decide_columns(logits.mT), target))
         if len(self._pending[loader]) >= _BATCHES_PER_UPDATE:
             self._update(loader)

@@ -76,7 +76,7 @@ class DisagreementCallback(EvaluationCallback):
         self._histograms = [torch.zeros(_BINS, device=module.device) for _ in self._loaders] if drawing else []
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
-        predictions = [self._predict(model, batch) for model in self._models(module)]
+        predictions = [self._predict(model, batch, loader) for model in self._models(module)]
         logits, target = labelled_items(stack_outputs(predictions), predictions[0].labels)
         self._metrics[loader].update(logits, target)
         if self._histograms:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import torch
@@ -36,7 +36,7 @@ from ..explanation import (
     warn_if_none_learns,
 )
 from ..graph import check_homogeneous, count_graphs
-from ..model import ModelAdapter, Snapshot, read_rows
+from ..model import ModelAdapter, Snapshot, Stage, read_rows
 from ._base import models_in
 from ._boards import Boards
 from ._ranks import gathered, without_padding
@@ -123,7 +123,7 @@ class OARCallback(StatefulCallback):
         self._has_truth: list[bool] = []
         self._snapshots: dict[int, Snapshot] = {}
         self._num_hops: int | None = None
-        self._columns = 0
+        self._columns: dict[tuple[Stage, int], int] = {}
 
     def _label(self) -> str:
         return "+".join(self._explainers)
@@ -131,7 +131,7 @@ class OARCallback(StatefulCallback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         self._logged, self._data = {}, TrainingData()  # a checkpoint is loaded after this
-        self._columns = 0
+        self._columns = {}
         if self._ood_is_provisional:
             self.ood, self._ood_is_provisional = None, False
 
@@ -146,13 +146,12 @@ class OARCallback(StatefulCallback):
         if self._needs_graphs():
             self._data.observe_training(trainer, batch, batch_idx)
 
-    def _dry_run(self, model: nn.Module, batch: Any) -> None:
-        with forward_pass(model, batch, self._resolved_adapter) as forward:
-            self._resolved_adapter, self._num_hops, self._columns = (
-                forward.answer.adapter,
-                forward.num_hops,
-                forward.raw.size(1),
-            )
+    def _dry_run(self, model: nn.Module, batch: Any, loader: int) -> None:
+        with forward_pass(model, batch, self._adapter_for(loader)) as forward:
+            if loader == 0 or not self._columns:  # the VGAE learns for the first loader's task
+                self._num_hops = forward.num_hops
+            self._adapters[self._stage, loader] = forward.answer.adapter
+            self._columns[self._stage, loader] = forward.raw.size(1)
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
         self._reservoirs = [Reservoir(self.max_explanations) for _ in self._loaders]
@@ -160,15 +159,16 @@ class OARCallback(StatefulCallback):
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
         check_homogeneous(batch)
-        if not self._columns:
-            self._dry_run(models_in(module)[0], batch)
+        if (self._stage, loader) not in self._columns:
+            self._dry_run(models_in(module)[0], batch, loader)
         if loader not in self._snapshots:  # by the epoch's end, averaged weights are gone, or another head is chosen
             self._snapshots[loader] = Snapshot(module, next(iter(self._snapshots.values()), None))
         if self._needs_graphs() and loader == 0:
             self._data.observe_evaluation(module.trainer, batch)
         self._has_truth[loader] |= self._options.truth_key in batch
-        shape = (count_graphs(batch) if self._resolved_adapter.level == "graph" else batch.num_nodes, self._columns)
-        rows = read_rows(self._resolved_adapter, batch, shape, self._stage)
+        adapter, columns = self._adapter_for(loader), self._columns[self._stage, loader]
+        shape = (count_graphs(batch) if adapter.level == "graph" else batch.num_nodes, columns)
+        rows = read_rows(adapter, batch, shape, self._stage)
         self._reservoirs[loader].add(batch, without_padding(batch, rows, self._num_real))
 
     def _as_evaluated(self, loader: int) -> AbstractContextManager[None]:
@@ -195,22 +195,15 @@ class OARCallback(StatefulCallback):
             self.ood = self._fit_ood(trainer)
             # One that learnt from the evaluated graphs gives way in the next run.
             self._ood_is_provisional = self._train_graphs is None and trainer.train_dataloader is None
-        options = replace(self._options, ood=self.ood, adapter=self._resolved_adapter)
         drawing = self._boards.wanted(trainer)
         graphs = self._graphs(trainer, "the explainer") if self._learns else None
-        with self._as_evaluated(min(self._snapshots, default=0)):
-            ready = [
-                (
-                    m,
-                    {
-                        name: fitted_copy(e, m, graphs, self._resolved_adapter, options.seed)
-                        for name, e in self._explainers.items()
-                    },
-                )
-                for m in models_in(module)
-            ]
+        first = min(self._snapshots, default=0)
+        fitted = partial(fitted_copy, graphs=graphs, adapter=self._adapter_for(first), seed=self._options.seed)
+        with self._as_evaluated(first):
+            ready = [(m, {name: fitted(e, m) for name, e in self._explainers.items()}) for m in models_in(module)]
         for loader, reservoir in enumerate(self._reservoirs):
             reservoir.settle(trainer)
+            options = replace(self._options, ood=self.ood, adapter=self._adapter_for(loader))
             recall = ["recall"] if not self._chosen and any(gathered(trainer, self._has_truth[loader])) else []
             running = RunningScores(self._explainers, Scorer([*self._scores, *recall], options), module.device)
             with self._as_evaluated(loader):

@@ -1,5 +1,6 @@
 """A place in the checkpoint for each callback of a Trainer, whichever argument tells it from the others."""
 
+import codecs
 from collections.abc import Mapping
 from numbers import Number
 from os import PathLike
@@ -46,7 +47,8 @@ class _StateKey(str):
     __hash__ = str.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return str, (str(self),)
+        # For a subclass that replaces `on_save_checkpoint`: no other call that `weights_only` allows gives a `str`.
+        return codecs.encode, (codecs.encode(self, "rot13"), "rot13")
 
 
 class StatefulCallback(EvaluationCallback):

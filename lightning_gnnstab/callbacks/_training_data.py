@@ -51,11 +51,11 @@ class TrainingData:
         return Loaders(trainer).each[0] if training is None else CombinedLoader(training).flattened[0]
 
     def get(self, trainer: Trainer, purpose: str) -> Any:
-        if trainer.train_dataloader is None:
+        readable = _readable(self._loader(trainer))
+        if trainer.train_dataloader is None or (readable is None and trainer.state.fn != "fit"):
             warnings.warn(
                 f"OARCallback has no training data outside `fit`, so {purpose} learns from the evaluated graphs. "
                 "Pass `train_graphs=` to avoid this.",
                 stacklevel=2,
             )
-        readable = _readable(self._loader(trainer))
         return self._seen if readable is None else readable

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain
 from typing import Any
 
 from torch.utils.data import DataLoader, Dataset, IterableDataset
@@ -100,9 +100,11 @@ def batches(data: Any, name: str, limit: int | None = None) -> Iterator[Any]:
         return iter(data) if parts[0] is data else chain.from_iterable(batches(part, name) for part in parts)
     if not order:
         raise ValueError(f"`{name}` is empty.")
-    spans = pairwise(_starts(parts))
-    orders = [[place - start for place in order if start <= place < stop] for start, stop in spans]
-    return chain.from_iterable(map(_in_order, parts, orders))
+    chosen = set(order)
+    return chain.from_iterable(
+        _in_order(part, [place for place in _own_order(part) or () if start + place in chosen])
+        for part, start in zip(parts, _starts(parts), strict=False)
+    )
 
 
 def _in_order(data: Any, order: Sequence[int]) -> DataLoader:

@@ -3,10 +3,11 @@
 import pytest
 import torch
 from lightning.pytorch.utilities import CombinedLoader
-from support.graphs import graphs, loaders
+from support.graphs import graphs, loaders, node_graph
 from support.models import GraphNet, make_trainer, same_weights
 from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
+from torch_geometric.nn import global_add_pool
 
 import lightning_gnnstab as gs
 
@@ -124,3 +125,21 @@ def test_what_cannot_be_counted_is_refused():
     ):
         with pytest.raises((NotImplementedError, TypeError), match=cause):
             make_trainer(gs.ChurnCallback(GraphNet())).validate(model, given, verbose=False)
+
+
+def test_each_loader_may_serve_another_task():
+    class Shared(AnyBatch):
+        def forward(self, data):
+            rows = self.head(self.first(data.x, data.edge_index))
+            return rows if "val_mask" in data else global_add_pool(rows, data.batch)
+
+    def run(given):
+        trainer = make_trainer(*watching(old))
+        trainer.validate(model, given, verbose=False)
+        return {key: float(value) for key, value in trainer.callback_metrics.items()}
+
+    model, old = Shared(), Shared()
+    multilabel = [graph.update({"y": torch.randint(2, (1, 3))}) for graph in graphs(5)]
+    tasks = [DataLoader(items, 5) for items in (multilabel, SETS[1], [node_graph()])]
+    alone = {f"{key}/dataloader_idx_{i}": value for i, task in enumerate(tasks) for key, value in run(task).items()}
+    assert run(tasks) == pytest.approx(alone, nan_ok=True)

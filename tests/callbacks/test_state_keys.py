@@ -71,3 +71,15 @@ def test_each_of_two_gets_its_own_state_back():
     assert restored == losses and losses[0] != losses[1]
     assert len(torch.load("1.ckpt", weights_only=True)["callbacks"]) == 4
     assert start + rest == run(2, sets)[0]
+
+
+def test_the_checkpoint_of_a_subclass_with_its_own_hook_holds_plain_keys():
+    class Noting(gs.ChurnCallback):
+        def on_save_checkpoint(self, trainer, module, checkpoint):
+            checkpoint["note"] = "mine"
+
+    callback = Noting()
+    trainer = make_trainer(callback, max_epochs=1)
+    trainer.fit(GraphNet(), *loaders(4, 4))
+    trainer.save_checkpoint("own.ckpt")
+    assert list(torch.load("own.ckpt", weights_only=True)["callbacks"]) == [str(callback.state_key)]

@@ -14,6 +14,7 @@ from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
+from lightning_gnnstab.graph import batches, dataset_order
 from lightning_gnnstab.stability import StabilityResult
 from lightning_gnnstab.stability._structure import node_statistics, quantile_groups
 
@@ -156,3 +157,10 @@ def test_several_samplers_need_one_graph():
     for other in (sampled(node_graph(1), nodes), DataLoader([data])):
         with pytest.raises(ValueError, match="do not all sample from one graph"):
             gs.analyze_stability(members, [sampled(data, nodes), other])
+
+
+def test_a_limited_sample_of_several_loaders_holds_the_graphs_at_its_positions():
+    items = graphs(20)
+    given = {"a": DataLoader(items[:8], 3, shuffle=True), "b": [DataLoader(items[8:], 3)]}
+    found = torch.cat([batch.x for batch in batches(given, "data", 7)])
+    assert torch.equal(found, torch.cat([items[place].x for place in dataset_order(items, 7)]))
