@@ -35,7 +35,7 @@ from ..explanation import (
     takes_options,
     warn_if_none_learns,
 )
-from ..graph import check_homogeneous, count_graphs
+from ..graph import count_graphs, explainable
 from ..model import ModelAdapter, Snapshot, Stage, read_rows
 from ._base import models_in
 from ._boards import Boards
@@ -158,7 +158,7 @@ class OARCallback(StatefulCallback):
         self._has_truth, self._snapshots = [self._needs_truth] * len(self._loaders), {}
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
-        check_homogeneous(batch)
+        batch = explainable(batch, self.adapter.target)
         if (self._stage, loader) not in self._columns:
             self._dry_run(models_in(module)[0], batch, loader)
         if loader not in self._snapshots:  # by the epoch's end, averaged weights are gone, or another head is chosen

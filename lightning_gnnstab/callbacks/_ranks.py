@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import DistributedSampler
 
 from .._compat import edge_type_of
-from ..graph import count_graphs
+from ..graph import count_graphs, graph_in
 from ..model import Rows
 
 R = TypeVar("R", bound=Rows)
@@ -46,13 +46,13 @@ class Padding:
         if self._left is None:
             return None
         seeds = _seeds(batch)
-        items = count_graphs(batch) if seeds is None else seeds
+        items = count_graphs(graph_in(batch)) if seeds is None else seeds
         real, self._left = min(self._left, items), max(self._left - items, 0)
         return real if real < items else None
 
 
 def _seeds(batch: Any) -> int | None:
-    return next((len(store["input_id"]) for store in batch.stores if "input_id" in store), None)
+    return next((len(store["input_id"]) for store in graph_in(batch).stores if "input_id" in store), None)
 
 
 def _real_rows(batch: Any, found: Rows, real: int) -> Tensor:
@@ -71,4 +71,4 @@ def _real_rows(batch: Any, found: Rows, real: int) -> Tensor:
 
 
 def without_padding(batch: Any, found: R, real: int | None) -> R:
-    return found if real is None else found.keeping(_real_rows(batch, found, real))
+    return found if real is None else found.keeping(_real_rows(graph_in(batch), found, real))

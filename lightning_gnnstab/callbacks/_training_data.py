@@ -3,12 +3,13 @@
 import warnings
 from typing import Any
 
+import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import CombinedLoader
 from torch_geometric.data import Data
 
 from ..explanation import MAX_GRAPHS
-from ..graph import count_graphs, has_order, private_copy
+from ..graph import count_graphs, graph_in, has_order, on_device, private_copy
 from ._loaders import Loaders
 
 _MAX_BATCHES = 64
@@ -38,12 +39,12 @@ class TrainingData:
             self._keep(batch)
 
     def _wants_batches(self, trainer: Trainer) -> bool:
-        room = len(self._seen) < _MAX_BATCHES and sum(map(count_graphs, self._seen)) < MAX_GRAPHS
+        room = len(self._seen) < _MAX_BATCHES and sum(count_graphs(graph_in(each)) for each in self._seen) < MAX_GRAPHS
         return room and _readable(self._loader(trainer)) is None
 
     def _keep(self, batch: Any) -> None:
-        if isinstance(batch, Data):
-            self._seen.append(private_copy(batch).cpu())
+        if isinstance(graph_in(batch), Data):
+            self._seen.append(on_device(private_copy(batch), torch.device("cpu")))
 
     @staticmethod
     def _loader(trainer: Trainer) -> Any:

@@ -10,6 +10,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.loader import DataLoader as GraphLoader
 
 from .._compat import users_sampler
+from ._wrapped import graph_in
 
 _BATCH_SIZE = 256
 
@@ -59,7 +60,7 @@ def _dataset(data: Any) -> Any:
 
 
 def _own_order(data: Any) -> Sequence[int] | None:
-    if not has_order(data) or (_is_dataset(data) and len(data) and isinstance(data[0], Batch)):
+    if not has_order(data) or (_is_dataset(data) and len(data) and isinstance(graph_in(data[0]), Batch)):
         return None
     sampler = users_sampler(data)
     subset = sampler if isinstance(sampler, list | range) else getattr(sampler, "indices", None)

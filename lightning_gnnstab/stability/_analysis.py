@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from .._checks import check_choice
-from ..graph import batches, on_device
+from ..graph import batches, graph_in, graphs_in, on_device
 from ..model import ModelAdapter, Stage, device_of, isolated, members_of, or_default, predict
 from ..numerics import forked_rng
 from ..training import EnsembleModule
@@ -55,6 +55,7 @@ def analyze_stability(
                     similarity.watch(index, model)
                     predictions.append(predict(adapter, model, moved, stage))
                 adapter = predictions[-1].adapter
-            similarity.update(batch, predictions[0])
-            items.add(batch, predictions)
+            graph = graph_in(batch) if len(graphs_in(batch)) == 1 else None  # a pair has no size or nodes of its own
+            similarity.update(graph, predictions[0])
+            items.add(graph, predictions)
     return items.result(similarity.compute())
