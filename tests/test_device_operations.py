@@ -1,6 +1,6 @@
 """Every operation that the package dispatches exists on MPS, and on CUDA in deterministic mode."""
 
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 
 import pytest
@@ -93,7 +93,7 @@ def test_the_scores():
 def test_training_watching_and_examining(level, tmp_path):
     explainers = {name: name for name in ("saliency", "gradcam", "random")}
     explainers |= {"cxplain": explanation.CXPlain(1), "refine": explanation.ReFine(1, steps=1)}
-    explainers |= {"pgexplainer": explanation.PGExplainer(1)}
+    explainers |= {"pgexplainer": explanation.PGExplainer(1), "gnnexplainer": explanation.GNNExplainer(1)}
     train, val = loaders(4, 4) if level == "graph" else [DataLoader([gs.SparseFeatures(1)(node_graph())])] * 2
     ensemble = gs.EnsembleModule((lambda: zoo.GIN(4, 3)) if level == "graph" else NodeNet, 2, patience=2)
     watching = gs.ChurnCallback(), gs.DisagreementCallback(), gs.OARCallback(explainers, None, 1, 2, num_samples=2)
@@ -102,3 +102,17 @@ def test_training_watching_and_examining(level, tmp_path):
         trainer.fit(ensemble, train, val)
         result = study.examine(ensemble, val, explainers=["saliency"], ood=None, max_explanations=2)
     assert result.stability.summary.num_items and all(value.isfinite() for value in trainer.callback_metrics.values())
+
+
+@pytest.mark.parametrize("precision", ["tf32", "ieee"])
+@pytest.mark.parametrize("switch", ["", "cuda.matmul", "mkldnn.matmul", "cudnn"])
+def test_scoring_under_each_switch_of_float32s_precision(switch, precision):
+    model, batch = GraphNet(), batch_of(4)
+    expected = gs.score_explanations(model, batch, batch.edge_truth).score
+    backend = reduce(getattr, filter(None, switch.split(".")), torch.backends)
+    before, backend.fp32_precision = backend.fp32_precision, precision
+    try:
+        found = gs.score_explanations(model, batch, batch.edge_truth).score
+    finally:
+        backend.fp32_precision = before
+    torch.testing.assert_close(found, expected, atol=5e-3, rtol=0)

@@ -93,7 +93,10 @@ class Reservoir:
         entries, self._entries = self._entries, []
         if entries and isinstance(entries[0].source, Graphs):
             for run in split_by_cost(torch.tensor([len(e.rows) for e in entries]), _GRAPHS_AT_ONCE):
-                first, *others = (entry.source.select(entry.rows) for entry in entries[run])
-                yield first.concat(others).to_data(), None
+                parts = [entry.source.select(entry.rows) for entry in entries[run]]
+                while parts:  # in a batch of one graph, a flat vector can pass for an attribute of nodes or edges
+                    first, *others = parts
+                    parts = [part for part in others if not first.is_like(part)]
+                    yield first.concat([part for part in others if first.is_like(part)]).to_data(), None
         else:
             yield from ((entry.source, entry.rows) for entry in entries)

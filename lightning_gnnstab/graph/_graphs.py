@@ -104,7 +104,7 @@ class Graphs:
     def concat(self, others: Sequence[Self]) -> Self:
         parts = [self, *others]
         sizes = torch.cat([part.ptr.diff() for part in parts])
-        offsets = pointers(torch.tensor([part.num_nodes for part in parts])).tolist()[:-1]
+        offsets = pointers(torch.tensor([part.num_nodes for part in parts], device="cpu")).tolist()[:-1]
         edges = [part.edge_index + offset for part, offset in zip(parts, offsets, strict=True)]
         return replace(
             self,

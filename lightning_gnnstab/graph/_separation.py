@@ -141,7 +141,7 @@ class Separation:
                 raise ValueError(f"`edge_keys` names {name!r}, which has {len(rows)} rows for {edges} edges.")
             return "edge"
         if slices is not None and name not in ("x", "edge_attr"):
-            fits = [owner for owner in fits if torch.equal(slices.diff().cpu(), self._counts[owner].cpu())]
+            fits = [owner for owner in fits if torch.equal(slices.diff().to(self._counts[owner]), self._counts[owner])]
         return None if is_index else owner_of(name, fits, self._edge_keys, self._label, self._other_edges)
 
     def _sizes(self, rows: Tensor, slices: Tensor | None, increments: Tensor | None) -> Tensor | None:

@@ -8,13 +8,15 @@ import torch
 T = TypeVar("T")
 
 
-def attempt(call: Callable[[], T]) -> T | Exception:
-    """The result, or what the model raised. Running out of memory says nothing about the model, and is raised."""
+def attempt(call: Callable[[], T], *, needed: bool = True) -> T | Exception:
+    """The result, or what the model raised. Running out of memory says nothing about the model, and is raised
+    if a call of that size is ``needed`` in any case.
+    """
     try:
         return call()
-    except torch.OutOfMemoryError:
-        raise
     except Exception as error:
+        if needed and isinstance(error, torch.OutOfMemoryError):
+            raise
         return error
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,6 +64,8 @@ class ModelCaller:
         """Whether two outputs differ by rounding alone."""
         dtype = dtype_of(self.model) or found.dtype
         tolerance = _TOLERANCE.get(dtype, _HALF_TOLERANCE)
-        if dtype == torch.float32 and torch.get_float32_matmul_precision() != "highest":
-            tolerance = _TF32_TOLERANCE
+        if dtype == torch.float32:
+            # The older switches show here too, but their getter raises once `fp32_precision` has been set.
+            backend: Any = torch.backends.mkldnn if found.device.type == "cpu" else torch.backends.cuda
+            tolerance = {"tf32": _TF32_TOLERANCE, "bf16": _HALF_TOLERANCE}.get(backend.matmul.fp32_precision, tolerance)
         return self.task.agree(found, expected, tolerance / strictness)

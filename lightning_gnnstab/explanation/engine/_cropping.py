@@ -14,7 +14,7 @@ from ...numerics import Chunker, split_by_cost
 from ..masks import NodeCrops
 from ._attempts import attempt, describe
 from ._caller import ModelCaller
-from ._receptive_field import ReceptiveField, measure_field
+from ._receptive_field import WHOLE_GRAPH, ReceptiveField, measure_field
 from ._stacking import StackingCheck, check_repeatable, unstackable
 
 _CHUNKS_IN_A_GROUP = 4
@@ -57,7 +57,8 @@ class NodeCropping:
 
     @cached_property
     def field(self) -> ReceptiveField:
-        found = self._measured or ReceptiveField(len(self._steps), tuple(self._steps))
+        counted = ReceptiveField(len(self._steps), tuple(self._steps))
+        found = counted if self._measured is None or self._measured is WHOLE_GRAPH else self._measured
         return found if self._given_hops is None else replace(found, num_hops=self._given_hops)
 
     def groups(self, index: Tensor, outputs: Tensor, inserting: bool) -> Iterator[Group]:
@@ -67,7 +68,7 @@ class NodeCropping:
         reach = max(hops, 2 * hops - 1) if inserting else hops
         budget = _CHUNKS_IN_A_GROUP * self._caller.chunk_size
         for run in split_by_cost(self._cropper(0).size_bound(targets, reach), budget):
-            found = self._crops(targets[run], outputs[run], hops, reach)
+            found = None if self._measured is WHOLE_GRAPH else self._crops(targets[run], outputs[run], hops, reach)
             if isinstance(found, tuple):
                 yield *found, run
             else:

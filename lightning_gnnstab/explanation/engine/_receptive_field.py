@@ -34,6 +34,9 @@ class ReceptiveField:
     flows: tuple[str, ...]
 
 
+WHOLE_GRAPH = ReceptiveField(-1, ())
+
+
 @dataclass(frozen=True)
 class _Ladders:
     """Three copies of two ladders. One is undirected, with rungs 0 to n; the other leads from rung -n up to n."""
@@ -127,6 +130,12 @@ def _with_gradient(raw: Tensor, rows: Tensor, leaves: list[Tensor]) -> Tensor:
     return found
 
 
+def _changes_with_the_rest(caller: ModelCaller, filled: Graphs, raw: Tensor, size: int) -> bool:
+    """Whether the first ``size`` nodes, which no edge joins to the others, get other outputs without those."""
+    alone = caller.raw(filled.with_nodes(torch.arange(filled.num_nodes, device=filled.device) < size))
+    return not caller.agree(caller.task.read(raw[:size].detach()), caller.task.read(alone))
+
+
 def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int) -> ReceptiveField | None:
     ladders = _Ladders.of(length, graphs.device)
     filled, size = _filled(graphs, ladders), len(ladders.rung) // 3
@@ -134,7 +143,11 @@ def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int) -> 
     with _tracing_inputs(caller.model, filled.num_nodes, leaves):
         raw = caller.raw(filled)
     read = _with_gradient(raw, (ladders.rung == 0) & (ladders.copy == _PLAIN), leaves)
-    if len(raw) != filled.num_nodes or bool(read[size:].any()):
+    if len(raw) != filled.num_nodes:
+        return None
+    if _changes_with_the_rest(caller, filled, raw, _WIDTH * (length + 1)):
+        return WHOLE_GRAPH
+    if bool(read[size:].any()):  # no more than by rounding
         return None
     plain, *others = raw.detach().nan_to_num(0, 0, 0).split(size)
     rounding = 32 * torch.finfo(dtype_of(caller.model) or raw.dtype).eps * (1 + plain.abs().amax(1, keepdim=True))
@@ -148,14 +161,14 @@ def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int) -> 
 
 
 def measure_field(caller: ModelCaller, graphs: Graphs, counted: int) -> ReceptiveField | None:
-    """``None`` for a model that reads the whole graph, or runs on no other than the user's.
+    """``None`` where the ladder does not tell, as for a model that runs on no other graph than the user's.
 
     ``counted`` is the number of its message-passing calls, which says how long a ladder to begin with.
     """
     length = min(counted, 8) + 2
     graphs = replace(graphs.keeping(caller.needs(graphs)).without_other_edges(), edge_ids=None)
     while graphs.num_edges:
-        field = attempt(partial(_measure, caller, graphs, length, counted))
+        field = attempt(partial(_measure, caller, graphs, length, counted), needed=False)
         if not isinstance(field, ReceptiveField):
             return None
         if field.num_hops < length - 1:  # a model without self-loops may skip the last rung

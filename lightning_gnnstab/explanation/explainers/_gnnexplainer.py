@@ -32,7 +32,8 @@ class GNNExplainer(BatchedExplainer):
         source, destination = graphs.edge_index
         hashes = mix(batch.hashes(derive("mask", seed))[batch.units.of_edge], (source < destination).long())
         spread = (2 / graphs.ptr.diff()).sqrt()[graphs.edge_batch]
-        return (torch.special.ndtri(uniform(hashes)) * spread).to(batch.confidence.dtype)
+        normal = 2**0.5 * (2 * uniform(hashes) - 1).erfinv()  # MPS has no `ndtri`
+        return (normal * spread).to(batch.confidence.dtype)
 
     def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
         graphs, masked = batch.graphs, MaskedModel(batch, "GNNExplainer")

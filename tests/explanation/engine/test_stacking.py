@@ -2,13 +2,16 @@
 
 import warnings
 
+import lightning as L
 import pytest
 import torch
 import torch_geometric.nn as G
 from support import reference
 from support.graphs import graph, graphs
+from support.models import make_trainer
 from torch import nn
 from torch_geometric.data import Batch, Data
+from torch_geometric.loader import DataLoader
 from torch_geometric.utils import degree, to_dense_batch, to_torch_csr_tensor, to_undirected
 
 import lightning_gnnstab as gs
@@ -172,3 +175,16 @@ def test_ties_in_top_k_pooling_are_broken_as_for_the_graph_alone():
     items = [Data(torch.ones(ring.size(1), 4), to_undirected(ring)) for ring in rings]
     with pytest.warns(UserWarning, match="tied nodes"):
         assert scores(model, items).tolist() == pytest.approx(expected(model, items), abs=2e-6)
+
+
+def test_the_callback_joins_batches_in_which_a_flat_vector_fits_the_nodes_or_edges():
+    class Validating(Pooled, L.LightningModule):
+        def validation_step(self, data):
+            self(data)
+
+    items = [graph(0, 6, 7), graph(1, 14, 9), graph(2, 6, 8)]
+    items = [item.update({"descriptors": torch.randn(14)}) for item in items]
+    model = Validating(IRREGULAR["flat vector"])
+    callback = gs.OARCallback(lambda model, batch: torch.zeros(batch.num_edges).bool(), None, **ONE_AT_A_TIME)
+    logged = make_trainer(callback).validate(model, DataLoader(items), verbose=False)[0]
+    assert logged["val/simoar"] == pytest.approx(sum(expected(model, items)) / 3, abs=2e-6)
