@@ -119,7 +119,7 @@ def _attributes_restored(modules: list[nn.Module]) -> Iterator[None]:
 def _frozen(modules: list[nn.Module]) -> Iterator[None]:
     # Gradients are set aside too: explainers call `zero_grad()`, perhaps inside gradient accumulation.
     parameters = (p for module in modules for p in own_parameters(module).values() if p is not None)
-    saved = [(p, p.requires_grad, p.grad) for p in parameters if not is_lazy(p) and p.is_leaf]
+    saved = [(p, p.requires_grad, p.grad) for p in parameters if not is_lazy(p) and p.is_leaf and not p.is_inference()]
     try:
         for parameter, _, _ in saved:
             parameter.requires_grad, parameter.grad = False, None
@@ -133,6 +133,9 @@ def _clear(module: nn.Module) -> None:
     for name, buffer in () if _is_lazy_layer(module) else own_buffers(module).items():
         if buffer is not None and buffer.numel() <= _STATISTICS_SIZE:
             own_buffers(module)[name] = buffer.clone()
+    for name, weight in () if _is_lazy_layer(module) else own_parameters(module).items():
+        if weight is not None and weight.is_inference():  # a lazy layer that first ran in `validate`
+            own_parameters(module)[name] = weight.detach().clone()
     if isinstance(module, MessagePassing):
         drop_mask_and_cache(module)
 

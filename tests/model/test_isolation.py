@@ -7,7 +7,7 @@ import torch
 from support.graphs import batch_of, graphs, node_graph
 from support.models import GraphNet, NodeNet, same_weights
 from torch_geometric import explain as pyg
-from torch_geometric.nn import APPNP, GCNConv, SGConv
+from torch_geometric.nn import APPNP, GCNConv, GraphConv, SGConv
 
 import lightning_gnnstab as gs
 from lightning_gnnstab.model import isolated, weights_of
@@ -146,3 +146,14 @@ def test_a_buffer_that_changes_in_evaluation_is_restored():
     model.head.register_forward_pre_hook(count)
     gs.explain(model, batch_of(2), "saliency")
     assert model.head.calls == 0
+
+
+def test_lazy_weights_that_were_made_in_inference_mode():
+    model, batch = GraphNet(conv=lambda _, width: GraphConv(-1, width)), batch_of(2)
+    model.head = torch.nn.LazyLinear(3)
+    with torch.inference_mode():
+        model.eval()(batch.x, batch.edge_index, batch.batch)
+    weight, ordinary = model.head.weight, GraphNet()
+    ordinary.load_state_dict(model.state_dict())
+    torch.testing.assert_close(gs.explain(model, batch, "saliency"), gs.explain(ordinary, batch, "saliency"))
+    assert model.head.weight is weight and weight.requires_grad

@@ -30,14 +30,21 @@ def training_mode(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def corpus(data: Any, max_graphs: int, num_hops: int | None, seed: int, device: torch.device | str | None) -> Graphs:
+def corpus(
+    data: Any,
+    max_graphs: int,
+    num_hops: int | None,
+    seed: int,
+    device: torch.device | str | None,
+    labelled: bool = False,
+) -> Graphs:
     """Up to ``max_graphs`` graphs; with ``num_hops``, neighbourhoods of training nodes."""
     check_count("max_graphs", max_graphs)
     parts: list[Graphs] = []
     with training_mode(seed, torch.device("cpu")):
         for batch in batches(data, "graphs", max_graphs):
             batch = batch if device is None else on_device(batch, torch.device(device))
-            graphs = Graphs.from_data(explainable(batch), edge_keys=()).keeping(_USED)
+            graphs = Graphs.from_data(explainable(batch, None if labelled else "y"), edge_keys=()).keeping(_USED)
             parts.append(_essentials(graphs if num_hops is None else _neighbourhoods(graphs, num_hops)))
             enough = sum(map(len, parts)) >= (max_graphs if num_hops is None else min(max_graphs, _MAX_CROPS))
             if enough or sum(part.num_nodes + part.num_edges for part in parts) >= MAX_TRAINING_SIZE:

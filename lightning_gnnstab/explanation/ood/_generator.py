@@ -117,7 +117,7 @@ def fit_generator(
         The frozen generator, to pass as ``generator``.
     """
     check_count("epochs", epochs)
-    real = corpus(graphs, max_graphs, num_hops, seed, device)
+    real = corpus(graphs, max_graphs, num_hops, seed, device, labelled=True)
     if "y" not in real.graph or real.graph["y"].numel() != len(real):
         raise ValueError("`graphs` need one class label `y` each; for a node task, pass `num_hops`.")
     with training_mode(seed, real.device):
