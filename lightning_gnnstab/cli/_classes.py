@@ -1,14 +1,17 @@
 """Building a user's classes from a class path and arguments, checked against their signature."""
 
 import copy
+import inspect
+import os
 import pkgutil
 import sys
 from argparse import ArgumentError
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from types import NoneType
+from typing import Any, get_args
 
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, set_parsing_settings
 
 from ._options import ClassSpec
 
@@ -37,6 +40,32 @@ def import_class(path: str, base: type, option: str, built_in: tuple[str, ...]) 
     return found
 
 
+def _with_home(value: Any) -> Any:
+    """``~/data`` is a path wherever it stands, and few classes expand it themselves."""
+    if isinstance(value, dict):
+        return {key: _with_home(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_home(item) for item in value]
+    return os.path.expanduser(value) if isinstance(value, str) and value.startswith(("~/", f"~{os.sep}")) else value
+
+
+def _parser_for(cls: type) -> ArgumentParser:
+    """Required arguments that are untyped or may be None are added apart: jsonargparse would make them optional."""
+    set_parsing_settings(instantiate_subclass_spec_in_any=True)  # an untyped argument may be a class path too
+    apart = {
+        name: Any if parameter.annotation is parameter.empty else parameter.annotation
+        for name, parameter in inspect.signature(cls).parameters.items()
+        if parameter.default is parameter.empty
+        and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        and (parameter.annotation is parameter.empty or NoneType in get_args(parameter.annotation))
+    }
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(cls, "init_args", fail_untyped=False, instantiate=False, skip=set(apart))
+    for name, annotation in apart.items():
+        parser.add_argument(f"--init_args.{name}", type=annotation)
+    return parser
+
+
 @dataclass(frozen=True)
 class Builder:
     """Calling it gives a new instance, with new instances of any nested classes."""
@@ -47,14 +76,12 @@ class Builder:
 
     def build_arguments(self, **overrides: Any) -> dict[str, Any]:
         """The given arguments, checked and with their nested classes built."""
-        given = self.arguments | overrides
-        parser = ArgumentParser(exit_on_error=False)
-        parser.add_class_arguments(self.cls, "init_args", fail_untyped=False, instantiate=False)
+        given, parser = _with_home(self.arguments | overrides), _parser_for(self.cls)
         try:
             parsed = parser.parse_object({"init_args": copy.deepcopy(given)})
         except ArgumentError as error:
             raise ValueError(f"`{self.option}` ({self.cls.__name__}): {error}") from error
-        built = parser.instantiate_classes(parsed)
+        built = parser.instantiate(parsed)
         return {name: built["init_args"][name] for name in given}
 
     def __call__(self, **overrides: Any) -> Any:

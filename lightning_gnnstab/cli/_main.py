@@ -4,13 +4,14 @@ import sys
 from argparse import ArgumentError
 from collections.abc import Sequence
 
-from ._parser import build_parser
+from ._console import forgiving_console
+from ._parser import parse
 
 
 def _fail(error: BaseException) -> int:
     known = isinstance(error, ArgumentError | ValueError | OSError | NotImplementedError)
     message = str(error) if known else f"{type(error).__name__}: {error}"
-    print("gnnstab: error:", *message.split(), file=sys.stderr)  # on one line
+    print("gnnstab: error:", *message.split(), *getattr(error, "__notes__", ()), file=sys.stderr)  # on one line
     return 2
 
 
@@ -24,15 +25,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     Returns:
         The exit status: 0 for success, 1 for a broken limit, and 2 for an error, which is printed as one line.
     """
+    with forgiving_console():
+        return _run(argv)
+
+
+def _run(argv: Sequence[str] | None) -> int:
     try:
-        parsed = build_parser().parse_args(argv)
+        command, options = parse(argv)
     except (ArgumentError, ValueError, OSError) as error:
         return _fail(error)
     from . import _commands  # only now, since it loads torch
 
-    options = parsed[parsed.command]
     try:
-        return getattr(_commands, parsed.command)(options)
+        return getattr(_commands, command)(options)
     except Exception as error:
         if options.traceback:
             raise

@@ -81,7 +81,7 @@ class StudyOptions:
     top_k: int | float | Literal["truth"] = 0.2
     adapter: dict[str, Any] = field(default_factory=dict)
     title: str | None = None
-    class_names: list[Any] = field(default_factory=list)
+    class_names: list[str] = field(default_factory=list)
     progress: bool = True
 
 

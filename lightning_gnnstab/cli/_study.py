@@ -1,25 +1,34 @@
 """``gnnstab study``: from options to a model, data, trained seeds and a result."""
 
-import copy
 import inspect
-import pathlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch import LightningDataModule, LightningModule
 
 from .. import zoo
 from .._checks import warn_ignored
-from ..callbacks import DisagreementCallback
+from .._files import expanded
 from ..explanation import ScoreOptions, resolve_explainers
-from ..model import ModelAdapter, load_weights, read_checkpoint, weights_in
-from ..study import StudyResult, examine, fit_with_bar, held_out_loader, set_up, split_setting, sweep, sweep_settings
-from ..training import EnsembleModule, fit_seeds, overrides, same_split
+from ..model import ModelAdapter
+from ..study import (
+    StudyResult,
+    examine,
+    held_out_loader,
+    held_out_stage,
+    read_reference,
+    set_up,
+    split_setting,
+    sweep_settings,
+    sweep_with,
+    with_explanations,
+)
+from ..training import overrides, same_split
 from ._classes import Builder, import_class, split_spec
 from ._options import StudyOptions
+from ._training import Training
 
 _MODELS = {"GCN": zoo.GCN, "GAT": zoo.GAT, "GIN": zoo.GIN}
 _DATASETS = (*zoo.NODE_DATASETS, *zoo.GRAPH_DATASETS)
@@ -28,13 +37,14 @@ _DATASETS = (*zoo.NODE_DATASETS, *zoo.GRAPH_DATASETS)
 def _data_factory(options: Any, depth: int | None) -> Callable[..., LightningDataModule]:
     """Its signature names what a sweep may change. ``depth`` is that of a built-in model."""
     name, arguments = split_spec(options.data, "data")
+    root = expanded(options.root)
 
     def nodes(train_share: float | None = None, depth: int | None = depth) -> LightningDataModule:
-        graph = zoo.node_dataset(name, options.root, train_share=train_share)
+        graph = zoo.node_dataset(name, root, train_share=train_share)
         return zoo.NodeDataModule(graph, depth if cropped else None)
 
     def graphs(num_graphs: int | None = None, batch_size: int = 64) -> LightningDataModule:
-        return zoo.GraphDataModule(zoo.graph_dataset(name, options.root, num_graphs=num_graphs), batch_size)
+        return zoo.GraphDataModule(zoo.graph_dataset(name, root, num_graphs=num_graphs), batch_size)
 
     if name in _DATASETS:
         cropped, build = depth is not None, nodes if name in zoo.NODE_DATASETS else graphs
@@ -65,24 +75,6 @@ def _model_factory(options: Any, data: LightningDataModule) -> Builder:
     return Builder(_MODELS[name], arguments, "model")
 
 
-def _train(
-    options: Any, factory: Builder, data: LightningDataModule, shared: dict[str, Any], trainer: dict[str, Any]
-) -> EnsembleModule:
-    out = pathlib.Path(options.out)
-    if options.checkpoints:
-        return EnsembleModule.from_checkpoints(factory, options.checkpoints)
-    if options.method == "separate":
-        running = {"dirpath": out / "seeds", "n_jobs": options.n_jobs, "progress": options.progress}
-        return fit_seeds(
-            factory, datamodule=data, seeds=options.seeds, base_seed=options.seed, **running, **shared, **trainer
-        )
-    ensemble = EnsembleModule(factory, options.seeds, seed=options.seed, **shared)
-    trainer = {"logger": TensorBoardLogger(out, "logs", default_hp_metric=False)} | copy.deepcopy(trainer)
-    watching = DisagreementCallback(adapter=Builder(ModelAdapter, options.adapter, "adapter")())
-    fit_with_bar(ensemble, data, "Training" if options.progress else None, watching, **trainer)
-    return ensemble
-
-
 def _warn_of_ignored_flags(options: Any) -> None:
     """Those that the library never gets to see. It warns of the others itself, such as ``monitor``."""
     training = ("seeds", "vary", "max_epochs", "patience", "monitor", "mode", "trainer")
@@ -110,42 +102,43 @@ def run_study(options: Any) -> Iterator[StudyResult]:
     scoring = {"adapter": adapter, "ratio": options.ratio, "top_k": options.top_k, "seed": options.seed}
     ScoreOptions(**scoring)
     explainers = resolve_explainers(options.explainers) if options.explainers else {}
-    trainer = Builder(Trainer, {"max_epochs": options.max_epochs} | options.trainer, "trainer").build_arguments()
+    training = Training(options, adapter)
     name, arguments = split_spec(options.model, "model")
     make_data = _data_factory(options, arguments.get("depth", 2) if name in _MODELS else None)
     with same_split():
         data = make_data()
+    held_out_stage(data)
     factory = _model_factory(options, data)
-    reference = factory()
+    untrained = factory()
     for argument, values in options.sweeps.items():
         for setting in sweep_settings(argument, values):
             factory.build_arguments(**split_setting(setting, factory, make_data)[0])
-    if options.reference is not None:
-        load_weights(reference, weights_in(read_checkpoint(options.reference)), options.reference)
+    reference = None if options.reference is None else read_reference(options.reference, untrained, factory)
     _warn_of_ignored_flags(options)
 
-    shared = {"vary": options.vary, "patience": options.patience, "monitor": options.monitor, "mode": options.mode}
-    ensemble = _train(options, factory, data, shared, trainer)
-    explaining = scoring | {"max_explanations": options.max_explanations} if explainers else {"adapter": adapter}
-    if explainers and overrides(data, "train_dataloader"):
-        set_up(data, "fit")
-        explaining["train_graphs"] = [data.data] if isinstance(data, zoo.NodeDataModule) else data.train_dataloader()
+    ensemble = training.of_study(factory, data)
     loader, stage = held_out_loader(data)
     result = examine(
         ensemble,
         loader,
-        explainers=explainers,
-        reference=None if options.reference is None else reference,
+        explainers=[],
+        reference=reference,
         stage=stage,
         title=options.title or f"{factory.cls.__name__} on {split_spec(options.data, 'data')[0]}",
         class_names=options.class_names,
-        **explaining,
+        adapter=adapter,
     )
     yield result
 
-    shared |= {"seed": options.seed, "vary": [source for source in options.vary if source != "data"]}
-    sweeping = {"num_members": options.seeds, "adapter": adapter, "ensemble_options": shared}
+    if explainers:
+        if overrides(data, "train_dataloader"):
+            set_up(data, "fit")
+            scoring["train_graphs"] = [data.data] if isinstance(data, zoo.NodeDataModule) else data.train_dataloader()
+            loader, stage = held_out_loader(data)
+        result = with_explanations(result, ensemble, loader, explainers, stage, options.max_explanations, **scoring)
+        yield result
+
     for argument, values in options.sweeps.items():
-        swept = sweep(factory, make_data, argument, values, progress=options.progress, **sweeping, **trainer)
+        swept = sweep_with(training.of_sweep_point, factory, make_data, argument, values, adapter, options.progress)
         result = replace(result, sweeps=[*result.sweeps, swept])
         yield result

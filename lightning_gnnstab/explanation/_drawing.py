@@ -20,7 +20,7 @@ class Drawing:
     Attributes:
         id: The node's id, or the graph's position in the data set.
         score: Its score, signed so that higher is better.
-        predicted: The explained class.
+        predicted: The explained class; ``None`` in a multi-label task, where all labels are explained together.
         num_nodes: Of the graph, or of the receptive field.
         edges: ``[2, edges]``, with one column for each undirected edge.
         explained: ``[edges]`` booleans, the explanation.
@@ -30,7 +30,7 @@ class Drawing:
 
     id: int
     score: float
-    predicted: int
+    predicted: int | None
     num_nodes: int
     edges: Tensor
     explained: Tensor
@@ -56,7 +56,7 @@ def extreme_drawings(
             Drawing(
                 int(ids[int(batch.rows[row])]),
                 float(scores[row]),
-                int(batch.decisions[row, 0]),
+                int(batch.decisions[row, 0]) if batch.decisions.size(1) == 1 else None,
                 int(size[row]),
                 number[units.ends[:, drawn]].cpu(),
                 batch.explanation[drawn].cpu(),

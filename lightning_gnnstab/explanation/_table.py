@@ -1,10 +1,12 @@
 """A table of explainers by scores, with random explanations as a row."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from .._checks import check_choice
+from .._numbers import decimal
 from ..numerics import Estimate, estimate_mean
 from ._drawing import Drawing
 
@@ -65,7 +67,8 @@ class ExplainerTable:
 
     def __str__(self) -> str:
         def cell(estimate: Estimate) -> str:
-            return f"{estimate.mean:.3f} ± {estimate.high - estimate.mean:.3f}"
+            half = estimate.high - estimate.mean
+            return decimal(estimate.mean, 3) + ("" if math.isnan(half) else f" ± {decimal(half, 3)}")
 
         first = self.scores[0]
         rows = [["explainer", *self.scores, f"{first} lift"]]

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterator
 
-from ..explanation import RANDOM_ROW
+from ..explanation import RANDOM_ROW, ExplainerTable
 from ..numerics import Estimate, estimate_mean
 from ..stability import StabilityResult
-from ..study import Result, StudyResult, as_study
-from ._words import STATISTICS, class_name, interval, items, number, percent, score_label
+from ..study import COLLAPSED_SHARE, Result, StudyResult, SweepResult, as_study, collapsed_members
+from ._cautions import cautions
+from ._words import MOVEMENTS, STATISTICS, class_name, interval, items, listed, number, percent, score_label
+
+_ROUNDING = 1e-6  # a smaller change of a float32 probability is no evidence
 
 
 def _with_interval(estimate: Estimate, as_percent: bool = False) -> str:
@@ -18,12 +21,11 @@ def _with_interval(estimate: Estimate, as_percent: bool = False) -> str:
 def _instability(result: StudyResult, stability: StabilityResult) -> Iterator[str]:
     summary, members, noun = stability.summary, len(stability.probs), items(result)
     differ = summary["disagreement"]
-    if math.isnan(differ.mean):
-        broken = stability.probs.isnan().flatten(1).any(1).nonzero().flatten().tolist()
-        yield f"Disagreement cannot be measured: member(s) {broken} returned NaN and have probably diverged."
-        return
+    if math.isnan(differ.mean) or len(collapsed_members(stability)) == members:
+        return  # a caution has said all that holds
     if not differ.mean:
-        yield f"All {members} models predict the same class for each of the {summary.num_items:,} {noun}."
+        right = "" if stability.target is None else f" They are right on {percent(summary['accuracy'].mean)}."
+        yield f"All {members} models predict the same as each other on the {summary.num_items:,} {noun}.{right}"
         return
     yield (
         f"Another seed changes {percent(differ.mean)} of the predictions{_with_interval(differ, True)}. All "
@@ -39,8 +41,9 @@ def _instability(result: StudyResult, stability: StabilityResult) -> Iterator[st
         ranked = sorted(stability.by_class(), key=lambda group: group.summary["disagreement"].mean)
         best, worst = (group.summary["disagreement"] for group in (ranked[0], ranked[-1]))
         if worst.low > best.high:
+            kind = "Class" if stability.labels is None else "Label"
             yield (
-                f"Class “{class_name(result, ranked[-1].low)}” is the least stable, at {percent(worst.mean)}, and "
+                f"{kind} “{class_name(result, ranked[-1].low)}” is the least stable, at {percent(worst.mean)}, and "
                 f"“{class_name(result, ranked[0].low)}” the most, at {percent(best.mean)}."
             )
     clear = {}  # the statistics whose lowest and highest groups differ beyond their intervals
@@ -58,21 +61,59 @@ def _instability(result: StudyResult, stability: StabilityResult) -> Iterator[st
         yield f"Two ensembles of {largest.size} models each disagree on {percent(largest.disagreement)}."
 
 
-def _sweeps(result: StudyResult) -> Iterator[str]:
+def _failed_points(result: StudyResult) -> Iterator[str]:
     for swept in result.sweeps:
-        points = [point for point in swept.points if not math.isnan(point.estimates["disagreement"].mean)]
-        points.sort(key=lambda point: point.estimates["disagreement"].mean)
-        if len(points) < 2:
-            continue
-        best, worst = points[0].estimates, points[-1].estimates
-        if not worst["disagreement"].low > best["disagreement"].high:
-            yield f"The sweep over {swept.name} shows no clear difference in disagreement."
-            continue
-        rates = [percent(each["error_rate"].mean) for each in (best, worst) if "error_rate" in each]
+        collapsed = [point.label for point in swept.points if COLLAPSED_SHARE in point.estimates]
+        if collapsed:
+            yield (
+                f"In the sweep over {swept.name}, models have collapsed at {listed(collapsed)}: they give every item "
+                "the same answer. Such points are not ranked."
+            )
+        diverged = [point.label for point in swept.points if math.isnan(point.estimates["disagreement"].mean)]
+        if diverged:
+            yield f"In the sweep over {swept.name}, models returned NaN at {listed(diverged)}: they probably diverged."
+
+
+def _sweep(swept: SweepResult) -> Iterator[str]:
+    points = [point for point in swept.points if COLLAPSED_SHARE not in point.estimates]
+    points = [point for point in points if not math.isnan(point.estimates["disagreement"].mean)]
+    points.sort(key=lambda point: point.estimates["disagreement"].mean)
+    if len(points) < 2:
+        return
+    best, worst = points[0].estimates, points[-1].estimates
+    if math.isnan(worst["disagreement"].low + best["disagreement"].high):
+        yield f"The sweep over {swept.name} cannot be judged: intervals need at least three models for each value."
+        return
+    if worst["disagreement"].low <= best["disagreement"].high:
+        yield f"The sweep over {swept.name} shows no clear difference in disagreement."
+        return
+    sentence = (
+        f"In the sweep over {swept.name}, {points[0].label} is the steadiest: {percent(best['disagreement'].mean)} "
+        f"disagreement, against {percent(worst['disagreement'].mean)} for {points[-1].label}."
+    )
+    if "error_rate" in best:
+        errors = best["error_rate"], worst["error_rate"]
+        price = ", so the steadiness costs accuracy" if errors[0].low > errors[1].high else ""
+        sentence += f" Their error rates are {percent(errors[0].mean)} and {percent(errors[1].mean)}{price}."
+    yield sentence
+
+
+def _is_above_zero(lift: Estimate) -> bool:
+    return lift.low > 0 and lift.mean > _ROUNDING
+
+
+def _is_below_zero(lift: Estimate) -> bool:
+    return lift.high < 0 and lift.mean < -_ROUNDING
+
+
+def _doubts_of_explanations(result: StudyResult, table: ExplainerTable) -> Iterator[str]:
+    if result.stability is not None and 0 in collapsed_members(result.stability):
+        yield "The explainers were compared on member 0, which has collapsed: their scores say little about them."
+    score = table.scores[0]
+    if score in MOVEMENTS and all(bool((row[score].abs() < _ROUNDING).all()) for row in table.values.values()):
         yield (
-            f"In the sweep over {swept.name}, {points[0].label} is the steadiest: {percent(best['disagreement'].mean)} "
-            f"disagreement, against {percent(worst['disagreement'].mean)} for {points[-1].label}."
-            + (f" Their error rates are {' and '.join(rates)}." if rates else "")
+            f"{score_label(score)} is 0 for every explanation, random ones too, which is no merit: the model ignores "
+            "these edges or is saturated, or the explanations leave nothing to delete."
         )
 
 
@@ -80,17 +121,28 @@ def _explainers(result: StudyResult) -> Iterator[str]:
     table = result.explainers
     if table is None:
         return
+    yield from _doubts_of_explanations(result, table)
     score, whose = table.scores[0], "" if result.stability is None else " on the first model"
+    label = score_label(score)
     lifts = {name: table.lift(name, score) for name in table.lifts if name != RANDOM_ROW}
-    better = sorted((name for name in lifts if lifts[name].low > 0), key=lambda name: -lifts[name].mean)
+    better = sorted((name for name in lifts if _is_above_zero(lifts[name])), key=lambda name: -lifts[name].mean)
+    worse = [name for name in lifts if _is_below_zero(lifts[name])]
+    unknown = [name for name in lifts if math.isnan(lifts[name].mean)]
     if better:
         best, also = lifts[better[0]], f" Also above random: {', '.join(better[1:])}." if better[1:] else ""
         yield (
-            f"Explanations by {better[0]} beat random ones by {number(best.mean)} in {score_label(score)}"
+            f"Explanations by {better[0]} beat random ones by {number(best.mean)} in {label}"
             f"{_with_interval(best)}{whose}.{also}"
         )
-    if rest := [name for name in lifts if name not in better]:
-        yield f"Not shown to beat random explanations in {score_label(score)}{whose}: {', '.join(rest)}."
+    for name in worse:
+        yield (
+            f"Explanations by {name} are worse than random ones{whose}: their lift in {label} is "
+            f"{number(lifts[name].mean)}{_with_interval(lifts[name])}."
+        )
+    if rest := [name for name in lifts if name not in (*better, *worse, *unknown)]:
+        yield f"Not shown to beat random explanations in {label}{whose}: {', '.join(rest)}."
+    if unknown:
+        yield f"{label} could not be measured{whose}, since every value is NaN: {', '.join(unknown)}."
 
 
 def _agreement(result: StudyResult) -> Iterator[str]:
@@ -102,16 +154,19 @@ def _agreement(result: StudyResult) -> Iterator[str]:
         f"Two seeds share {percent(overlap.mean)} of the edges in their {agreement.explainer} explanations; "
         f"chance would give {percent(chance.mean)}."
     )
-    above = sum(estimate_mean(lifts).low > 0 for lifts in agreement.lifts)
-    yield f"Those explanations clearly beat random ones for {above} of the {len(agreement.lifts)} models."
+    lifts = [estimate_mean(of_member) for of_member in agreement.lifts]
+    above, below = sum(map(_is_above_zero, lifts)), sum(map(_is_below_zero, lifts))
+    worse = f", and are worse than random for {below}" if below else ""
+    yield f"Those explanations clearly beat random ones for {above} of the {len(lifts)} models{worse}."
     with_lift = result.correlations().get("lift")
-    if with_lift is not None and not math.isnan(with_lift.correlation.mean):
+    moved = bool((agreement.lifts.abs() > _ROUNDING).any())
+    if moved and with_lift is not None and not math.isnan(with_lift.correlation.mean):
         rho, how = with_lift.correlation, "not clearly explained worse"
         if rho.high < 0 or rho.low > 0:
             how = "explained worse" if rho.high < 0 else "explained better"
         yield (
             f"Unstable predictions are {how} than stable ones: the rank correlation of instability with lift is "
-            f"{number(rho.mean, '.2f')} (95% interval {number(rho.low, '.2f')} to {number(rho.high, '.2f')})."
+            f"{number(rho.mean, 2)} (95% interval {number(rho.low, 2)} to {number(rho.high, 2)})."
         )
 
 
@@ -123,17 +178,18 @@ def findings(result: Result) -> list[str]:
             ``sweep`` returned.
 
     Returns:
-        Plain text, one finding in each string.
+        Plain text, one finding in each string. Models that have collapsed or diverged come first.
 
     Example:
         >>> findings(StudyResult(flips={"churn": 0.031}))
         ['Against the reference model, 3.1% of the predictions changed.']
     """
     result = as_study(result)
-    found = [] if result.stability is None else list(_instability(result, result.stability))
+    found = [*cautions(result), *([] if result.stability is None else _instability(result, result.stability))]
     if result.flips:
         found.append(f"Against the reference model, {percent(result.flips['churn'])} of the predictions changed.")
     if "negative_flips" in result.flips:
         negative, positive = (percent(result.flips[f"{sign}_flips"]) for sign in ("negative", "positive"))
         found[-1] += f" {negative} went from right to wrong, and {positive} from wrong to right."
-    return [*found, *_sweeps(result), *_explainers(result), *_agreement(result)]
+    sweeps = [sentence for swept in result.sweeps for sentence in _sweep(swept)]
+    return [*found, *_failed_points(result), *sweeps, *_explainers(result), *_agreement(result)]

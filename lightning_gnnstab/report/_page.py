@@ -6,10 +6,11 @@ from functools import partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from .._files import AnyPath, replacing
+from .._files import AnyPath, expanded, replacing
 from ..numerics import estimate_mean
 from ..study import Result, as_study
 from . import _figures, _words
+from ._drawings import captioned
 from ._findings import findings
 
 
@@ -41,6 +42,7 @@ def render_report(result: Result) -> str:
             items=_words.items(study),
             words=_words,
             figures=_figures,
+            captioned=captioned,
         )
 
 
@@ -55,7 +57,9 @@ def write_report(result: Result, path: AnyPath) -> pathlib.Path:
     Returns:
         That path.
     """
-    page, path = render_report(result), pathlib.Path(path)
+    page, path = render_report(result), expanded(path)
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Name the page's file, such as {path / 'report.html'}.")
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
     return path

@@ -1,8 +1,10 @@
 """How numbers and names are written on the page."""
 
 import math
+from collections.abc import Sequence
 
-from ..explanation import SCORE_REGISTRY, Drawing, ExplainerTable
+from .._numbers import decimal
+from ..explanation import SCORE_REGISTRY
 from ..numerics import Estimate
 from ..stability import Group
 from ..study import StudyResult
@@ -20,6 +22,16 @@ MEASURES = {
     "stable_fraction": ("Stable fraction", "All models predict the same class"),
     "accuracy": ("Accuracy", "Mean over the models"),
 }
+_MULTILABEL_MEANINGS = {
+    "disagreement": "Two models differ on whether a label applies",
+    "true": "Among the item-label pairs that a model gets right",
+    "false": "Among the item-label pairs that a model gets wrong",
+    "stable_fraction": "All models agree on whether a label applies",
+    "accuracy": "Of the item-label pairs, as a mean over the models",
+}
+MOVEMENTS = ("oar", "simoar")
+"""The scores that are a change of the prediction, where 0 is best."""
+_MOST_LISTED = 8
 STATISTICS = {
     "pagerank": "PageRank",
     "degree": "degree",
@@ -30,11 +42,30 @@ STATISTICS = {
 
 
 def percent(value: float) -> str:
-    return MISSING if math.isnan(value) else f"{100 * value:.1f}%"
+    """Only none reads as 0.0%, and only all as 100.0%."""
+    if math.isnan(value):
+        return MISSING
+    if round(100 * value, 1) == 100 and value < 1 - 1e-9:
+        return f"{100 * value:.{1 - math.floor(math.log10(100 - 100 * value))}f}%"
+    return f"{decimal(round(100 * value, 10), 1)}%"
 
 
-def number(value: float, form: str = ".3f") -> str:
-    return MISSING if math.isnan(value) else f"{round(value, 3) + 0.0:{form}}".replace("-", "−")
+def number(value: float, places: int = 3) -> str:
+    """A value that would keep only one digit gets a second."""
+    if math.isnan(value):
+        return MISSING
+    return decimal(value, places + (0.5 <= abs(value) * 10**places < 9.5)).replace("-", "−")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(values: Sequence[object], conjunction: str = "and") -> str:
+    names = [str(value) for value in values]
+    if len(names) > _MOST_LISTED:
+        names[_MOST_LISTED - 1 :] = [f"{len(names) - _MOST_LISTED + 1} more"]
+    return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if names[1:] else names[0]
 
 
 def interval(estimate: Estimate, as_percent: bool = False) -> str:
@@ -43,13 +74,30 @@ def interval(estimate: Estimate, as_percent: bool = False) -> str:
 
 
 def span(group: Group) -> str:
-    return f"{group.low:.3g}" if group.low == group.high else f"{group.low:.3g}–{group.high:.3g}"
+    low, high = (f"{end:,.0f}" if abs(end) >= 100 else f"{end:.3g}" for end in (group.low, group.high))
+    return low if low == high else f"{low}–{high}"
 
 
 def class_name(result: StudyResult, label: float | None) -> str:
     if label is None:
         return MISSING
     return result.class_names[int(label)] if label < len(result.class_names) else str(int(label))
+
+
+def is_multilabel(result: StudyResult) -> bool:
+    if result.stability is not None:
+        return result.stability.labels is not None
+    drawn = [] if result.explainers is None else result.explainers.drawings.values()
+    return any(drawing.predicted is None for drawings in drawn for drawing in drawings)
+
+
+def meaning(result: StudyResult, measure: str) -> str:
+    usual = MEASURES[measure][1]
+    return _MULTILABEL_MEANINGS.get(measure, usual) if is_multilabel(result) else usual
+
+
+def yes_or_no(answer: int | None) -> str:
+    return MISSING if answer is None else "yes" if answer else "no"
 
 
 def items(result: StudyResult) -> str:
@@ -68,9 +116,3 @@ def score_label(name: str) -> str:
 def arrow(name: str) -> str:
     """It points to the better side, where that is known."""
     return "" if name not in SCORE_REGISTRY else "↑" if SCORE_REGISTRY[name].higher_is_better else "↓"
-
-
-def drawn_value(table: ExplainerTable, explainer: str, drawing: Drawing) -> float:
-    """The first score as the table has it; a drawing holds it signed."""
-    values = table.values[explainer][table.scores[0]][table.ids == drawing.id]
-    return drawing.score if bool((values == drawing.score).any()) else -drawing.score

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from .._checks import warn_ignored
+from .._files import AnyPath
 from ..explanation import (
     OOD,
     EdgeFill,
@@ -32,8 +33,10 @@ from ..explanation import (
     warn_unused,
 )
 from ..model import ModelAdapter, Stage, members_of
-from ..stability import analyze_stability, flips
+from ..stability import StabilityResult, analyze_stability, flips
 from ..training import EnsembleModule
+from ._loaders import held_out_stage, is_data_module, users_loader
+from ._reference import read_reference
 from ._result import StudyResult
 
 _EXPLAINING_MEMBERS = 10
@@ -46,7 +49,7 @@ def examine(
     *,
     explainers: Sequence[Explainer] | Mapping[str, Explainer] = ("saliency", "gnnexplainer"),
     train_graphs: Any = None,
-    reference: nn.Module | None = None,
+    reference: nn.Module | AnyPath | None = None,
     stage: Stage = "test",
     max_explanations: int | None = 256,
     title: str = StudyResult.title,
@@ -71,15 +74,18 @@ def examine(
 
     Args:
         ensemble: An ``EnsembleModule`` or a list of trained modules.
-        data: The held-out graph, data set or loader.
+        data: The held-out graph, data set or loader, or a ``LightningDataModule``. That is set up only if it
+            cannot serve the loader of ``stage`` yet; without a test loader, its validation loader is used.
         explainers: As for ``compare_explainers``; empty to study instability alone. The first ten members
             each apply the first one, to see whether they agree.
         train_graphs: For OAR's VGAE and the explainers that learn. Without them or ``ood``, the score is SimOAR.
-        reference: A model, such as the last release, against which to count flips.
+            A data module gives its training loader.
+        reference: A model, such as the last release, against which to count flips; or the path of its checkpoint,
+            if it is of the members' class.
         stage: Whose mask selects the nodes of a node task.
         max_explanations: How many graphs or nodes to explain.
         title: Of the report.
-        class_names: For the report.
+        class_names: For the report, in the order of the classes, or of the labels of a multi-label task.
 
     Returns:
         What ``write_report`` shows, ``save_result`` stores and ``check_limits`` judges.
@@ -91,8 +97,18 @@ def examine(
         if max_explanations != 256:
             warn_ignored("max_explanations", "there are no `explainers`")
     warn_if_none_learns(named.values(), None if named and ood is None else train_graphs)
+    if isinstance(class_names, str | Mapping):
+        raise TypeError(f"`class_names` must be a list of names in the order of the classes; got {class_names!r}.")
+    reference = None if reference is None else read_reference(reference, members[0])
+    if is_data_module(train_graphs):
+        train_graphs = users_loader(train_graphs, "train")
+    if is_data_module(data):
+        if stage == "test" and (stage := held_out_stage(data)) == "val":
+            warnings.warn(f"{type(data).__name__} has no test loader, so its validation loader is used.", stacklevel=3)
+        data = users_loader(data, stage)
     stability = analyze_stability(members, data, stage=stage, adapter=adapter)
     result = StudyResult(title, stability, class_names=[str(name) for name in class_names])
+    _check_names(result.class_names, stability)
     if reference is not None:
         old, *new = analyze_stability(
             [reference, *members], data, stage=stage, adapter=adapter, layers=[], statistics=False
@@ -101,12 +117,27 @@ def examine(
         result = replace(result, flips={key: float(torch.stack([f[key] for f in found]).mean()) for key in found[0]})
     if not named:
         return result
-    if stability.level == "edge":
+    return with_explanations(result, members, data, named, stage, max_explanations, train_graphs, **options)
+
+
+def with_explanations(
+    result: StudyResult,
+    ensemble: EnsembleModule | Sequence[nn.Module],
+    data: Any,
+    named: Mapping[str, Explainer],
+    stage: Stage,
+    max_explanations: int | None,
+    train_graphs: Any = None,
+    **options: Any,
+) -> StudyResult:
+    """The second half of :func:`examine`. ``options`` are those of scoring, with ``adapter`` and ``seed``."""
+    members, adapter, seed = members_of(ensemble), options["adapter"], options["seed"]
+    if result.stability is not None and result.stability.level == "edge":
         raise NotImplementedError(
             "Link predictions cannot be explained. Pass `explainers=[]` to study instability alone."
         )
 
-    if train_graphs is not None and ood is None:
+    if train_graphs is not None and options.get("ood") is None:
         with closing(forward_passes(members[0], data, adapter, stage, 1)) as passes:
             num_hops = next(passes)[0].num_hops
         options["ood"] = fit_ood(train_graphs, num_hops=num_hops, seed=seed)
@@ -118,3 +149,18 @@ def examine(
         agreement = explanation_agreement(members[:_EXPLAINING_MEMBERS], data, first, **options)
     table = compare_explainers(members[0], data, named, **options)
     return replace(result, explainers=table, agreement=replace(agreement, explainer=name))
+
+
+def _check_names(names: list[str], stability: StabilityResult) -> None:
+    """With one name missing or too many, all after it would stand on the wrong class."""
+    if stability.labels is None:
+        count, fits = stability.probs.size(2), len(names) == stability.probs.size(2)
+    else:
+        count = int(stability.labels.max()) + 1  # the last labels may be unknown for every item
+        fits = len(names) >= count
+    if names and not fits:
+        warnings.warn(
+            f"`class_names` has {len(names)} names for {count} {'classes' if stability.labels is None else 'labels'}, "
+            "so the report may show them on the wrong ones. Give one for each, in order.",
+            stacklevel=4,
+        )

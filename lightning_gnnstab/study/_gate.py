@@ -1,9 +1,11 @@
 """Limits on a study's results, for a release check."""
 
+import warnings
 from dataclasses import dataclass
 
 from .._checks import check_choice, check_share, warn_ignored
 from ..explanation import RANDOM_ROW
+from ._collapse import collapsed_members
 from ._result import Result, StudyResult, as_study
 
 
@@ -80,4 +82,10 @@ def check_limits(
             verdicts.append(Verdict(f"{table.scores[0]} lift of {name}", value, min_lift, value >= min_lift))
     if not verdicts:
         raise ValueError("No limit was given. Set `max_disagreement`, `max_negative_flips` or `min_lift`.")
+    if result.stability is not None and (collapsed := collapsed_members(result.stability)):
+        warnings.warn(
+            f"Member(s) {collapsed} have collapsed: each gives every item the same answer. A limit that such models "
+            "keep says nothing about them.",
+            stacklevel=2,
+        )
     return verdicts

@@ -3,15 +3,18 @@
 import hashlib
 import json
 import math
+import os
 import pathlib
+from contextlib import nullcontext
 from dataclasses import fields
 from typing import Any
 
 import safetensors.torch
 import torch
+from filelock import FileLock
 from torch import Tensor
 
-from .._files import AnyPath, check_version, replacing
+from .._files import AnyPath, check_version, expanded, replacing
 from ..explanation import Drawing, ExplainerTable, ExplanationAgreement, ExplanationScores, Lift, MinimumPerturbation
 from ..numerics import Estimate
 from ..stability import StabilityResult, StabilitySummary
@@ -20,6 +23,7 @@ from ._sweep import SweepPoint, SweepResult
 
 VERSION = 1
 _INDEX = "result.json"
+_LOCK = ".result.lock"
 # The names of these classes and of their fields are part of the format.
 _TYPES: dict[str, Any] = {
     cls.__name__: cls
@@ -63,23 +67,27 @@ def _tensor_file(content: bytes) -> str:
 def save_result(result: Any, dirpath: AnyPath) -> None:
     """Save a result as JSON and safetensors. An interrupted save keeps the earlier one.
 
+    Saves into one folder take turns, and the last one stays.
+
     Args:
         result: A ``StudyResult``, or any result that is part of one.
         dirpath: The folder, which is made if need be. A result that it already holds is replaced.
     """
     if type(result) not in _TYPES.values():
         raise TypeError(f"`result` must be one of {', '.join(_TYPES)}; got {type(result).__name__}.")
-    folder, tensors = pathlib.Path(dirpath), dict[str, Tensor]()
+    folder, tensors = expanded(dirpath), dict[str, Tensor]()
     tree = _encode(result, tensors)
     content = safetensors.torch.save(tensors)
     name = _tensor_file(content)
     index = json.dumps({"version": VERSION, "tensors": name, "result": tree}, indent=1, allow_nan=False)
-    for file, payload in ((name, content), (_INDEX, index.encode())):
-        with replacing(folder / file) as scratch:
-            scratch.write_bytes(payload)
-    for earlier in folder.glob(f"result-{'[0-9a-f]' * 16}.safetensors"):
-        if earlier.name != name:
-            earlier.unlink()
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / _LOCK):
+        for file, payload in ((name, content), (_INDEX, index.encode())):
+            with replacing(folder / file) as scratch:
+                scratch.write_bytes(payload)
+        for earlier in folder.glob(f"result-{'[0-9a-f]' * 16}.safetensors"):
+            if earlier.name != name:
+                earlier.unlink()
 
 
 def load_result(dirpath: AnyPath) -> Any:
@@ -94,11 +102,24 @@ def load_result(dirpath: AnyPath) -> Any:
     Raises:
         ValueError: A file is damaged, or is from a later release.
     """
-    path = pathlib.Path(dirpath) / _INDEX
+    path = expanded(dirpath) / _INDEX
     if not path.is_file():
         raise FileNotFoundError(f"{dirpath} holds no {_INDEX}. Give the folder that a study was saved to.")
+    while True:
+        # A reader makes no file, and the folder may be read-only. Without the lock, a save can get in between.
+        lock = path.with_name(_LOCK)
+        with FileLock(lock) if os.access(lock, os.W_OK) else nullcontext():
+            index = path.read_bytes()
+            try:
+                return _read(path, index)
+            except FileNotFoundError:
+                if path.read_bytes() == index:
+                    raise
+
+
+def _read(path: pathlib.Path, text: bytes) -> Any:
     try:
-        index = dict(json.loads(path.read_bytes()))
+        index = dict(json.loads(text))
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path} is truncated or damaged: {error}") from error
     check_version(index, VERSION, str(path))

@@ -16,7 +16,9 @@ from ..model import ModelAdapter
 from ..numerics import Estimate
 from ..stability import StabilityResult, analyze_stability
 from ..training import EnsembleModule, same_split
-from ._fitting import fit_with_bar, held_out_loader
+from ._collapse import COLLAPSED_SHARE, collapsed_members
+from ._fitting import fit_with_bar
+from ._loaders import held_out_loader
 
 SweepValues = Sequence[Mapping[str, Any]]
 """For each point of a sweep, the arguments that it sets."""
@@ -43,7 +45,8 @@ class SweepPoint:
 
     Attributes:
         label: The swept value as text; ``"default"`` if nothing was set.
-        estimates: The instability measures by key, and ``error_rate`` where there are labels.
+        estimates: The instability measures by key, and ``error_rate`` where there are labels. If members predict
+            one class for every item, ``collapsed_share`` is their share.
         cka: Mean linear CKA between members, by layer.
     """
 
@@ -91,6 +94,8 @@ def _point(label: str, result: StabilityResult) -> SweepPoint:
     if "accuracy" in estimates:
         right = estimates["accuracy"]
         estimates["error_rate"] = Estimate(1 - right.mean, right.std, 1 - right.high, 1 - right.low)
+    if collapsed := collapsed_members(result):
+        estimates[COLLAPSED_SHARE] = Estimate(len(collapsed) / len(result.probs))
     return SweepPoint(label, estimates, result.cka)
 
 
@@ -122,13 +127,33 @@ def sweep(
     Returns:
         The measures for each value, on the test loader, or on the validation loader if there is none.
     """
+
+    def train(
+        build: Callable[[], nn.Module], module: LightningDataModule, setting: Mapping[str, Any]
+    ) -> EnsembleModule:
+        ensemble = EnsembleModule(build, num_members, **(ensemble_options or {}))
+        fit_with_bar(ensemble, module, None, **copy.deepcopy(trainer_options))
+        return ensemble
+
+    return sweep_with(train, factory, data, name, values, adapter, progress)
+
+
+def sweep_with(
+    train: Callable[[Callable[[], nn.Module], LightningDataModule, Mapping[str, Any]], EnsembleModule],
+    factory: Callable[..., nn.Module],
+    data: LightningDataModule | Callable[..., LightningDataModule],
+    name: str,
+    values: Sequence[Any] | None,
+    adapter: ModelAdapter | None,
+    progress: bool,
+) -> SweepResult:
+    """``train`` gets the factory, the data module and the setting of each point."""
     routed = [(setting, *split_setting(setting, factory, data)) for setting in sweep_settings(name, values)]
     points = []
     for setting, to_model, to_data in tqdm(routed, f"Sweep over {name}", disable=not progress):
         with same_split():
             module = data if isinstance(data, LightningDataModule) else data(**to_data)
-        ensemble = EnsembleModule(partial(factory, **to_model), num_members, **(ensemble_options or {}))
-        fit_with_bar(ensemble, module, None, **copy.deepcopy(trainer_options))
+        ensemble = train(partial(factory, **to_model), module, setting)
         loader, stage = held_out_loader(module)
         label = ", ".join(str(v) if key == name else f"{key}={v}" for key, v in setting.items()) or "default"
         result = analyze_stability(ensemble, loader, stage=stage, adapter=adapter, statistics=False)

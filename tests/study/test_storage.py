@@ -25,7 +25,7 @@ def test_results_survive_saving(result, tmp_path):
     for part in (result.stability, result.explainers, result.sweeps[0], result.stability.summary, result):
         study.save_result(part, tmp_path / "a folder")
         assert same(part, study.load_result(tmp_path / "a folder"))
-    assert sorted(file.suffix for file in (tmp_path / "a folder").iterdir()) == [".json", ".safetensors"]
+    assert sorted(file.suffix for file in (tmp_path / "a folder").glob("result*")) == [".json", ".safetensors"]
     json.loads((tmp_path / "a folder" / "result.json").read_text(), parse_constant=pytest.fail)
 
 

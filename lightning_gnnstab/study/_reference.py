@@ -1,0 +1,61 @@
+"""The model against which flips are counted."""
+
+import copy
+from collections.abc import Callable
+from os import PathLike
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._files import AnyPath, expanded
+from ..model import load_weights, read_checkpoint, unwrap, weights_in
+from ..numerics import forked_rng
+
+
+def read_reference(
+    reference: nn.Module | AnyPath, like: nn.Module, build: Callable[..., nn.Module] | None = None
+) -> nn.Module:
+    """A checkpoint's weights go into a model such as ``like``, built with the checkpoint's hyperparameters.
+
+    ``build`` makes such a model, and takes the hyperparameters that differ.
+    """
+    if isinstance(reference, nn.Module):
+        return reference
+    if not isinstance(reference, str | PathLike):
+        raise TypeError(f"`reference` must be a module or a checkpoint's path; got {type(reference).__name__}.")
+    path, like = expanded(reference), unwrap(like)
+    saved = read_checkpoint(path)
+    then, now = saved.get("hyper_parameters", {}), getattr(like, "hparams", {})
+    changed = {name: value for name, value in then.items() if name in now and repr(value) != repr(now[name])}
+    if build is not None:
+        model = build(**changed)
+    else:
+        model = _rebuilt(type(like), path, next(iter(changed))) if changed else _copy_of(like)
+    load_weights(model, weights_in(saved), path)
+    return model
+
+
+def _rebuilt(cls: Any, path: AnyPath, changed: str) -> nn.Module:
+    try:
+        with forked_rng(torch.device("cpu")):
+            return cls.load_from_checkpoint(path, map_location="cpu", weights_only=True)
+    except (TypeError, RuntimeError, AttributeError) as error:
+        raise ValueError(
+            f"{path} was trained with another `{changed}`, and {cls.__name__} cannot be built from it alone ({error}). "
+            "Load the module yourself and pass that as `reference`."
+        ) from error
+
+
+def _copy_of(model: nn.Module) -> nn.Module:
+    """Tensors that a training step left behind, such as the last embedding, cannot be copied with their history."""
+    kept = [value for module in model.modules() for value in vars(module).values()]
+    kept += [item for value in kept if isinstance(value, list | tuple) for item in value]
+    detached = {id(value): value.detach() for value in kept if isinstance(value, torch.Tensor) and not value.is_leaf}
+    try:
+        return copy.deepcopy(model, detached)
+    except (TypeError, RuntimeError) as error:
+        raise ValueError(
+            f"{type(model).__name__} cannot be copied to hold the weights of `reference` ({error}). Load the module "
+            "yourself and pass that."
+        ) from error
