@@ -27,6 +27,7 @@ def split_spec(spec: ClassSpec, option: str) -> tuple[str, dict[str, Any]]:
 
 
 def import_class(path: str, base: type, option: str, built_in: tuple[str, ...]) -> type:
+    """``base`` counts by its name, since ``pytorch_lightning`` has classes of its own."""
     if "" not in sys.path:
         sys.path.append("")  # the working directory, as under `python -m`
     if "." not in path:
@@ -35,8 +36,8 @@ def import_class(path: str, base: type, option: str, built_in: tuple[str, ...]) 
         found = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise ValueError(f"Cannot import `{option}` {path!r}: {error}.") from error
-    if not isinstance(found, type) or not issubclass(found, base):
-        raise ValueError(f"`{option}` must name a subclass of lightning's {base.__name__}; {path!r} is none.")
+    if not isinstance(found, type) or base.__name__ not in [cls.__name__ for cls in found.__mro__]:
+        raise ValueError(f"`{option}` must name a subclass of {base.__name__}; {path!r} is none.")
     return found
 
 

@@ -84,7 +84,7 @@ def report(options: Any) -> int:
 
 def _shown(verdict: Verdict) -> str:
     """With as many decimals as it takes to tell a value that fails from its limit."""
-    apart = (n for n in range(4, 17) if verdict.passed or round(verdict.value, n) != round(verdict.limit, n))
+    apart = (n for n in range(4, 17) if verdict.passed or decimal(verdict.value, n) != decimal(verdict.limit, n))
     return decimal(verdict.value, next(apart, 17))
 
 

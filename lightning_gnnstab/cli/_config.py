@@ -9,6 +9,8 @@ import yaml
 from .._checks import warn_ignored
 
 _STR, _INT, _FLOAT, _NULL, _MERGE = (f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float", "null", "merge"))
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+_RETYPE = "It has a no-break space, as text from a web page can; type a plain space in its place."
 _REQUIRED_PATHS = ("out", "root", "dir")
 _TEXTS = (*_REQUIRED_PATHS, "monitor", "reference", "title", "explainer")
 _LISTS_OF_TEXTS = ("class_names", "checkpoints")
@@ -37,8 +39,7 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor(_INT, _Loader.construct_integer)
 
 
-def read_config(content: Any) -> dict[str, Any]:
-    """``content`` is a text, or a file opened for bytes."""
+def read_config(content: str | bytes) -> dict[str, Any]:
     try:
         root = yaml.compose(content, _Loader)
         if root is None:
@@ -50,8 +51,9 @@ def read_config(content: Any) -> dict[str, Any]:
         return _Loader("").construct_document(root)
     except yaml.reader.ReaderError as error:
         raise ValueError(f"The config is not UTF-8 text; save it as UTF-8. {error}") from error
-    except yaml.YAMLError as error:
-        raise ValueError(f"The config is not valid YAML: {error}") from error
+    except yaml.MarkedYAMLError as error:
+        pasted = error.problem_mark is not None and _NO_BREAK_SPACE in (error.problem_mark.buffer or "")
+        raise ValueError(f"The config is not valid YAML. {_RETYPE * pasted} {error}") from error
 
 
 def _is_empty(node: yaml.Node) -> bool:
@@ -78,7 +80,7 @@ def _option(name: str, node: yaml.Node) -> yaml.Node:
 
 
 def _tidy(node: yaml.Node, path: str, seen: set[yaml.Node]) -> None:
-    """Drop the empty keys, and refuse a repeated one, of which YAML would keep the last without a word."""
+    """Drop the empty keys, and refuse what YAML would misread without a word, such as a repeated key."""
     if node in seen or isinstance(node, yaml.ScalarNode):
         return
     seen.add(node)
@@ -92,6 +94,10 @@ def _tidy(node: yaml.Node, path: str, seen: set[yaml.Node]) -> None:
         if name in lines and key.tag != _MERGE:
             raise ValueError(f"The config sets `{name}` twice, in lines {lines[name]} and {line}. Remove one.")
         lines[name] = line
+        if _NO_BREAK_SPACE in name:
+            raise ValueError(f"Line {line} of the config cannot be read. {_RETYPE}")
+        if _is_empty(value) and re.search("[:= ]", str(key.value)):
+            raise ValueError(f"`{name}` in line {line} has no value. Write `key: value`, with a space after the colon.")
         if _is_empty(value) and path.endswith("init_args."):
             warn_ignored(name, "it is empty, so its default applies; write `null` to pass None")
         _tidy(value, f"{name}.", seen)

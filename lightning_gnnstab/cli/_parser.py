@@ -20,10 +20,8 @@ class _CommandParser(ArgumentParser):
     """``--config`` comes to these two methods. jsonargparse itself would read a file in the locale's encoding."""
 
     def parse_path(self, path: Any, *args: Any, **kwargs: Any) -> Namespace:
-        if os.fspath(path) == "-":
-            return self.parse_string(sys.stdin.read(), **kwargs)
-        with expanded(path).open("rb") as file:
-            return self.parse_string(file, **kwargs)
+        content = sys.stdin.buffer.read() if os.fspath(path) == "-" else expanded(path).read_bytes()
+        return self.parse_string(content, **kwargs)
 
     def parse_string(self, content: Any, *args: Any, **kwargs: Any) -> Namespace:
         return super().parse_string(as_yaml(read_config(content)), *args, **kwargs)

@@ -21,6 +21,7 @@ from torch.nn.parameter import is_lazy
 from torch.utils.data import Dataset, IterableDataset
 from torch.utils.hooks import RemovableHandle
 
+from .._compat import own_parameters
 from ..graph import dense
 
 _FRAMEWORKS = {"lightning", "lightning_gnnstab", "pytorch_lightning", "torch", "torch_geometric"}
@@ -109,7 +110,12 @@ class Fingerprinter:
             yield getattr(value, "transform", None)
             yield from (value[index] for index in range(len(value)))  # type: ignore[arg-type]
         elif isinstance(value, nn.Module):
-            yield vars(value)
+            own = dict(value.named_parameters(recurse=False))
+            if any(map(is_lazy, own.values())):  # until its first call, even its bias is whatever the memory held
+                yield {name: parameter.requires_grad for name, parameter in own.items()}
+                yield {name: item for name, item in vars(value).items() if item is not own_parameters(value)}
+            else:
+                yield vars(value)
         elif isinstance(value, property | cached_property | staticmethod | classmethod):
             yield [getattr(value, name, None) for name in ("fget", "fset", "func", "__func__")]
         elif not isinstance(value, _BYSTANDERS):

@@ -71,7 +71,8 @@ class _Keeper(Callback):
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         with _or_no_resuming(), same_split():
             self._untrained = [self._attribute_hashes(member) for member in self._ensemble.members]
-            self._fingerprint = self._hashes(self._given | self._inputs()) | self._globals()
+            with self._hash.apart_from([self._ensemble]):  # Lightning has given each callback its `log`
+                self._fingerprint = self._hashes(self._given | self._inputs()) | self._globals()
         for manifest in sorted(self._folder.glob(f"version_*/{_MANIFEST}")):
             if self._fingerprint is not None and self._load(manifest, self._fingerprint):
                 raise _AlreadyTrained(manifest.parent)

@@ -18,7 +18,7 @@ from ..stability import StabilityResult, analyze_stability
 from ..training import EnsembleModule, same_split
 from ._collapse import COLLAPSED_SHARE, collapsed_members
 from ._fitting import fit_with_bar
-from ._loaders import held_out_loader
+from ._loaders import held_out_loader, is_data_module
 
 SweepValues = Sequence[Mapping[str, Any]]
 """For each point of a sweep, the arguments that it sets."""
@@ -79,7 +79,7 @@ def sweep_settings(name: str, values: Sequence[Any] | None) -> SweepValues:
 
 def split_setting(setting: Mapping[str, Any], factory: Any, data: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The parts of a setting that go to the model and to the data."""
-    of_data = {} if isinstance(data, LightningDataModule) else inspect.signature(data).parameters
+    of_data = {} if is_data_module(data) else inspect.signature(data).parameters
     of_model = inspect.signature(factory).parameters
     open_ended = any(parameter.kind == parameter.VAR_KEYWORD for parameter in of_model.values())
     for key in setting:
@@ -141,7 +141,7 @@ def sweep(
 def sweep_with(
     train: Callable[[Callable[[], nn.Module], LightningDataModule, Mapping[str, Any]], EnsembleModule],
     factory: Callable[..., nn.Module],
-    data: LightningDataModule | Callable[..., LightningDataModule],
+    data: Any,
     name: str,
     values: Sequence[Any] | None,
     adapter: ModelAdapter | None,
@@ -152,7 +152,7 @@ def sweep_with(
     points = []
     for setting, to_model, to_data in tqdm(routed, f"Sweep over {name}", disable=not progress):
         with same_split():
-            module = data if isinstance(data, LightningDataModule) else data(**to_data)
+            module = data if is_data_module(data) else data(**to_data)
         ensemble = train(partial(factory, **to_model), module, setting)
         loader, stage = held_out_loader(module)
         label = ", ".join(str(v) if key == name else f"{key}={v}" for key, v in setting.items()) or "default"

@@ -51,3 +51,34 @@ def test_the_sign_of_the_correlation(lifts, how):
 def test_a_model_beats_random_explanations_only_beyond_its_interval():
     lifts = [[0.2, 0.21, 0.22, 0.2], [0.9, -0.5, 0.8, -0.4]]
     assert "for 1 of the 2 models" in said(joined([[0, 0], [0, 1]] * 2, lifts))
+
+
+def table(**lifts):
+    values = {name: {"simoar": torch.tensor(lift)} for name, lift in lifts.items()}
+    return explanation.ExplainerTable(values, values, torch.arange(3), "graph", {})
+
+
+def test_an_explainer_that_is_worse_than_random():
+    (only,) = report.findings(table(bad=[-0.2, -0.21, -0.22]))
+    assert only.startswith("Explanations by bad are worse than random ones: their lift in SimOAR is −0.210")
+    lifts = [[-0.2, -0.21, -0.22, -0.2], [0.9, -0.5, 0.8, -0.4]]
+    assert "for 0 of the 2 models, and are worse than random for 1" in said(joined([[0, 0], [0, 1]] * 2, lifts))
+
+
+def test_scores_that_show_nothing_are_no_merit():
+    assert "is 0 for every explanation" in said(flat := table(flat=[3e-8, 3e-8, 3e-8]))
+    assert "beat random ones" not in said(flat)
+    assert said(table(broken=[float("nan")] * 3)).startswith("SimOAR could not be measured")
+
+
+def test_small_values_do_not_read_as_zero():
+    small = table(slight=[0.00020, 0.00021, 0.00022])  # Student's t is 4.303, so the half-width is 0.0000248
+    assert "by 0.00021 in SimOAR (95% interval 0.00019 to 0.00023)" in said(small)
+    assert "0.00021 ± 0.000025" in str(small)
+    rare = said(voted([[0, 1]] + [[0, 0], [1, 1]] * 5000))
+    assert "changes 0.010% of" in rare and "agree on 99.99" in rare
+
+
+def test_a_sweep_of_two_models_is_not_judged():
+    points = [study.SweepPoint(str(mean), {"disagreement": Estimate(mean)}, {}) for mean in (0.01, 0.5)]
+    assert "cannot be judged" in said(study.SweepResult("width", points))

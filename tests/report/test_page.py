@@ -10,7 +10,7 @@ from support.graphs import node_graph
 from support.models import NodeNet
 from support.studies import HOSTILE
 
-from lightning_gnnstab import report, study
+from lightning_gnnstab import explanation, report, study
 
 
 class Page(HTMLParser):
@@ -62,3 +62,27 @@ def test_pages_of_unusual_results(kind):
     opening = {"twins": "All 2 models predict the same", "diverged": "member(s) [1] returned NaN"}
     assert opening.get(kind, "Another seed changes") in text and not re.search(r"\bnan\b", text)
     assert verdict.passed == (kind != "diverged")
+
+
+def test_a_multi_label_page_speaks_of_labels():
+    data = node_graph()
+    data.y = torch.randint(2, (40, 3))
+    names = ["toxic", "soluble", "stable"]
+    result = study.examine([NodeNet(), NodeNet()], data, explainers=["saliency"], class_names=names, max_explanations=3)
+    for part in (result, result.explainers):
+        text = Page(report.render_report(part)).text
+        assert "Worst: " in text and not re.search(r"\bclass", text, re.IGNORECASE)
+
+
+def test_a_larger_move_is_never_captioned_as_the_better_one():
+    scores = torch.tensor([-0.25, -0.125, 0.0625, 0.5])
+    edges, chosen = torch.tensor([[0, 1], [1, 2]]), torch.tensor([True, False])
+
+    def captions(scores):
+        drawn = [explanation.Drawing(i, s, 0, 3, edges, chosen, None, None) for i, s in enumerate(scores.tolist())]
+        values = {"mine": {"simoar": scores}}
+        table = explanation.ExplainerTable(values, values, torch.arange(len(scores)), "graph", {"mine": drawn})
+        return re.findall(r"(Worst: |Best: )?SimOAR \S+, graph (\d)", Page(report.render_report(table)).text)
+
+    assert captions(scores) == [("Worst: ", "3"), ("Worst: ", "0"), ("Best: ", "1"), ("Best: ", "2")]
+    assert captions(torch.zeros(2)) == [("", "0"), ("", "1")]
