@@ -1,7 +1,5 @@
 """Numbers as text, such that a small one never reads as zero."""
 
-import math
-
 _SMALLEST_PLAIN = 1e-5
 
 
@@ -16,4 +14,4 @@ def decimal(value: float, places: int) -> str:
         return f"{value + 0.0:.{places}f}"
     if abs(value) < _SMALLEST_PLAIN:
         return f"{value:.1e}"
-    return f"{value:.{1 - math.floor(math.log10(abs(value)))}f}"
+    return f"{value:#.2g}" if abs(value) >= 1e-4 else f"{value:.6f}"

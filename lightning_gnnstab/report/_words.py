@@ -46,7 +46,7 @@ def percent(value: float) -> str:
     if math.isnan(value):
         return MISSING
     if round(100 * value, 1) == 100 and value < 1 - 1e-9:
-        return f"{100 * value:.{1 - math.floor(math.log10(100 - 100 * value))}f}%"
+        return f"{100 * value:.{-math.floor(math.log10(100 - 100 * value) + 0.01)}f}%"
     return f"{decimal(round(100 * value, 10), 1)}%"
 
 

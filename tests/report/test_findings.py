@@ -76,7 +76,7 @@ def test_small_values_do_not_read_as_zero():
     assert "by 0.00021 in SimOAR (95% interval 0.00019 to 0.00023)" in said(small)
     assert "0.00021 ± 0.000025" in str(small)
     rare = said(voted([[0, 1]] + [[0, 0], [1, 1]] * 5000))
-    assert "changes 0.010% of" in rare and "agree on 99.99" in rare
+    assert "changes 0.010% of" in rare and "agree on 99.99%" in rare
 
 
 def test_a_sweep_of_two_models_is_not_judged():
