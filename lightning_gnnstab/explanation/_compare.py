@@ -117,7 +117,7 @@ def compare_explainers(
     own, random = ({name: _on_cpu(parts) for name, parts in table.items()} for table in (values, baselines))
     lifts = {name: scorer.lifts(own[name], random[name]) for name in own}
     own.setdefault(RANDOM_ROW, next(iter(random.values())))
-    drawn = {name: keep_extremes(found) for name, found in drawings.items()}
+    drawn = {name: keep_extremes(found, names[0]) for name, found in drawings.items()}
     return ExplainerTable(own, lifts, torch.cat(ids), level, drawn)
 
 

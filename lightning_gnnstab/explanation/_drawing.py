@@ -1,6 +1,7 @@
 """What it takes to draw an explanation without the model or the data."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from .scores import direction
 
 MAX_DRAWN_NODES = 150
 _EACH = 2
+_MOVEMENTS = ("oar", "simoar")  # changes of the prediction: 0 is best, and a rise is as much a change as a fall
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Drawing:
 
     Attributes:
         id: The node's id, or the graph's position in the data set.
-        score: Its score, signed so that higher is better.
+        score: Its score, negated if it is one where lower is better.
         predicted: The explained class; ``None`` in a multi-label task, where all labels are explained together.
         num_nodes: Of the graph, or of the receptive field.
         edges: ``[2, edges]``, with one column for each undirected edge.
@@ -38,6 +40,10 @@ class Drawing:
     target: int | None
 
 
+def _merit(score: str, signed: Any) -> Any:
+    return -abs(signed) if score in _MOVEMENTS else signed
+
+
 def extreme_drawings(
     batch: ExplainedBatch, score: str, measured: dict[str, Tensor], ids: Tensor, truth_key: str
 ) -> list[Drawing]:
@@ -45,7 +51,9 @@ def extreme_drawings(
     scores = direction(score) * measured[score]
     size = torch.bincount(batch.graphs.batch[batch.graphs.field_nodes], minlength=len(batch))
     fit = (size <= MAX_DRAWN_NODES) & (batch.units.count(batch.explanation) > 0) & ~scores.isnan()
-    order = fit.nonzero().flatten()[scores[fit].argsort(stable=True)].tolist()
+    if score in _MOVEMENTS:  # an explanation that leaves nothing to delete scores 0 without merit
+        fit &= batch.units.count(batch.in_field & ~batch.explanation) > 0
+    order = fit.nonzero().flatten()[_merit(score, scores[fit]).argsort(stable=True)].tolist()
     graphs, units, anchors = batch.graphs, batch.units, batch.graphs.anchor_nodes
     truth = batch.truth(truth_key) if truth_key in graphs.edge else None
     number = batch.graphs.field_nodes.cumsum(0) - 1 - pointers(size)[graphs.batch]
@@ -67,7 +75,7 @@ def extreme_drawings(
     return drawings
 
 
-def keep_extremes(drawings: list[Drawing]) -> list[Drawing]:
+def keep_extremes(drawings: list[Drawing], score: str) -> list[Drawing]:
     """Sorted from worst to best."""
-    ranked = sorted(drawings, key=lambda drawing: drawing.score)
+    ranked = sorted(drawings, key=lambda drawing: _merit(score, drawing.score))
     return ranked if len(ranked) <= 2 * _EACH else ranked[:_EACH] + ranked[-_EACH:]

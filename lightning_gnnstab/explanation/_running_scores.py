@@ -36,4 +36,4 @@ class RunningScores:
                     if draw:
                         ids = torch.arange(len(forward))
                         found = extreme_drawings(batch, scorer.names[0], measured, ids, options.truth_key)
-                        self.drawings[name] = keep_extremes(self.drawings[name] + found)
+                        self.drawings[name] = keep_extremes(self.drawings[name] + found, scorer.names[0])

@@ -22,7 +22,8 @@ class ExplainerTable:
         lifts: The same, minus random explanations of the same size, signed so that higher is better.
         ids: Node ids, or the positions of the graphs.
         level: ``"node"`` or ``"graph"``.
-        drawings: Each explainer's worst and best explanations by the first score, worst first.
+        drawings: Each explainer's worst and best explanations by the first score, worst first. In OAR and SimOAR,
+            the worst moved the prediction furthest, up or down, and the best are nearest to 0.
     """
 
     values: dict[str, dict[str, Tensor]]

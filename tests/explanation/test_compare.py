@@ -34,8 +34,18 @@ def test_the_table_holds_the_scores_of_each_explainer():
         table.lifts["gradcam"]["fidelity_minus"], explanation.lift(model, batch, mask, "fidelity_minus").values
     )
     assert list(table.values) == ["saliency", "gradcam", "random"] and "recall" in table.scores
-    assert table.drawings["gradcam"][0].id == table.ids[table.values["gradcam"]["simoar"].argmin()]
+    by_move = table.ids[table.values["gradcam"]["simoar"].abs().argsort(descending=True)].tolist()
+    assert [drawing.id for drawing in table.drawings["gradcam"]] == by_move[:2] + by_move[-2:]
     assert f"{table.estimate('random', 'simoar').mean:.3f}" in str(table).splitlines()[3]
+
+
+def test_an_explanation_that_covers_its_graph_is_not_drawn_as_the_best():
+    def all_of_the_first(model, batch):
+        return (batch.batch[batch.edge_index[0]] == 0) | (batch.edge_attr[:, 0] > 0.5)
+
+    table = gs.compare_explainers(GraphNet(), graphs(4), [all_of_the_first], scores=["simoar"], num_random=1)
+    assert table.values["all_of_the_first"]["simoar"][0] == 0
+    assert sorted(drawing.id for drawing in table.drawings["all_of_the_first"]) == [1, 2, 3]
 
 
 def test_drawings_show_the_graph_or_the_field_with_its_explanation():
