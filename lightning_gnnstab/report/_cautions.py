@@ -9,6 +9,8 @@ from ..stability import StabilityResult
 from ..study import StudyResult, collapsed_labels, collapsed_members, constant_accuracy
 from ._words import class_name, counted, items, listed, percent
 
+_NEARLY_ALL, _FAR_FROM_ALL = 0.98, 0.9
+
 
 def cautions(result: StudyResult) -> Iterator[str]:
     stability = result.stability
@@ -28,6 +30,8 @@ def cautions(result: StudyResult) -> Iterator[str]:
             f"The models have collapsed on {counted(len(labels), 'label')}, {names}: each gives all "
             f"{stability.level}s the same answer there. Agreement on that is no sign of stability."
         )
+    if stability.target is not None and stability.labels is None:
+        yield from _neglected_classes(result, stability, stability.target, collapsed)
     if stability.target is not None:
         yield from _against_a_constant(result, stability, stability.target)
     if copies := _copies(stability, collapsed):
@@ -55,6 +59,25 @@ def _collapse(result: StudyResult, stability: StabilityResult, collapsed: list[i
         f"{len(collapsed)} of the {members} models {who.format(listed(collapsed))} {answer}. The figures below "
         "include that, so they mix failed training with the effect of chance."
     )
+
+
+def _neglected_classes(
+    result: StudyResult, stability: StabilityResult, target: torch.Tensor, collapsed: list[int]
+) -> Iterator[str]:
+    predicted = stability.prevalence
+    true = target.bincount(minlength=predicted.size(1)).double() / len(target)
+    lopsided = ((predicted >= _NEARLY_ALL) & (true <= _FAR_FROM_ALL)).any(1).nonzero().flatten().tolist()
+    if nearly := [member for member in lopsided if member not in collapsed]:
+        yield (
+            f"{counted(len(nearly), 'model')} of {len(predicted)} nearly collapsed: member(s) {listed(nearly)} put at "
+            f"least {_NEARLY_ALL:.0%} of the {items(result)} into one class, far more than belong there."
+        )
+    if never := ((predicted == 0).all(0) & (true > 0)).nonzero().flatten().tolist():
+        names = listed([f"“{class_name(result, label)}”" for label in never], "or")
+        yield (
+            f"No model ever predicts {names}, the true class of {percent(float(true[never].sum()))} of the "
+            f"{items(result)}. Low disagreement there means that they are steadily wrong."
+        )
 
 
 def _against_a_constant(result: StudyResult, stability: StabilityResult, target: torch.Tensor) -> Iterator[str]:

@@ -92,12 +92,12 @@ def septiles(axes: Any, name: str, groups: list[Group]) -> None:
 
 @_figure()
 def sweep(axes: Any, swept: SweepResult) -> None:
-    labels = ["× " * (COLLAPSED_SHARE in point.estimates) + point.label for point in swept.points]
+    labels = ["† " * (COLLAPSED_SHARE in point.estimates) + point.label for point in swept.points]
     for key, colour, name in (("disagreement", ACCENT, "Disagreement"), ("error_rate", INK, "Error rate")):
         if key in swept.points[0].estimates:
             _points(axes, labels, [point.estimates[key] for point in swept.points], colour, name)
     marked = any(COLLAPSED_SHARE in point.estimates for point in swept.points)
-    axes.set_xlabel(swept.name + " (× has collapsed models)" * marked)
+    axes.set_xlabel(swept.name + " († has collapsed models)" * marked)
     axes.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     _percent_axis(axes, "")
 

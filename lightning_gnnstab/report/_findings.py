@@ -8,7 +8,7 @@ from ..numerics import Estimate, estimate_mean
 from ..stability import StabilityResult
 from ..study import COLLAPSED_SHARE, Result, StudyResult, SweepResult, as_study, collapsed_members
 from ._cautions import cautions
-from ._words import MOVEMENTS, STATISTICS, class_name, interval, items, listed, number, percent, score_label
+from ._words import MOVEMENTS, STATISTICS, class_name, counted, interval, items, listed, number, percent, score_label
 
 _ROUNDING = 1e-6  # a smaller change of a float32 probability is no evidence
 
@@ -23,13 +23,14 @@ def _instability(result: StudyResult, stability: StabilityResult) -> Iterator[st
     differ = summary["disagreement"]
     if math.isnan(differ.mean) or len(collapsed_members(stability)) == members:
         return  # a caution has said all that holds
+    total = counted(summary.num_items, noun.removesuffix("s"))
     if not differ.mean:
         right = "" if stability.target is None else f" They are right on {percent(summary['accuracy'].mean)}."
-        yield f"All {members} models predict the same as each other on the {summary.num_items:,} {noun}.{right}"
+        yield f"All {members} models predict the same as each other on the {total}.{right}"
         return
     yield (
         f"Another seed changes {percent(differ.mean)} of the predictions{_with_interval(differ, True)}. All "
-        f"{members} models agree on {percent(summary['stable_fraction'].mean)} of the {summary.num_items:,} {noun}."
+        f"{members} models agree on {percent(summary['stable_fraction'].mean)} of the {total}."
     )
     if stability.target is not None:
         if not math.isnan(summary["true"].mean + summary["false"].mean):
@@ -150,9 +151,12 @@ def _agreement(result: StudyResult) -> Iterator[str]:
     if agreement is None:
         return
     overlap, chance = estimate_mean(agreement.overlap), estimate_mean(agreement.chance)
+    failed = set() if result.stability is None else {*collapsed_members(result.stability)}
+    failed |= {*agreement.scores.isnan().all(1).nonzero().flatten().tolist()}
+    doubt = " That includes models that have collapsed or diverged, whose explanations are arbitrary."
     yield (
         f"Two seeds share {percent(overlap.mean)} of the edges in their {agreement.explainer} explanations; "
-        f"chance would give {percent(chance.mean)}."
+        f"chance would give {percent(chance.mean)}.{doubt * any(member < len(agreement.scores) for member in failed)}"
     )
     lifts = [estimate_mean(of_member) for of_member in agreement.lifts]
     above, below = sum(map(_is_above_zero, lifts)), sum(map(_is_below_zero, lifts))
@@ -168,6 +172,16 @@ def _agreement(result: StudyResult) -> Iterator[str]:
             f"Unstable predictions are {how} than stable ones: the rank correlation of instability with lift is "
             f"{number(rho.mean, 2)} (95% interval {number(rho.low, 2)} to {number(rho.high, 2)})."
         )
+
+
+def _flips(flips: dict[str, float]) -> str:
+    if math.isnan(flips["churn"]):
+        return "Flips against the reference model cannot be counted: it or a member returned NaN."
+    sentence = f"Against the reference model, {percent(flips['churn'])} of the predictions changed."
+    if "negative_flips" in flips:
+        negative, positive = (percent(flips[f"{sign}_flips"]) for sign in ("negative", "positive"))
+        sentence += f" {negative} went from right to wrong, and {positive} from wrong to right."
+    return sentence
 
 
 def findings(result: Result) -> list[str]:
@@ -187,9 +201,6 @@ def findings(result: Result) -> list[str]:
     result = as_study(result)
     found = [*cautions(result), *([] if result.stability is None else _instability(result, result.stability))]
     if result.flips:
-        found.append(f"Against the reference model, {percent(result.flips['churn'])} of the predictions changed.")
-    if "negative_flips" in result.flips:
-        negative, positive = (percent(result.flips[f"{sign}_flips"]) for sign in ("negative", "positive"))
-        found[-1] += f" {negative} went from right to wrong, and {positive} from wrong to right."
+        found.append(_flips(result.flips))
     sweeps = [sentence for swept in result.sweeps for sentence in _sweep(swept)]
     return [*found, *_failed_points(result), *sweeps, *_explainers(result), *_agreement(result)]

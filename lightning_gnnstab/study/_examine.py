@@ -124,7 +124,7 @@ def with_explanations(
     result: StudyResult,
     ensemble: EnsembleModule | Sequence[nn.Module],
     data: Any,
-    named: Mapping[str, Explainer],
+    named: Mapping[str, Any],
     stage: Stage,
     max_explanations: int | None,
     train_graphs: Any = None,

@@ -9,8 +9,10 @@ import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import torch
@@ -20,13 +22,15 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils.data import Dataset, IterableDataset
 from torch.utils.hooks import RemovableHandle
+from torch_geometric.data import Data
+from torch_geometric.inspector import Inspector
 
 from .._compat import own_parameters
 from ..graph import dense
 
 _FRAMEWORKS = {"lightning", "lightning_gnnstab", "pytorch_lightning", "torch", "torch_geometric"}
 _INSTALLED = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
-_BYSTANDERS = (Trainer, Logger, logging.Logger, RemovableHandle)
+_BYSTANDERS = (Trainer, Logger, logging.Logger, RemovableHandle, Inspector)
 _NOT_IN_TRAINING = ("test_step", "test_dataloader", "predict_step", "predict_dataloader")
 _NOT_BEHAVIOUR = ("__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "__annotations__")
 
@@ -82,11 +86,15 @@ class Fingerprinter:
             self._open = set()
 
     def _is_users(self, module: str | None) -> bool:
-        file = getattr(sys.modules.get(module or ""), "__file__", None)
-        if _package(module) in _FRAMEWORKS | sys.stdlib_module_names:
-            return False
-        installed = file is not None and (file.startswith(_INSTALLED) or "site-packages" in Path(file).parts)
-        return _package(module) in self._own or not installed
+        package = _package(module)
+        if package in _FRAMEWORKS or package in self._own:
+            return package not in _FRAMEWORKS
+        spec = getattr(sys.modules[package], "__spec__", None) if package in sys.modules else find_spec(package or "?")
+        if spec is None:  # a script, or code that was generated
+            return True
+        place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+        in_python = place in ("built-in", "frozen")
+        return not (in_python or place.startswith(_INSTALLED) or "site-packages" in Path(place).parts)
 
     def _parts(self, value: Any) -> Iterator[Any]:
         if isinstance(value, type | FunctionType | ModuleType | CodeType):
@@ -104,6 +112,8 @@ class Fingerprinter:
         elif isinstance(value, dict):
             # Hooks are registered under a running number.
             yield from ((None if isinstance(k, int) and callable(v) else k, v) for k, v in list(value.items()))
+        elif isinstance(value, Data):
+            yield from chain.from_iterable(value.to_dict().items())
         elif isinstance(value, Dataset):
             if isinstance(value, IterableDataset):
                 raise TypeError(f"the stream {type(value).__name__} cannot be compared with a later one")
@@ -157,6 +167,8 @@ class Fingerprinter:
         for place, step in enumerate(steps):
             if step.opname == "IMPORT_NAME":
                 level, names = (each.argval for each in steps[place - 2 : place])
+                if not level and not self._is_users(step.argval):
+                    continue
                 name = "." * level + step.argval
                 for path in (name, *(f"{name}{'.' * bool(step.argval)}{each}" for each in names or ())):
                     with suppress(ImportError):
@@ -171,7 +183,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _parts_of_tensor(tensor: Tensor) -> Iterator[Any]:
-    yield str(tensor.dtype), list(tensor.shape), tensor.requires_grad
+    yield f"{tensor.dtype} {list(tensor.shape)} {tensor.requires_grad}"
     tensor = dense(tensor).detach().cpu()
     if tensor.layout != torch.strided:
         tensor = tensor.to_sparse_coo().coalesce()
@@ -181,10 +193,12 @@ def _parts_of_tensor(tensor: Tensor) -> Iterator[Any]:
 
 
 def _pickled_state(value: Any) -> Iterator[Any]:
-    """What pickle would store. A lock or an open file has only its attributes to show."""
+    """What pickle would store. Python's own locks and open files have nothing to show; anything else must."""
     try:
         reduced = value.__reduce_ex__(4)
-    except (TypeError, NotImplementedError):
-        reduced = (getattr(value, "__dict__", None),)
+    except Exception as error:
+        if _package(type(value).__module__) not in sys.stdlib_module_names or isinstance(value, GeneratorType):
+            raise TypeError(f"a {type(value).__name__} cannot be compared with a later one") from error
+        reduced = (dict(value) if isinstance(value, Mapping) else getattr(value, "__name__", None),)
     for part in [reduced] if isinstance(reduced, str) else reduced:
         yield list(part) if isinstance(part, Iterator) else part

@@ -73,9 +73,11 @@ class _Keeper(Callback):
             self._untrained = [self._attribute_hashes(member) for member in self._ensemble.members]
             with self._hash.apart_from([self._ensemble]):  # Lightning has given each callback its `log`
                 self._fingerprint = self._hashes(self._given | self._inputs()) | self._globals()
-        for manifest in sorted(self._folder.glob(f"version_*/{_MANIFEST}")):
-            if self._fingerprint is not None and self._load(manifest, self._fingerprint):
-                raise _AlreadyTrained(manifest.parent)
+        folder, saved = next(self._equal_fits(), (None, []))
+        if trainer.strategy.reduce_boolean_decision(folder is not None):  # all ranks, or none
+            for member, checkpoint in zip(self._ensemble.members, saved, strict=True):
+                _restore(member, checkpoint)
+            raise _AlreadyTrained(folder)
 
     def _hashes(self, values: Mapping[str, Any]) -> dict[str, str]:
         return {name: self._hash(value) for name, value in values.items()}
@@ -96,25 +98,22 @@ class _Keeper(Callback):
                 found[f"{module}:"] = _source_hash(module)
         return found
 
-    def _load(self, manifest: Path, fingerprint: dict[str, str]) -> bool:
-        members = self._ensemble.members
-        try:
-            index = dict(json.loads(manifest.read_bytes()))
-            check_version(index, _VERSION, str(manifest))
-            if not index["fingerprint"] or not index["fingerprint"].items() <= fingerprint.items():
-                return False
-            saved = [read_checkpoint(manifest.with_name(f"seed_{seed}.ckpt")) for seed in range(len(members))]
-            for member, checkpoint in zip(members, saved, strict=True):
-                check_fit(checkpoint["state_dict"], member, manifest.parent)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            warnings.warn(f"The members in {manifest.parent} cannot be used: {error}", stacklevel=2)
-            return False
-        for member, checkpoint in zip(members, saved, strict=True):
-            member.load_state_dict(checkpoint["state_dict"])
-            for path, value in checkpoint["attributes"].items():
-                owner, _, name = path.rpartition(".")
-                setattr(member.get_submodule(owner), name, value)
-        return True
+    def _equal_fits(self) -> Iterator[tuple[Path, list[Mapping[str, Any]]]]:
+        """Each folder with this fingerprint, and its checkpoints."""
+        members, fingerprint = self._ensemble.members, self._fingerprint or {}
+        for manifest in sorted(self._folder.glob(f"version_*/{_MANIFEST}")):
+            try:
+                index = dict(json.loads(manifest.read_bytes()))
+                check_version(index, _VERSION, str(manifest))
+                if not index["fingerprint"] or not index["fingerprint"].items() <= fingerprint.items():
+                    continue
+                saved = [read_checkpoint(manifest.with_name(f"seed_{seed}.ckpt")) for seed in range(len(members))]
+                for member, checkpoint in zip(members, saved, strict=True):
+                    check_fit(checkpoint["state_dict"], member, manifest.parent)
+            except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+                warnings.warn(f"The members in {manifest.parent} cannot be used: {error}", stacklevel=2)
+            else:
+                yield manifest.parent, saved
 
     @rank_zero_only
     def save(self) -> None:
@@ -151,6 +150,13 @@ class _Keeper(Callback):
         changed = {key for key, now in self._globals().items() if now != fingerprint.get(key)}
         sources = {f"{key.partition(':')[0]}:" for key in changed}
         return {k: v for k, v in fingerprint.items() if (k in sources if k.endswith(":") else k not in changed)}
+
+
+def _restore(member: nn.Module, checkpoint: Mapping[str, Any]) -> None:
+    member.load_state_dict(checkpoint["state_dict"])
+    for path, value in checkpoint["attributes"].items():
+        owner, _, name = path.rpartition(".")
+        setattr(member.get_submodule(owner), name, value)
 
 
 def _attributes(member: nn.Module) -> dict[str, Any]:

@@ -31,7 +31,8 @@ def _defines(data: Any, hook: str) -> bool:
 
 
 def _random_state() -> Any:
-    return random.getstate(), str(np.random.get_state()[2:]), np.random.random(), torch.get_rng_state().tolist()
+    """NumPy's is known by its next draw."""
+    return random.getstate(), np.random.random(), torch.get_rng_state().tolist()
 
 
 def set_up(data: Any, stage: str) -> bool:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from support.graphs import graphs
 from support.models import GraphNet
-from support.studies import voted
+from support.studies import joined, voted
 
 from lightning_gnnstab import report, stability, study, zoo
 
@@ -52,6 +52,20 @@ def test_models_that_a_constant_answer_matches():
     nearly = report.findings(voted([[0, 0]] * 9 + [[1, 1]], [0] * 6 + [1] * 3 + [0]))
     assert "no more accurate" in nearly[0] and "right on 60.0% of the nodes, and that on 70.0%" in nearly[0]
     assert report.findings(voted([[0, 0]] * 3, [0] * 3))[0].startswith("Every node here has the same true answer")
+
+
+def test_a_member_that_nearly_collapsed_and_a_class_that_none_predicts():
+    votes = [[0, 0]] * 50 + [[1, 0]] * 49 + [[1, 1]]
+    nearly, never, *_ = report.findings(voted(votes, [0] * 50 + [1] * 40 + [2] * 10))
+    assert "nearly collapsed: member(s) 1 put" in nearly
+    assert never.startswith("No model ever predicts “2”, the true class of 10.0%")
+
+
+def test_overlap_and_flips_of_failed_models():
+    result = replace(joined([[0, 0], [0, 1]], [[0.0, 0.0]] * 2), flips={"churn": math.nan})
+    said = " ".join(report.findings(result))
+    assert "explanations are arbitrary" in said and "cannot be counted" in said
+    assert "arbitrary" not in " ".join(report.findings(joined([[0, 0], [1, 1]], [[0.0, 0.0]] * 2)))
 
 
 def test_copies_of_one_model():
