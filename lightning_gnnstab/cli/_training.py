@@ -3,6 +3,7 @@
 import copy
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningDataModule, Trainer
@@ -11,12 +12,21 @@ from torch import nn
 
 from .._files import expanded
 from ..callbacks import DisagreementCallback
-from ..model import ModelAdapter
-from ..study import fit_or_resume
+from ..model import ModelAdapter, read_checkpoint
+from ..study import changed_hyperparameters, fit_or_resume, read_reference
 from ..training import EnsembleModule, fit_seeds
 from ._classes import Builder
 
-Factory = Callable[[], nn.Module]
+Factory = Callable[..., nn.Module]
+
+
+def _loaded(factory: Factory, paths: list[Path]) -> EnsembleModule:
+    """Weights of the right shape would load into a model with another activation, too."""
+    members = list(EnsembleModule.from_checkpoints(factory, paths).members)
+    for index, path in enumerate(paths):
+        if changed_hyperparameters(read_checkpoint(path), members[index]):
+            members[index] = read_reference(path, members[index], factory)
+    return EnsembleModule.from_members(members)
 
 
 class Training:
@@ -29,7 +39,7 @@ class Training:
     def of_study(self, factory: Factory, data: LightningDataModule) -> EnsembleModule:
         options = self._options
         if options.checkpoints:
-            return EnsembleModule.from_checkpoints(factory, [expanded(path) for path in options.checkpoints])
+            return _loaded(factory, [expanded(path) for path in options.checkpoints])
         if options.method == "separate":
             running = {"dirpath": self._out / "seeds", "n_jobs": options.n_jobs, "progress": options.progress}
             seeds = {"seeds": options.seeds, "base_seed": options.seed, "vary": options.vary}

@@ -1,7 +1,8 @@
 """The model against which flips are counted."""
 
 import copy
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from os import PathLike
 from typing import Any
 
@@ -26,14 +27,22 @@ def read_reference(
         raise TypeError(f"`reference` must be a module or a checkpoint's path; got {type(reference).__name__}.")
     path, like = expanded(reference), unwrap(like)
     saved = read_checkpoint(path)
-    then, now = saved.get("hyper_parameters", {}), getattr(like, "hparams", {})
-    changed = {name: value for name, value in then.items() if name in now and repr(value) != repr(now[name])}
+    changed = changed_hyperparameters(saved, like)
     if build is not None:
         model = build(**changed)
     else:
         model = _rebuilt(type(like), path, next(iter(changed))) if changed else _copy_of(like)
     load_weights(model, weights_in(saved), path)
     return model
+
+
+def changed_hyperparameters(saved: Mapping[str, Any], model: nn.Module) -> dict[str, Any]:
+    """The arguments that a checkpoint's model was built with, where ``model`` has others."""
+    then, now = saved.get("hyper_parameters", {}), getattr(model, "hparams", {})
+    taken = inspect.signature(type(model)).parameters
+    open_ended = any(parameter.kind == parameter.VAR_KEYWORD for parameter in taken.values())
+    arguments = [name for name in then if name in now and (open_ended or name in taken)]
+    return {name: then[name] for name in arguments if repr(then[name]) != repr(now[name])}
 
 
 def _rebuilt(cls: Any, path: AnyPath, changed: str) -> nn.Module:

@@ -1,5 +1,6 @@
 """A study keeps its members, and takes them up again only if nothing has changed."""
 
+import importlib
 import json
 import shutil
 from pathlib import Path
@@ -93,6 +94,22 @@ def test_a_second_run_into_a_folder_is_refused(project, capsys):
     project.edit("project.py", "self.temperature += 0.5", "assert main(STUDY) == 2")
     project.edit("project.py", "STEPS = []", "from support.own_project import STUDY, main")
     assert project.study() == 2 and "Another run is writing into o" in capsys.readouterr().err
+
+
+def test_checkpoints_are_measured_with_their_own_hyperparameters(project):
+    project.edit("project.py", "lr=0.05)", "lr=0.05, sign=1.0)")
+    project.edit("project.py", "/ self.temperature", "* self.hparams.sign")
+    project.edit("project.py", "    def setup(self, stage):\n        self.head", "        self.head")
+    saved, batch, expected = importlib.import_module("project"), batch_of(6, start=50), []
+    for name, sign in (("a", 1.0), ("b", -1.0)):
+        model = saved.Net(sign=sign).eval()
+        expected.append(model(batch).softmax(1))
+        torch.save({"state_dict": model.state_dict(), "hyper_parameters": dict(model.hparams)}, f"{name}.ckpt")
+    with pytest.warns(UserWarning, match="nothing is trained"):
+        project.study("--checkpoints=[a.ckpt, b.ckpt]", "--reference=b.ckpt")
+    torch.testing.assert_close(predictions(), torch.stack(expected))
+    differ = float((expected[0].argmax(1) != expected[1].argmax(1)).float().mean())
+    assert study.load_result("o").flips["churn"] == pytest.approx(differ / 2)
 
 
 def test_members_of_version_1_open(project):
