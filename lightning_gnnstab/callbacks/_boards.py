@@ -34,7 +34,8 @@ class Boards:
             for place, d in enumerate(drawings):
                 axes = figure.add_axes((place % 2 / 2, 0.5 - place // 2 / 2, 0.5, 0.42))
                 draw_graph(axes, d.num_nodes, d.edges, d.explained, d.truth, d.target)
-                axes.set_title(f"class {d.predicted}: {d.score:+.3f}", fontsize=14)
+                explained = "" if d.predicted is None else f"class {d.predicted}: "
+                axes.set_title(f"{explained}{d.score:+.3f}", fontsize=14)
 
         if drawings:
             self._figure(key, step, (5.2, 4.6), draw)

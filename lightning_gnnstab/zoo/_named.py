@@ -1,6 +1,5 @@
 """The graph classification data sets of Fang et al. by name, and their split."""
 
-import pathlib
 from collections.abc import Sequence
 
 import torch
@@ -9,7 +8,7 @@ from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
 from .._checks import check_choice, check_count, warn_ignored
-from .._files import AnyPath
+from .._files import AnyPath, expanded
 from ._marked import Mutagenicity, read_marked_graphs
 from ._motifs import ba3, tr3
 from ._superpixels import mnist_superpixels
@@ -36,7 +35,7 @@ def graph_dataset(name: str, root: AnyPath = "data", *, num_graphs: int | None =
         check_count("num_graphs", num_graphs)
     if name == "BA3" and str(root) != "data":
         warn_ignored("root", "BA3 is generated, not read")
-    folder = pathlib.Path(root) / name
+    folder = expanded(root) / name
     if name == "MNIST-sp":
         return mnist_superpixels(root, num_graphs or 10_000)
     if name == "Mutagenicity":

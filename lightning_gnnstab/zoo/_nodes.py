@@ -12,7 +12,7 @@ from torch_geometric.io import read_planetoid_data
 from torch_geometric.loader import DataLoader as GraphLoader
 
 from .._checks import check_choice, warn_ignored
-from .._files import AnyPath
+from .._files import AnyPath, expanded
 from ..graph import CropToMask, SparseFeatures
 
 NODE_DATASETS = ("CiteSeer", "PubMed", "CS", "Physics", "Computers", "Photo", "WikiCS", "Cora")
@@ -68,7 +68,7 @@ def node_dataset(name: str, root: AnyPath = "data", *, train_share: float | None
     check_choice("name", name, NODE_DATASETS)
     if train_share is not None and not 0 < train_share < 1 - _VALIDATION_SHARE:
         raise ValueError(f"`train_share` must lie between 0 and 0.85; got {train_share!r}.")
-    data = copy.copy(_load(name, pathlib.Path(root)))
+    data = copy.copy(_load(name, expanded(root)))
     if train_share is not None or "train_mask" not in data:
         _split(data, train_share, seed)
     elif seed:

@@ -1,7 +1,6 @@
 """MNIST digits as graphs of superpixels. ``x`` is intensity and position; true edges join two lit ones."""
 
 import gzip
-import pathlib
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from torch_geometric.data import Data
 from torch_geometric.datasets import MNISTSuperpixels
 from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
 
-from .._files import AnyPath
+from .._files import AnyPath, expanded
 from ..numerics import segment_mean
 
 _SIDE, _LIT, _ITERATIONS = 28, 0.25, 5
@@ -68,10 +67,10 @@ def mnist_superpixels(root: AnyPath = "data", num_graphs: int = 10_000) -> list[
         Graphs with intensity and position in ``x``, ``[regions, 3]``, and the label in ``y``. ``edge_truth`` flags the
         edges between two regions whose intensity is above 0.25.
     """
-    raw = pathlib.Path(root) / "MNIST" / "raw"
+    raw = expanded(root) / "MNIST" / "raw"
     files = [raw / "t10k-images-idx3-ubyte.gz", raw / "t10k-labels-idx1-ubyte.gz"]
     if not all(file.exists() for file in files):
-        published = MNISTSuperpixels(str(pathlib.Path(root) / "MNISTSuperpixels"))[:num_graphs]
+        published = MNISTSuperpixels(str(expanded(root) / "MNISTSuperpixels"))[:num_graphs]
         return [_marked(data.x, data.pos, coalesce(data.edge_index), data.y) for data in published]
     images, labels = (
         torch.tensor(np.frombuffer(gzip.decompress(file.read_bytes()), np.uint8, offset=header))

@@ -97,13 +97,14 @@ class StackingCheck:
         for witness in candidates:
             if not isinstance(alone := self._alone(witness), Exception):
                 return witness, alone
+            error = alone
         if isinstance(intact := self._alone(graph), Exception):
             raise unstackable(graph, intact) from intact
         raise ValueError(
-            f"The model fails ({describe(alone)}) once edges are deleted, which is how explanations are scored. These "
+            f"The model fails ({describe(error)}) once edges are deleted, which is how explanations are scored. These "
             f"attributes were cut with the edges: {sorted(graph.edge)}. List all that have a row for each edge in "
             "`ModelAdapter(edge_keys=...)`, and let the model compute whatever else depends on the edges."
-        ) from alone
+        ) from error
 
     def holds(self) -> bool:
         chosen, agree = self._extremes(), self._caller.agree
