@@ -42,3 +42,17 @@ def check_tensor(source: str, value: Any, shape: tuple[int, ...], meaning: str, 
     if getattr(value, "shape", None) != shape or dtype not in (None, value.dtype):
         came = f"{value.dtype} of shape {list(value.shape)}" if hasattr(value, "shape") else type(value).__name__
         raise ValueError(f"{source} must return {dtype or 'a tensor'} of shape {list(shape)}, {meaning}; got {came}.")
+
+
+def check_thresholds(threshold: Any) -> tuple[float, ...]:
+    """One probability, or a list or array of them, as a tuple."""
+    values = threshold.tolist() if hasattr(threshold, "tolist") else threshold
+    values = tuple(values) if isinstance(values, list | tuple) else (values,)
+    if not values or not all(isinstance(v, Real) and not isinstance(v, bool) and 0 <= float(v) <= 1 for v in values):
+        raise ValueError(f"`threshold` must be a probability from 0 to 1, or one for each label; got {threshold!r}.")
+    return tuple(map(float, values))
+
+
+def check_tolerance(tolerance: Any) -> None:
+    if tolerance is not None and (isinstance(tolerance, bool) or not isinstance(tolerance, Real) or not tolerance >= 0):  # type: ignore[operator]
+        raise ValueError(f"`tolerance` must be a number of at least 0, in the target's unit; got {tolerance!r}.")

@@ -8,15 +8,23 @@ import torch
 from torch import Tensor
 
 ACCENT, TRUTH, MUTED, INK = "#c2410c", "#93c5fd", "#b6bcc6", "#1f2937"
+_PAIR_MEASURES = {
+    "disagreement": ("Disagreement, %", 100),
+    "mae": ("Mean absolute difference", 1),
+    "positive_overlap": ("Overlap of positives, %", 100),
+    "top_k_overlap": ("Overlap of the top lists, %", 100),
+}
 
 
-def draw_pairs(axes: Any, pairs: Tensor) -> None:
-    """A heat map of the disagreement of each pair of members."""
-    percent = 100 * pairs.clone().fill_diagonal_(torch.nan)
-    image = axes.imshow(percent.numpy(), cmap="Oranges", vmin=0, vmax=max(float(percent.nan_to_num().max()), 1))
+def draw_pairs(axes: Any, pairs: Tensor, measure: str = "disagreement") -> None:
+    """A heat map of a measure for each pair of members."""
+    label, scale = _PAIR_MEASURES[measure]
+    values = scale * pairs.clone().fill_diagonal_(torch.nan)
+    highest = max(float(values.nan_to_num().max()), scale / 100 if scale > 1 else 1e-12)
+    image = axes.imshow(values.numpy(), cmap="Oranges_r" if "overlap" in measure else "Oranges", vmin=0, vmax=highest)
     axes.set(xlabel="Member", ylabel="Member")
     axes.locator_params(integer=True)
-    axes.figure.colorbar(image, ax=axes, label="Disagreement, %", shrink=0.8)
+    axes.figure.colorbar(image, ax=axes, label=label, shrink=0.8)
 
 
 def draw_graph(

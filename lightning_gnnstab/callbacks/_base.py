@@ -9,7 +9,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from ..graph import on_device, private_copy
-from ..model import UNLABELLED, ModelAdapter, Predictions, Stage, device_of, isolated, or_default, predict, unwrap
+from ..model import ModelAdapter, Predictions, Stage, device_of, isolated, or_default, predict, unwrap
 from ..training import EnsembleModule
 from ._loaders import Loaders
 from ._mlflow import rename_clashing_keys
@@ -20,15 +20,6 @@ def models_in(module: nn.Module) -> list[nn.Module]:
     """An ensemble's members, or the module itself."""
     module = unwrap(module)
     return list(module.members) if isinstance(module, EnsembleModule) else [module]
-
-
-def labelled_items(logits: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """``[..., rows, labels, classes]`` as ``[..., items, classes]``, without the unlabelled items."""
-    logits = logits.flatten(-3, -2)
-    if target is None:
-        return logits, None
-    labelled = target.flatten() != UNLABELLED
-    return logits[..., labelled, :], target.flatten()[labelled]
 
 
 class EvaluationCallback(Callback):

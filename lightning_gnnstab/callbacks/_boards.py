@@ -26,8 +26,9 @@ class Boards:
     def wanted(self, trainer: Trainer) -> bool:
         return self._enabled and bool(loggers_of_kind(trainer, "TensorBoardLogger"))
 
-    def pairs(self, key: str, pairs: Tensor, step: int) -> None:
-        self._figure(key, step, (4.2, 3.4), lambda figure: draw_pairs(figure.add_axes((0.14, 0.14, 0.76, 0.82)), pairs))
+    def pairs(self, key: str, pairs: Tensor, step: int, measure: str) -> None:
+        box = (0.14, 0.14, 0.76, 0.82)
+        self._figure(key, step, (4.2, 3.4), lambda figure: draw_pairs(figure.add_axes(box), pairs, measure))
 
     def drawings(self, key: str, drawings: list[Drawing], step: int) -> None:
         def draw(figure: Any) -> None:

@@ -1,41 +1,37 @@
 """How many predictions changed since a reference."""
 
-import math
 import warnings
-from collections import defaultdict
-from functools import cached_property
-from itertools import groupby
+from functools import cached_property, partial
 from os import PathLike
 from typing import Any
 
-import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 
 from .._compat import generate_state_key
 from .._files import check_version
 from ..model import (
-    Classification,
     ModelAdapter,
     check_fit,
     has_lazy_weights,
     read_checkpoint,
-    stack_outputs,
     unwrap,
     weights_in,
     weights_of,
 )
-from ..stability import FlipMetrics
-from ._base import labelled_items, models_in
+from ._base import models_in
 from ._state_keys import StatefulCallback
+from ._trackers import Changes, PerLoader
 
 _VERSION = 1
-_BATCHES_PER_UPDATE = 16
 Weights = dict[str, Tensor]
 
 
 class ChurnCallback(StatefulCallback):
     """Logs ``churn``, ``negative_flips`` and ``positive_flips`` as shares of the evaluated items.
+
+    Binary and multi-label tasks add ``churn_positive_overlap``. Regression logs ``churn_mae``, and the three shares if
+    the adapter has a ``tolerance``. Ranking logs ``churn_top_k_overlap``.
 
     Both models run on each batch, so loaders may shuffle or sample. On an ensemble it logs the mean over
     members.
@@ -66,8 +62,7 @@ class ChurnCallback(StatefulCallback):
         self._previous: list[Weights] | None = None
         self._current: list[Weights] | None = None
         self._references: list[tuple[nn.Module, Weights | None]] = []
-        self._metrics: list[FlipMetrics] = []
-        self._pending: dict[int, list[tuple[Tensor, Tensor | None]]] = defaultdict(list)
+        self._changes: list[PerLoader[Changes]] = []
 
     def _label(self) -> str | None:
         return None if self.reference is None else "reference"
@@ -110,25 +105,19 @@ class ChurnCallback(StatefulCallback):
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
         self._references, self._current = self._references_for(module), None
-        self._pending.clear()
-        self._metrics = [FlipMetrics().to(module.device) for _ in self._loaders]
+        make = partial(Changes, trainer, module.device, len(models_in(module)))
+        self._changes = [PerLoader(make, self.adapter) for _ in self._loaders]
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
         if self._current is None and self._stage == "val":  # weight averaging swaps these out before `_end`
             self._current = self._weights(module)
-        for model, (other, weights) in zip(models_in(module), self._references, strict=False):
-            new, old = self._predict(model, batch, loader), self._predict(other, batch, loader, weights)
-            logits, target = labelled_items(stack_outputs([new, old]), new.labels)
-            self._pending[loader].append((Classification.decide_columns(logits.mT), target))
-        if len(self._pending[loader]) >= _BATCHES_PER_UPDATE:
-            self._update(loader)
-
-    def _update(self, loader: int) -> None:
-        """Counting costs nearly as much as a small model's batch, so several are counted together."""
-        for labelled, parts in groupby(self._pending.pop(loader, []), lambda part: part[1] is not None):
-            labels, targets = zip(*parts, strict=True)
-            new, old = torch.cat(labels, 1)
-            self._metrics[loader].update(new, old, torch.cat(targets) if labelled else None)
+        pairs = [
+            (self._predict(model, batch, loader), self._predict(other, batch, loader, weights))
+            for model, (other, weights) in zip(models_in(module), self._references, strict=False)
+        ]
+        first = pairs[0][0] if pairs else self._predict(models_in(module)[0], batch, loader)
+        if (changes := self._changes[loader].of(first)) is not None and pairs:
+            changes.add(pairs)
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
         if not self._references:
@@ -137,11 +126,9 @@ class ChurnCallback(StatefulCallback):
                 "`reference`.",
                 stacklevel=2,
             )
-        unknown = dict.fromkeys(("churn", "negative_flips", "positive_flips"), torch.tensor(math.nan))
-        for loader, metric in enumerate(self._metrics):
-            self._update(loader)
-            self._log(module, metric.compute() if self._references else unknown, loader)
-        self._references = []
+        for loader, changes in enumerate(each.settled(trainer) for each in self._changes):
+            self._log(module, changes.compute() if self._references else changes.unknown(), loader)
+        self._references, self._changes = [], []
         if self._stage == "val":
             self._previous, self._current = self._current or self._weights(module), None
 

@@ -1,17 +1,18 @@
 """How far models that differ by chance disagree."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from torch import Tensor, nn
+from torch import nn
 
-from ..model import ModelAdapter, stack_outputs
-from ..stability import StabilityMetrics, item_instability, vote_counts
-from ._base import EvaluationCallback, labelled_items, models_in
+from ..model import ModelAdapter
+from ._base import EvaluationCallback, models_in
 from ._boards import Boards
 from ._ranks import gathered
+from ._trackers import Agreement, PerLoader
 
 _KEYS = {
     "disagreement": "disagreement",
@@ -20,18 +21,17 @@ _KEYS = {
     "false": "disagreement_false",
     "mae": "disagreement_mae",
     "stable_fraction": "stable_fraction",
+    "rmse": "disagreement_rmse",
+    "positive_overlap": "positive_overlap",
+    "top_k_overlap": "top_k_overlap",
 }
-_BINS = 20
-
-
-def _histogram(shares: Tensor) -> Tensor:
-    """Counts in equal bins from 0 to 1, without NaN. ``histc`` is refused on CUDA in deterministic mode."""
-    bins = (shares[~shares.isnan()] * _BINS).long().clamp_(max=_BINS - 1)
-    return bins.bincount(minlength=_BINS)
 
 
 class DisagreementCallback(EvaluationCallback):
     """Logs ``disagreement``, its ``_normalized``, ``_true``, ``_false`` and ``_mae``, and ``stable_fraction``.
+
+    Binary and multi-label tasks add ``positive_overlap``. Regression logs ``disagreement_mae``, ``_rmse`` and
+    ``_normalized``, and with a ``tolerance`` ``disagreement`` and ``stable_fraction``. Ranking logs ``top_k_overlap``.
 
     Args:
         members: Trained modules, or an ``EnsembleModule``, to compare together with the running module.
@@ -53,8 +53,8 @@ class DisagreementCallback(EvaluationCallback):
         given = [members] if isinstance(members, nn.Module) and not isinstance(members, nn.ModuleList) else members
         self.members = [model for module in given or () for model in models_in(module)]
         self._boards = Boards(figures)
-        self._metrics: list[StabilityMetrics] = []
-        self._histograms: list[Tensor] = []
+        self._agreements: list[PerLoader[Agreement]] = []
+        self._is_drawing = False
 
     def _label(self) -> str | None:
         return "members" if self.members else None
@@ -71,28 +71,26 @@ class DisagreementCallback(EvaluationCallback):
             )
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
-        self._metrics = [StabilityMetrics(from_logits=True, multilabel=False).to(module.device) for _ in self._loaders]
-        drawing = self._boards.wanted(trainer)
-        self._histograms = [torch.zeros(_BINS, device=module.device) for _ in self._loaders] if drawing else []
+        self._is_drawing = self._boards.wanted(trainer)
+        make = partial(Agreement, trainer, module.device, self._is_drawing)
+        self._agreements = [PerLoader(make, self.adapter) for _ in self._loaders]
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
         predictions = [self._predict(model, batch, loader) for model in self._models(module)]
-        logits, target = labelled_items(stack_outputs(predictions), predictions[0].labels)
-        self._metrics[loader].update(logits, target)
-        if self._histograms:
-            self._histograms[loader] += _histogram(item_instability(vote_counts(logits)))
+        if (agreement := self._agreements[loader].of(predictions[0])) is not None:
+            agreement.add(predictions)
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
-        for loader, metric in enumerate(self._metrics):
-            summary = metric.summary()
-            found = {_KEYS[m]: torch.tensor(e.mean) for m, e in summary.estimates.items() if m in _KEYS}
-            self._log(module, found, loader)
-            if self._histograms:
-                counts = torch.stack(gathered(trainer, self._histograms[loader].cpu())).sum(0)
+        for loader, agreement in enumerate(each.settled(trainer) for each in self._agreements):
+            summary = agreement.summary()
+            self._log(module, {_KEYS[m]: torch.tensor(e.mean) for m, e in summary.items() if m in _KEYS}, loader)
+            if agreement.histogram is not None:
+                counts = torch.stack(gathered(trainer, agreement.histogram.cpu())).sum(0)
                 self._boards.histogram(trainer, self._key("item_instability", loader), counts)
-                self._boards.pairs(
-                    self._key("disagreement_pairs", loader), summary.pairs["disagreement"], trainer.global_step
-                )
+            if self._is_drawing:
+                measure, pairs = next(iter(summary.pairs.items()))
+                self._boards.pairs(self._key(f"{_KEYS[measure]}_pairs", loader), pairs, trainer.global_step, measure)
+        self._agreements = []
         self._boards.validated(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

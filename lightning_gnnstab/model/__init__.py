@@ -1,13 +1,15 @@
 """A user's model: how it is called, what its output means, and leaving it as it was."""
 
-from ._adapter import ModelAdapter, or_default, task_of
+from ._adapter import ModelAdapter, TaskName, classification_of, or_default, task_of
 from ._binding import attributes_read
 from ._checkpoints import check_fit, load_weights, read_checkpoint, weights_in
-from ._classification import Classification
+from ._classification import Classification, check_thresholds_fit, is_positive
 from ._depth import recorded_steps
 from ._isolation import Snapshot, device_of, dtype_of, has_lazy_weights, isolated, unwrap, weights_of
 from ._labels import UNLABELLED, class_labels
 from ._members import MAX_MEMBERS, members_of
 from ._predictions import Predictions, Rows, interpret, predict, raw_output, read_rows, stack_outputs
+from ._queries import QueryNumbers, link_ends
+from ._regression import real_labels
 from ._rows import Stage
-from ._task import Task
+from ._task import ExplainableTask, Task

@@ -1,14 +1,22 @@
 """What a user tells us about a model that we cannot see for ourselves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from torch import Tensor
 
-from .._checks import check_choice, check_count
-from ._classification import Classification
+from .._checks import check_choice, check_count, check_thresholds, check_tolerance
+from ._classification import Classification, Thresholded
+from ._regression import Ranking, Regression
 from ._task import Task
+
+TaskName = Literal["classification", "regression", "ranking"]
+_OPTIONS_OF: dict[TaskName, tuple[str, ...]] = {
+    "classification": ("threshold", "multilabel"),
+    "regression": ("tolerance",),
+    "ranking": ("top_k", "query"),
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,15 @@ class ModelAdapter:
         edge_keys: Attributes with one row per edge, where their size and name do not tell.
         directed: Count ``u -> v`` and ``v -> u`` as two edges when explaining.
         num_hops: The depth of a node classifier. By default it is measured.
+        task: ``"classification"``, ``"regression"`` or ``"ranking"``. By default it follows from the options below,
+            or else it is regression where the labels hold fractions.
+        threshold: An item is positive from this probability on, in a binary or multi-label task; there also one
+            for each label. By default the likelier class is predicted.
+        tolerance: In regression, two values agree if they differ by no more, in the target's unit.
+        output_index: Measure this column of a multi-task output alone, with that column of the labels.
+        top_k: In ranking, the length of each query's list; by default 10.
+        query: In ranking, the attribute that says for each row which list it competes in. By default a link's
+            source, a node's graph, or one list of all graphs. Each row of a ``[queries, candidates]`` output is one.
 
     Example:
         >>> ModelAdapter(forward=lambda module, data: module(data.x, data.edge_index)[0], output="probs").output
@@ -45,6 +62,12 @@ class ModelAdapter:
     edge_keys: tuple[str, ...] | None = None
     directed: bool = False
     num_hops: int | None = None
+    task: TaskName | None = None
+    threshold: float | Sequence[float] | None = None
+    tolerance: float | None = None
+    output_index: int | None = None
+    top_k: int | None = None
+    query: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("level", self.level, (None, "node", "edge", "graph"))
@@ -58,6 +81,24 @@ class ModelAdapter:
         if self.edge_keys is not None:
             keys = [self.edge_keys] if isinstance(self.edge_keys, str) else self.edge_keys
             object.__setattr__(self, "edge_keys", tuple(keys))
+        self._check_task()
+
+    def _check_task(self) -> None:
+        check_choice("task", self.task, (None, *_OPTIONS_OF))
+        for task, options in _OPTIONS_OF.items():
+            for option in (option for option in options if getattr(self, option) is not None):
+                if self.task not in (None, task):
+                    raise ValueError(f"`{option}` belongs to {task}, but the task is {self.task}. Leave one out.")
+                object.__setattr__(self, "task", task)
+        if self.task == "regression" and self.output == "probs":
+            raise ValueError("`output='probs'` does not fit regression, whose outputs are taken as they are.")
+        if self.threshold is not None:
+            thresholds = check_thresholds(self.threshold)
+            object.__setattr__(self, "threshold", thresholds if len(thresholds) > 1 else thresholds[0])
+        check_tolerance(self.tolerance)
+        for name, least in (("output_index", 0), ("top_k", 1)):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), least)
 
 
 def or_default(adapter: ModelAdapter | None) -> ModelAdapter:
@@ -67,4 +108,12 @@ def or_default(adapter: ModelAdapter | None) -> ModelAdapter:
 
 
 def task_of(adapter: ModelAdapter) -> Task:
+    if adapter.task in ("regression", "ranking"):
+        return Regression() if adapter.task == "regression" else Ranking()
+    return classification_of(adapter)
+
+
+def classification_of(adapter: ModelAdapter) -> Classification:
+    if adapter.threshold is not None:
+        return Thresholded(adapter.output == "probs", adapter.multilabel, check_thresholds(adapter.threshold))
     return Classification(adapter.output == "probs", adapter.multilabel)

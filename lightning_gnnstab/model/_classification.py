@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ._labels import UNLABELLED, class_labels
-from ._task import Task
+from ._task import ExplainableTask
 
 _MASKED = -1e30  # a finite logit keeps a masked class (-inf) from turning differences into NaN
 _MEASURES = (
@@ -21,7 +21,7 @@ _NEED_PROBABILITIES = ("mae", "symmetric_kl")
 
 
 @dataclass(frozen=True)
-class Classification(Task):
+class Classification(ExplainableTask):
     """Outputs are logits ``[rows, labels, classes]``. Only multi-label ones have several labels, of two classes."""
 
     from_probabilities: bool = False
@@ -76,6 +76,12 @@ class Classification(Task):
             )
         return class_labels(y.reshape(rows, 1), max(columns, 2), ignore_index, name)
 
+    def is_labelled(self, labels: Tensor) -> Tensor:
+        return labels != UNLABELLED
+
+    def values(self, outputs: Tensor) -> Tensor:
+        return self.probabilities(outputs)
+
     @staticmethod
     def probabilities(logits: Tensor, dim: int = -1) -> Tensor:
         return logits.softmax(dim)
@@ -124,6 +130,40 @@ class Classification(Task):
         return [
             m for m in _MEASURES if (labelled or m not in _NEED_LABELS) and (graded or m not in _NEED_PROBABILITIES)
         ]
+
+
+@dataclass(frozen=True)
+class Thresholded(Classification):
+    """Two classes, of which the second is predicted from a probability on: one for all labels, or one for each."""
+
+    thresholds: tuple[float, ...] = (0.5,)
+
+    def read(self, raw: Tensor) -> Tensor:
+        outputs = super().read(raw)
+        check_thresholds_fit(len(self.thresholds), *outputs.shape[1:])
+        return outputs
+
+    def decide(self, outputs: Tensor) -> Tensor:  # type: ignore[override]
+        return is_positive(self.probabilities(outputs)[..., 1], outputs.new_tensor(self.thresholds)).long()
+
+    def margin(self, outputs: Tensor, decisions: Tensor) -> Tensor:
+        above = outputs[..., 1] - outputs[..., 0] - outputs.new_tensor(self.thresholds).logit()
+        lead = above.where(decisions == 1, -above)
+        return lead.masked_fill((self.decide(outputs) != decisions) & ~lead.isnan(), -math.inf).amin(1)
+
+
+def is_positive(probabilities: Tensor, thresholds: Tensor) -> Tensor:
+    return probabilities >= thresholds.to(probabilities)
+
+
+def check_thresholds_fit(thresholds: int, labels: int, classes: int) -> None:
+    if classes != 2:
+        raise ValueError(
+            f"A `threshold` decides between two classes, and the output has {classes}. If each column is a label "
+            "of its own, pass `multilabel=True`."
+        )
+    if thresholds not in (1, labels):
+        raise ValueError(f"`threshold` has {thresholds} values for {labels} label(s). Give one, or one for each.")
 
 
 def _of_class(values: Tensor, classes: Tensor) -> Tensor:

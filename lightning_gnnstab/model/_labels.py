@@ -15,7 +15,8 @@ def class_labels(target: Tensor, num_classes: int | None, ignore_index: int | No
         if bool((target != target.round()).any()):
             raise ValueError(
                 f"{name} holds fractions, such as {float(target[target != target.round()][0]):.4g}, so this "
-                "looks like regression. Only classification is supported: give class labels."
+                "looks like regression. Use `ModelAdapter(task='regression')` or `regression_metrics`, or give class "
+                "labels."
             )
     labels = target.long()
     if ignore_index is not None:
@@ -26,6 +27,7 @@ def class_labels(target: Tensor, num_classes: int | None, ignore_index: int | No
         classes = f"0 to {num_classes - 1}" if num_classes else "numbered from 0"
         raise ValueError(
             f"{name} holds {value}, but the classes are {classes}. If it marks unlabelled rows, pass "
-            f"`ignore_index={value}`. Regression is not supported."
+            f"`ignore_index={value}`. For regression, use `ModelAdapter(task='regression')` or "
+            "`regression_metrics`."
         )
     return labels.masked_fill(missing, UNLABELLED)

@@ -1,5 +1,6 @@
 """Calling a model on a batch, and reading its evaluated rows and their labels."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,7 +13,7 @@ from ..graph import as_given, as_one_graph, device_of_batch, graph_in, private_c
 from ._adapter import ModelAdapter, task_of
 from ._binding import call_forward
 from ._isolation import dtype_of
-from ._labels import UNLABELLED
+from ._queries import queries_of
 from ._rows import Level, Stage, evaluated, is_one_row, label_key, locate
 
 
@@ -27,7 +28,11 @@ class Rows:
     store: Any
     """The part of the batch that the rows belong to."""
     adapter: ModelAdapter
-    """With the level settled, so that a later batch of ambiguous shape is no error."""
+    """With the level and the task settled, so that a later batch of ambiguous shape is no error."""
+    queries: Tensor | None
+    """``[rows]``, in a ranking."""
+    queries_are_shared: bool
+    """Whether a query's number means the same in other batches. ``QueryNumbers`` makes it so."""
 
     def keeping(self, keep: Tensor) -> Self:
         kept: dict[str, Any] = {name: value[keep] for name, value in vars(self).items() if isinstance(value, Tensor)}
@@ -54,18 +59,66 @@ def raw_output(adapter: ModelAdapter, model: nn.Module, data: Any) -> Tensor:
     if out.dim() < 2:  # binary logits, or one row that `squeeze()` has flattened
         one_row = out.numel() > 1 and is_one_row(graph_in(data), len(out), adapter.level, adapter.target)
         out = out.reshape(1, -1) if one_row else out.reshape(-1, 1)
+    if adapter.output_index is not None:
+        if adapter.output_index >= out.size(1):
+            raise ValueError(f"`output_index` is {adapter.output_index}, but the output has {out.size(1)} column(s).")
+        out = out[:, adapter.output_index : adapter.output_index + 1]
     return out.to(torch.promote_types(out.dtype, torch.float32))
 
 
-def _read_labels(adapter: ModelAdapter, store: Any, level: Level, shape: Sequence[int], needed: bool) -> Tensor | None:
+def _find_labels(adapter: ModelAdapter, store: Any, level: Level, rows: int) -> tuple[str, Tensor | None]:
     key = label_key(store, level, adapter.target)
     if key is None:
         if adapter.target is not None:
             raise ValueError(f"`target` names {adapter.target!r}; the batch has only {sorted(store.keys())}.")
+        return "", None
+    y = store[key][:rows] if level == "node" and "batch_size" in store else store[key]
+    if adapter.output_index is not None and rows and y.numel() > rows and not y.numel() % rows:
+        columns = y.reshape(rows, -1)
+        if adapter.output_index >= columns.size(1):
+            raise ValueError(f"`output_index` is {adapter.output_index}, but `{key}` has {columns.size(1)} columns.")
+        y = columns[:, adapter.output_index]
+    return f"`{key}`", y
+
+
+def _with_task(adapter: ModelAdapter, name: str, y: Tensor | None, shape: Sequence[int]) -> ModelAdapter:
+    """Settle what the user has left open, with a warning where that is a guess."""
+    if adapter.threshold is not None and adapter.multilabel is None:
+        one_for_each = isinstance(adapter.threshold, tuple)
+        has_classes = y is not None and y.numel() == shape[0]
+        return replace(adapter, multilabel=True) if one_for_each or (shape[1] > 2 and not has_classes) else adapter
+    if adapter.task is not None:
+        return adapter
+    if adapter.output == "probs":
+        return replace(adapter, task="classification")
+    known = y[~y.isnan()] if y is not None and y.is_floating_point() else y
+    if y is not None and known is not None and y.is_floating_point() and y.numel() == shape[0] * shape[1]:
+        if bool((known != known.round()).any()):
+            if bool(((known >= 0) & (known <= 1)).all()):
+                _warn_of_guess(f"{name} holds fractions from 0 to 1", "regression")
+            return replace(adapter, task="regression")
+        if not len(known):  # a later batch may tell, and this one has no row to evaluate
+            return adapter
+    if y is None and shape[1] == 1:
+        _warn_of_guess("The output has one column and the batch no labels", "the logit of a binary classifier")
+    return replace(adapter, task="classification")
+
+
+def _warn_of_guess(evidence: str, guess: str) -> None:
+    warnings.warn(
+        f"{evidence}, so it is read as {guess}. Say what it is with `adapter=ModelAdapter(task=...)`: "
+        "'classification', 'regression' or 'ranking'.",
+        stacklevel=2,
+    )
+
+
+def _read_labels(
+    adapter: ModelAdapter, name: str, y: Tensor | None, shape: Sequence[int], needed: bool
+) -> Tensor | None:
+    if y is None or (adapter.task == "ranking" and adapter.target is None and y.numel() != shape[0] * shape[1]):
         return None
-    y = store[key][: shape[0]] if level == "node" and "batch_size" in store else store[key]
     try:
-        return task_of(adapter).read_labels(y, shape, adapter.ignore_index, f"`{key}`")
+        return task_of(adapter).read_labels(y, shape, adapter.ignore_index, name)
     except ValueError:
         # Labels that are not needed serve only to notice regression, and whole numbers for classes are none.
         if needed or shape[1] == 1 or y.is_floating_point():
@@ -82,14 +135,18 @@ def read_rows(adapter: ModelAdapter, data: Any, shape: Sequence[int], stage: Sta
             f"{type(data).__name__}."
         )
     level, store = locate(data, shape[0], adapter.level, adapter.target)
-    labels = _read_labels(adapter, store, level, shape, needed=stage is not None)
-    multilabel = labels is not None and labels.size(1) > 1
-    adapter = replace(adapter, level=level, multilabel=multilabel or adapter.multilabel)
-    found = Rows(torch.arange(shape[0], device=device_of_batch(data)), labels, shape[0], store, adapter)
+    name, y = _find_labels(adapter, store, level, shape[0])
+    adapter = _with_task(replace(adapter, level=level) if adapter.level is None else adapter, name, y, shape)
+    labels, task = _read_labels(adapter, name, y, shape, needed=stage is not None), task_of(adapter)
+    if labels is not None and labels.size(1) > 1 and adapter.task == "classification":
+        adapter = replace(adapter, multilabel=True)
+    ranks = adapter.task == "ranking"
+    queries = queries_of(data, store, level, (shape[0], shape[1]), adapter.query) if ranks else (None, True)
+    found = Rows(torch.arange(shape[0], device=device_of_batch(data)), labels, shape[0], store, adapter, *queries)
     if stage is None:
         return found
     keep = evaluated(store, level, found.rows, stage, adapter.mask)
-    return found.keeping(keep if labels is None else keep & (labels != UNLABELLED).any(1))
+    return found.keeping(keep if labels is None else keep & task.is_labelled(labels).any(1))
 
 
 def interpret(adapter: ModelAdapter, data: Any, out: Tensor, stage: Stage | None) -> Predictions:

@@ -16,7 +16,17 @@ class Task(Protocol):
         """The outputs, with one row for each of ``raw``."""
 
     def read_labels(self, y: Tensor, shape: Sequence[int], ignore_index: int | None, name: str) -> Tensor:
-        """``[rows, labels]`` for a raw output of this shape, with ``UNLABELLED`` where one is missing."""
+        """``[rows, labels]`` for a raw output of this shape, with a mark where one is missing."""
+
+    def is_labelled(self, labels: Tensor) -> Tensor:
+        """Where they do not have that mark."""
+
+    def values(self, outputs: Tensor) -> Tensor:
+        """``[rows, labels, classes]``: what results keep, which is probabilities or one value for each label."""
+
+
+class ExplainableTask(Task, Protocol):
+    """A task whose decision for a row can be followed under perturbations."""
 
     def decide(self, outputs: Tensor) -> Tensor:
         """``[rows, labels]``: the decision that a user ships."""

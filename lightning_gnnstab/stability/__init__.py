@@ -7,6 +7,7 @@ The measures are those of Klabunde and Lemmerich, "On the Prediction Instability
 from ..training import EnsembleModule, fit_seeds
 from ._analysis import analyze_stability
 from ._cka import LinearCKA
+from ._decision import Answers, Decision, decision_of
 from ._flips import FlipMetrics, flips
 from ._functional import (
     disagreement,
@@ -19,7 +20,6 @@ from ._functional import (
     symmetric_kl,
     true_disagreement,
 )
-from ._measures import StabilitySummary
 from ._metrics import (
     Disagreement,
     FalseDisagreement,
@@ -30,9 +30,15 @@ from ._metrics import (
     SymmetricKL,
     TrueDisagreement,
 )
+from ._overlap import positive_overlap, shared_counts, top_k_overlap
+from ._overlap_metrics import PositiveOverlap, TopKOverlap
+from ._regression import regression_flips, regression_metrics
+from ._regression_metrics import RegressionFlipMetrics, RegressionMetrics
 from ._result import EnsembleSize, Group, Item, StabilityResult, item_instability, vote_counts
+from ._summary import StabilitySummary, jackknife_variance, merged
 
 __all__ = [
+    "Decision",
     "Disagreement",
     "EnsembleModule",
     "EnsembleSize",
@@ -43,11 +49,15 @@ __all__ = [
     "LinearCKA",
     "NormalizedDisagreement",
     "OutputMAE",
+    "PositiveOverlap",
+    "RegressionFlipMetrics",
+    "RegressionMetrics",
     "StabilityMetrics",
     "StabilityResult",
     "StabilitySummary",
     "StableFraction",
     "SymmetricKL",
+    "TopKOverlap",
     "TrueDisagreement",
     "analyze_stability",
     "disagreement",
@@ -56,9 +66,13 @@ __all__ = [
     "flips",
     "normalized_disagreement",
     "output_mae",
+    "positive_overlap",
+    "regression_flips",
+    "regression_metrics",
     "stability_metrics",
     "stability_summary",
     "stable_fraction",
     "symmetric_kl",
+    "top_k_overlap",
     "true_disagreement",
 ]

@@ -39,8 +39,8 @@ def analyze_stability(
         statistics: Compute the graph statistics for ``by_statistic``.
 
     Returns:
-        Every member's probabilities for the labelled items (for all, if there are no labels), in the order of
-        their ids, with the measures that follow from them.
+        Every member's probabilities, values or scores for the labelled items (for all, if there are no labels), in
+        the order of their ids, with the measures that follow from them.
     """
     members, adapter = members_of(ensemble), or_default(adapter)
     check_choice("stage", stage, ("train", "val", "test"))

@@ -4,20 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ._functional import tally_predictions
-from ._inputs import InputFormat
+from ._inputs import InputFormat, Threshold, pair_of
 from ._measures import mean_measures
 from ._metrics import TallyMetric
 from ._tally import Tally
-
-
-def _pair(preds: Tensor, reference: Tensor) -> Tensor:
-    if preds.shape != reference.shape:
-        raise ValueError(f"`preds` has shape {list(preds.shape)}, but `reference` {list(reference.shape)}.")
-    return torch.stack([reference, preds])
 
 
 def _flips(total: Tally, labelled: bool) -> dict[str, Tensor]:
@@ -38,6 +31,7 @@ def flips(
     from_logits: bool = False,
     multilabel: bool | None = None,
     ignore_index: int | None = -100,
+    threshold: Threshold = None,
 ) -> dict[str, Tensor]:
     """What changed between a reference model and a new one.
 
@@ -52,6 +46,7 @@ def flips(
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
 
     Returns:
         Scalars, as shares of all items: ``churn``, and with a target ``negative_flips`` and ``positive_flips``.
@@ -60,8 +55,8 @@ def flips(
         >>> flips(torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 1, 1]), torch.tensor([0, 1, 1, 0]))
         {'churn': tensor(0.2500), 'negative_flips': tensor(0.2500), 'positive_flips': tensor(0.)}
     """
-    form = InputFormat(from_logits, multilabel, ignore_index)
-    total, _ = tally_predictions(_pair(preds, reference), target, ["disagreement"], form)
+    form = InputFormat(from_logits, multilabel, ignore_index, threshold)
+    total, _ = tally_predictions(pair_of(preds, reference), target, ["disagreement"], form)
     return _flips(total, target is not None)
 
 
@@ -76,6 +71,7 @@ class FlipMetrics(TallyMetric):
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
         **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
 
     Example:
@@ -98,7 +94,7 @@ class FlipMetrics(TallyMetric):
             reference: The same from the reference model.
             target: The true classes, ``[items]``.
         """
-        super().update(_pair(preds, reference), target)
+        super().update(pair_of(preds, reference), target)
 
     def compute(self) -> dict[str, Tensor]:
         """The flips among all items since ``reset``.

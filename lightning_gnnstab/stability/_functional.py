@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ._inputs import InputFormat, Preds, read_predictions
+from ._inputs import InputFormat, Preds, Threshold, read_predictions
 from ._measures import StabilitySummary, applicable_measures, mean_measures, summarize
 from ._tally import Tally, tally
 
@@ -13,9 +13,9 @@ def tally_predictions(
     preds: Preds, target: Tensor | None, measures: Sequence[str] | None, form: InputFormat
 ) -> tuple[Tally, list[str]]:
     """The tally, and the measures that it serves."""
-    preds, target = read_predictions(preds, target, form)
-    served = applicable_measures(measures, target is not None, preds.dim() == 3)
-    return tally(preds, target, form.from_logits, served), served
+    scores = read_predictions(preds, target, form)
+    served = applicable_measures(measures, target is not None, scores.preds.dim() == 3)
+    return tally(scores, form.from_logits, served), served
 
 
 def _one_measure(measure: str, preds: Preds, target: Tensor | None, form: InputFormat) -> Tensor:
@@ -30,6 +30,7 @@ def stability_metrics(
     from_logits: bool = False,
     multilabel: bool | None = None,
     ignore_index: int | None = -100,
+    threshold: Threshold = None,
 ) -> dict[str, Tensor]:
     """Several instability measures from one pass over the predictions.
 
@@ -44,6 +45,7 @@ def stability_metrics(
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
 
     Returns:
         A scalar for each measure: its mean over the pairs of members (over members for ``accuracy``).
@@ -55,7 +57,7 @@ def stability_metrics(
         {'disagreement': tensor(0.5000), 'accuracy': tensor(0.6250)}
     """
     return mean_measures(
-        *tally_predictions(preds, target, measures, InputFormat(from_logits, multilabel, ignore_index))
+        *tally_predictions(preds, target, measures, InputFormat(from_logits, multilabel, ignore_index, threshold))
     )
 
 
@@ -67,6 +69,7 @@ def stability_summary(
     from_logits: bool = False,
     multilabel: bool | None = None,
     ignore_index: int | None = -100,
+    threshold: Threshold = None,
 ) -> StabilitySummary:
     """As :func:`stability_metrics`, with pair matrices, standard deviations and 95% intervals.
 
@@ -81,6 +84,7 @@ def stability_summary(
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
 
     Returns:
         An ``Estimate`` for each measure, and ``[members, members]`` for each pairwise one.
@@ -91,7 +95,9 @@ def stability_summary(
         >>> summary["disagreement"].mean, summary.pairs["disagreement"].tolist()
         (0.5, [[0.0, 0.5], [0.5, 0.0]])
     """
-    return summarize(*tally_predictions(preds, target, measures, InputFormat(from_logits, multilabel, ignore_index)))
+    return summarize(
+        *tally_predictions(preds, target, measures, InputFormat(from_logits, multilabel, ignore_index, threshold))
+    )
 
 
 def disagreement(
@@ -101,6 +107,7 @@ def disagreement(
     from_logits: bool = False,
     multilabel: bool | None = None,
     ignore_index: int | None = -100,
+    threshold: Threshold = None,
 ) -> Tensor:
     """The share of items on which two members predict different classes, averaged over pairs.
 
@@ -112,6 +119,7 @@ def disagreement(
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
 
     Returns:
         A scalar in [0, 1]; lower is steadier.
@@ -121,7 +129,7 @@ def disagreement(
         >>> disagreement(torch.tensor([[0, 1, 1, 2], [0, 1, 2, 0]]))
         tensor(0.5000)
     """
-    return _one_measure("disagreement", preds, target, InputFormat(from_logits, multilabel, ignore_index))
+    return _one_measure("disagreement", preds, target, InputFormat(from_logits, multilabel, ignore_index, threshold))
 
 
 def normalized_disagreement(
@@ -131,6 +139,7 @@ def normalized_disagreement(
     from_logits: bool = False,
     multilabel: bool | None = None,
     ignore_index: int | None = -100,
+    threshold: Threshold = None,
 ) -> Tensor:
     """Where the disagreement of a pair lies between the bounds that its error rates allow, averaged over pairs.
 
@@ -144,6 +153,7 @@ def normalized_disagreement(
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
 
     Returns:
         A scalar in [0, 1]; lower is steadier.
@@ -155,7 +165,7 @@ def normalized_disagreement(
         >>> normalized_disagreement(labels, target)
         tensor(0.5000)
     """
-    return _one_measure("normalized", preds, target, InputFormat(from_logits, multilabel, ignore_index))
+    return _one_measure("normalized", preds, target, InputFormat(from_logits, multilabel, ignore_index, threshold))
 
 
 def true_disagreement(
@@ -165,6 +175,7 @@ def true_disagreement(
     from_logits: bool = False,
     multilabel: bool | None = None,
     ignore_index: int | None = -100,
+    threshold: Threshold = None,
 ) -> Tensor:
     """Disagreement on the items that the first member of a pair gets right, averaged over ordered pairs.
 
@@ -176,6 +187,7 @@ def true_disagreement(
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
 
     Returns:
         A scalar in [0, 1]; lower is steadier.
@@ -187,7 +199,7 @@ def true_disagreement(
         >>> true_disagreement(labels, target)
         tensor(0.1667)
     """
-    return _one_measure("true", preds, target, InputFormat(from_logits, multilabel, ignore_index))
+    return _one_measure("true", preds, target, InputFormat(from_logits, multilabel, ignore_index, threshold))
 
 
 def false_disagreement(
@@ -197,6 +209,7 @@ def false_disagreement(
     from_logits: bool = False,
     multilabel: bool | None = None,
     ignore_index: int | None = -100,
+    threshold: Threshold = None,
 ) -> Tensor:
     """Disagreement on the items that the first member of a pair gets wrong, averaged over ordered pairs.
 
@@ -208,6 +221,7 @@ def false_disagreement(
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
 
     Returns:
         A scalar in [0, 1]; lower is steadier.
@@ -219,7 +233,7 @@ def false_disagreement(
         >>> false_disagreement(labels, target)
         tensor(1.)
     """
-    return _one_measure("false", preds, target, InputFormat(from_logits, multilabel, ignore_index))
+    return _one_measure("false", preds, target, InputFormat(from_logits, multilabel, ignore_index, threshold))
 
 
 def output_mae(
@@ -229,6 +243,7 @@ def output_mae(
     from_logits: bool = False,
     multilabel: bool | None = None,
     ignore_index: int | None = -100,
+    threshold: Threshold = None,
 ) -> Tensor:
     """The mean absolute difference of two members' probabilities, over items, classes and pairs.
 
@@ -240,6 +255,7 @@ def output_mae(
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
 
     Returns:
         A scalar in [0, 1]; lower is steadier.
@@ -250,7 +266,7 @@ def output_mae(
         >>> output_mae(probs)
         tensor(0.3000)
     """
-    return _one_measure("mae", preds, target, InputFormat(from_logits, multilabel, ignore_index))
+    return _one_measure("mae", preds, target, InputFormat(from_logits, multilabel, ignore_index, threshold))
 
 
 def symmetric_kl(
@@ -260,6 +276,7 @@ def symmetric_kl(
     from_logits: bool = False,
     multilabel: bool | None = None,
     ignore_index: int | None = -100,
+    threshold: Threshold = None,
 ) -> Tensor:
     """``KL(p_i || p_j) + KL(p_j || p_i)`` of two members' probabilities, averaged over items and pairs.
 
@@ -271,6 +288,7 @@ def symmetric_kl(
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
 
     Returns:
         A scalar in nats, from 0 up; lower is steadier.
@@ -281,7 +299,7 @@ def symmetric_kl(
         >>> symmetric_kl(probs)
         tensor(0.5375)
     """
-    return _one_measure("symmetric_kl", preds, target, InputFormat(from_logits, multilabel, ignore_index))
+    return _one_measure("symmetric_kl", preds, target, InputFormat(from_logits, multilabel, ignore_index, threshold))
 
 
 def stable_fraction(
@@ -291,6 +309,7 @@ def stable_fraction(
     from_logits: bool = False,
     multilabel: bool | None = None,
     ignore_index: int | None = -100,
+    threshold: Threshold = None,
 ) -> Tensor:
     """The share of items on which all members predict the same class.
 
@@ -302,6 +321,7 @@ def stable_fraction(
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
 
     Returns:
         A scalar in [0, 1]; higher is steadier. It falls as members are added.
@@ -311,4 +331,4 @@ def stable_fraction(
         >>> stable_fraction(torch.tensor([[0, 1, 1, 2], [0, 1, 2, 0]]))
         tensor(0.5000)
     """
-    return _one_measure("stable_fraction", preds, target, InputFormat(from_logits, multilabel, ignore_index))
+    return _one_measure("stable_fraction", preds, target, InputFormat(from_logits, multilabel, ignore_index, threshold))

@@ -7,8 +7,10 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 from torch_geometric.data import Data
 
+from .._compat import edge_type_of
 from ..graph import dataset_order, edges_of, is_sampled
-from ..model import UNLABELLED, Classification, Predictions, stack_outputs
+from ..model import Predictions, QueryNumbers, link_ends, stack_outputs, task_of
+from ._decision import decision_of
 from ._result import StabilityResult
 from ._structure import node_statistics
 
@@ -33,16 +35,27 @@ class EvaluatedItems:
         self.parts: list[dict[str, Tensor]] = []
         self.edges: list[Tensor] = []
         self.seen, self.level, self.has_node_ids = 0, "", False
+        self._queries = QueryNumbers()
 
     def add(self, batch: Any, predictions: list[Predictions]) -> None:
         first = predictions[0]
         self.level, rows = str(first.adapter.level), first.rows.cpu()
-        probs = Classification.probabilities(stack_outputs(predictions))
+        if self.parts and not len(rows):  # a batch without labels has not settled the task
+            self.seen += first.num_rows
+            return
+        if self.parts and not len(self.parts[0]["ids"]):
+            self.parts.clear()
+        self.adapter = first.adapter
+        probs = task_of(first.adapter).values(stack_outputs(predictions))
         part = {"probs": probs.transpose(0, 1).cpu(), "ids": rows + self.seen}
         if first.labels is not None:
             part["target"] = first.labels.cpu()
         if self.level == "node" and "n_id" in first.store:
             part["ids"], self.has_node_ids = first.store["n_id"].cpu()[rows], True
+        if first.queries is not None:
+            part["queries"] = self._queries.of(first.queries, first.queries_are_shared).cpu()
+        if self.level == "edge" and batch is not None:
+            part |= self._of_links(batch, first)
         if self.statistics and isinstance(batch, Data) and ("edge_index" in batch or "adj_t" in batch):
             if self.level == "graph":
                 nodes = batch.ptr.diff().cpu() if "ptr" in batch else torch.tensor([batch.num_nodes])
@@ -52,6 +65,20 @@ class EvaluatedItems:
                 part["place"] = rows + self.seen
         self.parts.append(part)
         self.seen += first.num_rows
+
+    def _of_links(self, batch: Any, first: Predictions) -> dict[str, Tensor]:
+        edge_type = edge_type_of(first.store)
+        store, rows = batch[edge_type] if edge_type else batch.stores[0], first.rows.cpu()
+        ends = link_ends(batch, store, first.num_rows)
+        if ends is None:
+            return {}
+        found = {"ends": ends.cpu()[rows]}
+        is_whole = "edge_index" in store and "edge_label_index" in store and "input_id" not in store
+        if self.statistics and first.queries is not None and is_whole:
+            sources = store["edge_label_index"][0].cpu()[rows]
+            degrees = store["edge_index"][0].cpu().bincount(minlength=int(sources.max()) + 1 if len(rows) else 0)
+            found["source_degree"] = degrees[sources].double()
+        return found
 
     def result(self, cka: dict[str, float]) -> StabilityResult:
         whole = _sampled_graph(self.data) if self.has_node_ids else getattr(self.data, "data", None)
@@ -71,10 +98,12 @@ class EvaluatedItems:
             found |= node_statistics(edges_of(whole).cpu(), whole.num_nodes, found["ids"])
 
         probs, target = found.pop("probs"), found.pop("target", None)
-        evaluated = torch.ones_like(probs[:, 0, :, 0], dtype=torch.bool) if target is None else target != UNLABELLED
+        every = torch.ones_like(probs[:, 0, :, 0], dtype=torch.bool)
+        evaluated = every if target is None else task_of(self.adapter).is_labelled(target)
         order_by_id = found["ids"].argsort(stable=True)
         rows, labels = evaluated[order_by_id].nonzero().t()
         rows = order_by_id[rows]
+        queries, ends = (found.pop(key)[rows] if key in found else None for key in ("queries", "ends"))
         return StabilityResult(
             probs[rows, :, labels].transpose(0, 1).contiguous(),
             None if target is None else target[rows, labels],
@@ -83,4 +112,7 @@ class EvaluatedItems:
             labels.contiguous() if probs.size(2) > 1 else None,
             {name: values[rows] for name, values in found.items()},
             cka,
+            decision_of(self.adapter),
+            queries,
+            ends,
         )

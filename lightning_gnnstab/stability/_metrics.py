@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from .._checks import check_choice
-from ._inputs import InputFormat, Preds, read_predictions
+from ._inputs import InputFormat, Preds, Threshold, read_predictions
 from ._measures import MEASURES, StabilitySummary, applicable_measures, mean_measures, summarize
 from ._member_metric import MemberMetric
 from ._tally import FLOAT_SUMS, Tally, tally
@@ -25,10 +25,11 @@ class TallyMetric(MemberMetric):
         from_logits: bool = False,
         multilabel: bool | None = None,
         ignore_index: int | None = -100,
+        threshold: Threshold = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._form = InputFormat(from_logits, multilabel, ignore_index)
+        self._form = InputFormat(from_logits, multilabel, ignore_index, threshold)
         self._configure(type(self).__name__, self._measures, self._form)
         for field in fields(Tally):
             self._add_sum(f"sum_{field.name}", real=field.name in FLOAT_SUMS)
@@ -45,10 +46,11 @@ class TallyMetric(MemberMetric):
             target: The true classes, ``[items]``.
         """
         self._check_resampled_axis(preds)
-        preds, target = read_predictions(preds, target, self._form)
+        scores = read_predictions(preds, target, self._form)
+        preds = scores.preds
         classes = preds.size(2) if preds.dim() == 3 else 0
         measures = applicable_measures(self._measures, target is not None, classes > 0)
-        batch = tally(preds, target, self._form.from_logits, measures)
+        batch = tally(scores, self._form.from_logits, measures)
         self._fix_layout(len(preds), classes, target is not None, preds.device)
         for name, value in vars(batch).items():
             self._accumulate(f"sum_{name}", value)
@@ -81,6 +83,7 @@ class StabilityMetrics(TallyMetric):
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
         **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
 
     Example:
@@ -97,12 +100,15 @@ class StabilityMetrics(TallyMetric):
         from_logits: bool = False,
         multilabel: bool | None = None,
         ignore_index: int | None = -100,
+        threshold: Threshold = None,
         **kwargs: Any,
     ) -> None:
         for measure in measures or ():
             check_choice("measures", measure, MEASURES)
         self._measures = measures
-        super().__init__(from_logits=from_logits, multilabel=multilabel, ignore_index=ignore_index, **kwargs)
+        super().__init__(
+            from_logits=from_logits, multilabel=multilabel, ignore_index=ignore_index, threshold=threshold, **kwargs
+        )
         self._example_key = next(iter(measures or MEASURES))
         vars(self)["higher_is_better"] = self._example_key in ("stable_fraction", "accuracy")
 
@@ -138,6 +144,7 @@ class Disagreement(_OneMeasure):
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
         **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
 
     Example:
@@ -161,6 +168,7 @@ class NormalizedDisagreement(_OneMeasure):
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
         **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
 
     Example:
@@ -183,6 +191,7 @@ class TrueDisagreement(_OneMeasure):
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
         **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
 
     Example:
@@ -205,6 +214,7 @@ class FalseDisagreement(_OneMeasure):
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
         **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
 
     Example:
@@ -227,6 +237,7 @@ class OutputMAE(_OneMeasure):
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
         **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
 
     Example:
@@ -249,6 +260,7 @@ class SymmetricKL(_OneMeasure):
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
         **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
 
     Example:
@@ -271,6 +283,7 @@ class StableFraction(_OneMeasure):
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
+        threshold: The probability from which an item is positive, or one for each label; by default over half.
         **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
 
     Example:

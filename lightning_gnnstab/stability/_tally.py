@@ -1,5 +1,6 @@
 """The sums from which every pairwise measure follows. Their size depends on the members alone."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Literal
@@ -7,8 +8,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ..model import Classification
+from ..model import Classification, is_positive
 from ..numerics import wide_float
+from ._inputs import ClassScores
 
 _CHUNK_VALUES = {"cpu": 2**18}
 _ACCELERATOR_CHUNK_VALUES = 2**24
@@ -53,14 +55,23 @@ class Tally:
 FLOAT_SUMS = ("absolute", "kl")
 
 
-def tally(preds: Tensor, target: Tensor | None, from_logits: bool, measures: Collection[str]) -> Tally:
-    """Count over the output of ``read_predictions``, in chunks that fit the cache."""
+def positives(preds: Tensor, thresholds: Tensor, from_logits: bool) -> Tensor:
+    """``[members, items]`` as floats, with NaN where a member has diverged."""
+    probs = (Classification.probabilities(preds) if from_logits else preds)[..., 1]
+    return is_positive(probs, thresholds).to(probs.dtype).masked_fill(probs.isnan(), math.nan)
+
+
+def tally(scores: ClassScores, from_logits: bool, measures: Collection[str]) -> Tally:
+    """Count in chunks that fit the cache."""
+    preds, target = scores.preds, scores.target
     members, items = preds.shape[:2]
     total = Tally.zeros(members, preds.device)
     total.items += items
     budget = _CHUNK_VALUES.get(preds.device.type, _ACCELERATOR_CHUNK_VALUES)
     with torch.autocast(preds.device.type, enabled=False):
         labels = _tally_scores(total, preds, from_logits, measures, budget) if preds.dim() == 3 else preds
+        if scores.thresholds is not None:
+            labels = positives(preds, scores.thresholds, from_logits)
         total.invalid += labels.isnan().sum(1)
         step = max(1, budget // members)
         for start in range(0, items, step):

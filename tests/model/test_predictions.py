@@ -117,8 +117,9 @@ def test_one_node_type_of_a_heterogeneous_graph_and_links():
     assert read(torch.randn(3), links).labels.flatten().tolist() == [1, 0, 1]
 
 
-def test_regression_is_refused():
+def test_labels_with_fractions_mean_regression():
     data = batch_of(3)
     data.y = torch.tensor([0.3, 1.7, 2.2])
+    assert read(torch.randn(3, 1), data).adapter.task == "regression"
     with pytest.raises(ValueError, match="regression"):
-        read(torch.randn(3, 1), data)
+        read(torch.randn(3, 1), data, task="classification")

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from torch_geometric.data import Data
 
 from ...graph import HOP, WRAPPER, Graphs, SamplerLayout
-from ...model import ModelAdapter, Task, attributes_read, dtype_of, raw_output, task_of
+from ...model import ExplainableTask, ModelAdapter, attributes_read, classification_of, dtype_of, raw_output
 from ..masks import AnchoredGraphs
 
 _TOLERANCE = {torch.float64: 1e-7, torch.float32: 1e-4}
@@ -34,8 +34,8 @@ class ModelCaller:
     """Attributes that the model gets, but does as well without."""
 
     @cached_property
-    def task(self) -> Task:
-        return task_of(self.adapter)
+    def task(self) -> ExplainableTask:
+        return classification_of(self.adapter)
 
     def outputs(self, graphs: AnchoredGraphs, data: Data | None = None) -> Tensor:
         """One row for each graph, in the task's form. ``data`` is a variation of ``graphs.to_data()``."""

@@ -50,6 +50,8 @@ class ForwardPass:
         self.level = self.answer.adapter.level
         if self.level == "edge":
             raise NotImplementedError("Explanations of link or edge predictions are not supported.")
+        if (task := self.answer.adapter.task) in ("regression", "ranking"):
+            raise ValueError(f"{task.capitalize()} cannot be explained: the scores follow the probability of a class.")
         if self.answer.outputs.isnan().any():
             warnings.warn("The model returned NaN, so these explanations score NaN. Has it diverged?", stacklevel=2)
         default = _CPU_CHUNK if self.graphs.device.type == "cpu" else _ACCELERATOR_CHUNK
