@@ -15,7 +15,10 @@ _METADATA = {
     torch.is_floating_point,
 }
 # Through these the values can change without torch's version counter seeing it.
-_UNTRACKED = {Tensor.data.__get__, Tensor.data.__set__, Tensor.numpy, Tensor.__array__}  # type: ignore[attr-defined]
+_UNTRACKED = {
+    *(Tensor.data.__get__, Tensor.data.__set__),  # type: ignore[attr-defined]
+    *(Tensor.numpy, Tensor.__array__, Tensor.__dlpack__),
+}
 WIDE = 128
 """From this many columns on, rows are not copied until something needs the copy."""
 
@@ -30,11 +33,13 @@ class LazyMatrix(Tensor):
     _shortcuts: ClassVar[dict[Callable[..., Any], str]] = {
         torch.nn.functional.linear: "_on_linear",
         torch.nn.functional.dropout: "_on_dropout",
-        **dict.fromkeys((Tensor.clone, Tensor.detach, torch.clone), "_on_copy"),
+        **dict.fromkeys((Tensor.clone, torch.clone), "_on_copy"),
+        **dict.fromkeys((Tensor.detach, torch.detach), "_on_detach"),
         **dict.fromkeys((torch.matmul, torch.mm, Tensor.matmul, Tensor.__matmul__, Tensor.mm), "_on_matmul"),
     }
     _dense: Tensor | None
     _dense_version: int
+    _detached_from: "LazyMatrix | None" = None
 
     @classmethod
     def _shaped(cls, shape: tuple[int, int], like: Tensor) -> Self:
@@ -49,17 +54,31 @@ class LazyMatrix(Tensor):
     def _linear(self, weight: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def _on_copy(self, **kwargs: Any) -> Tensor:
+        raise NotImplementedError
+
+    def _on_detach(self) -> Tensor:
+        """As with any tensor, a write to the result is a write to this one, and the other way round."""
+        alias = self._on_copy()
+        if not isinstance(alias, LazyMatrix):
+            return self._values().detach()
+        alias._detached_from = self
+        return alias
+
     def _rows(self, index: Tensor) -> Tensor:
         return Gathered.of(self, index)
 
     def _values(self) -> Tensor:
         if self._dense is None:
             with torch.inference_mode(False):
-                self._dense = self._build()
+                origin = self._detached_from
+                self._dense = self._build() if origin is None else origin._values().detach()
             self._dense_version = version_of(self._dense)
         return self._dense
 
     def _intact(self) -> bool:
+        if self._detached_from is not None and not self._detached_from._intact():
+            return False
         dense = self._dense
         return dense is None or (version_of(dense) == self._dense_version and not dense.requires_grad)
 
@@ -118,6 +137,9 @@ class Gathered(LazyMatrix):
 
     def _on_copy(self, **kwargs: Any) -> Tensor:
         return self.of(self._source, self._index)
+
+    def _on_detach(self) -> Any:
+        return NotImplemented if self._source.requires_grad else super()._on_detach()
 
     def _rows(self, index: Tensor) -> Tensor:
         return self.of(self._source, self._index.index_select(0, index))

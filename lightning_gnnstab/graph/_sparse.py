@@ -64,6 +64,8 @@ class _SparseMatrix(LazyMatrix):
     }
     _pattern: _Pattern
     _nonzeros: Tensor
+    _viewed = False
+    """Whether a view of the dense values is about. NumPy or ``.data`` can write through one unseen."""
 
     @classmethod
     def of(cls, pattern: _Pattern, nonzeros: Tensor) -> "_SparseMatrix":
@@ -74,6 +76,26 @@ class _SparseMatrix(LazyMatrix):
     def _build(self) -> Tensor:
         entries = (self._pattern.row, self._pattern.column)
         return self._nonzeros.new_zeros(self.shape).index_put_(entries, self._nonzeros)
+
+    def _intact(self) -> bool:
+        if not super()._intact():
+            return False
+        if not self._viewed:
+            return True
+        values = self._values()
+        same = torch.equal(values[self._pattern.row, self._pattern.column], self._nonzeros)
+        return same and bool(values.count_nonzero() == self._nonzeros.count_nonzero())
+
+    def _note_views(self, result: Any) -> None:
+        if self._dense is None:
+            return
+        memory = self._dense.untyped_storage().data_ptr()
+        for part in result if isinstance(result, tuple | list) else [result]:
+            if type(part) is Tensor and part.layout == torch.strided and part.untyped_storage().data_ptr() == memory:
+                owner: Any = self
+                while owner is not None:
+                    owner._viewed, owner = True, owner._detached_from
+                return
 
     def _linear(self, weight: Tensor) -> Tensor:
         with torch.autocast(self.device.type, enabled=False):
@@ -117,7 +139,10 @@ class _SparseMatrix(LazyMatrix):
             collating = options.get("out") is None or torch.utils.data.get_worker_info() is not None
             if dim == 0 and collating and len({part.size(1) for part in args[0]}) == 1:
                 return _concat(args[0])
-        return super().__torch_function__(func, types, args, kwargs)
+        result = super().__torch_function__(func, types, args, kwargs)
+        if args and isinstance(args[0], cls):
+            args[0]._note_views(result)
+        return result
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if not self._intact():

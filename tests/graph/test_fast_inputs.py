@@ -96,6 +96,40 @@ def test_changes_that_autograd_does_not_see_are_honoured(data, change):
 
 
 @pytest.mark.parametrize(
+    "alias",
+    [
+        lambda x: x.detach(),
+        lambda x: torch.detach(x).detach().data,
+        lambda x: x.detach().cpu().numpy(),
+        lambda x: x[2:].numpy(),
+        lambda x: x.detach().t().data,
+        lambda x: x.split(4)[1].numpy(),
+        lambda x: torch.from_dlpack(x),
+        lambda x: x.clone().detach(),
+        lambda x: x.detach().clone(),
+    ],
+)
+def test_a_write_reaches_the_tensors_that_it_would_reach_if_dense(data, alias):
+    weight = torch.randn(5, 130)
+
+    def products(x):
+        earlier, target = x.detach(), alias(x)
+        F.linear(x, weight)
+        target[0] = 2
+        return [F.linear(each, weight) for each in (x, earlier, x.clone())]
+
+    torch.testing.assert_close(products(gs.SparseFeatures()(data).x), products(data.x.clone()))
+
+
+def test_reading_through_an_alias_keeps_the_shortcuts(data):
+    x = gs.SparseFeatures()(data).x
+    assert is_cheap(F.dropout(x.detach(), 0.5)) and is_cheap(x)
+    x[:3].sum()
+    x.detach().requires_grad_()
+    assert is_cheap(F.dropout(x, 0.5)) and not x.requires_grad
+
+
+@pytest.mark.parametrize(
     "journey",
     [
         lambda d: next(iter(DataLoader([d]))),
