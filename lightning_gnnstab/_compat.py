@@ -1,5 +1,6 @@
 """Every use of another library's private names. ``tests/test_compat.py`` fails when one of them changes."""
 
+import copy
 from collections.abc import Callable
 from functools import cache
 from typing import Any, Self, TypeVar
@@ -7,7 +8,8 @@ from typing import Any, Self, TypeVar
 import torch
 from lightning.pytorch import Callback
 from torch import Tensor, nn
-from torch.utils import _pytree
+from torch.utils import _python_dispatch, _pytree
+from torch.utils.data import DataLoader
 from torch_geometric import explain as pyg
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import MessagePassing
@@ -93,6 +95,35 @@ def users_sampler(loader: Any) -> Any:
     """The loader's sampler, from inside the wrapper that Lightning puts around it under DDP."""
     sampler = getattr(loader, "sampler", None)
     return getattr(getattr(sampler, "dataset", None), "_sampler", sampler)
+
+
+def without_workers_running(loader: DataLoader) -> DataLoader:
+    """A shallow copy that has no part in the loader's persistent workers."""
+    loader = copy.copy(loader)
+    loader._iterator = None
+    return loader
+
+
+def attach_data(trainer: Any, module: nn.Module, **data: Any) -> None:
+    """What ``Trainer.fit`` does first: the module and the Trainer get to know each other and the data."""
+    trainer.strategy.connect(module)
+    trainer._data_connector.attach_data(module, **data)
+
+
+def prunes_globally(pruning: Any) -> bool:
+    """Whether a ``ModelPruning`` ranks the weights of all layers together."""
+    return pruning._use_global_unstructured
+
+
+class OperatorMode(_python_dispatch.TorchDispatchMode):
+    """While it is entered, each of torch's operators is run by ``handle(operator, args, kwargs)``."""
+
+    def __init__(self, handle: Callable[[Any, Any, dict[str, Any]], Any]) -> None:
+        super().__init__()
+        self.handle = handle
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.handle(func, args, kwargs or {})
 
 
 class WideMetric(Metric):

@@ -4,8 +4,9 @@ import pytest
 import torch
 from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import ModelPruning
 from support.graphs import batch_of, graph
-from support.models import GraphNet
+from support.models import GraphNet, make_trainer
 from torch import nn
 from torch.utils.data import DataLoader, SubsetRandomSampler
 from torch_geometric import explain as pyg
@@ -98,6 +99,33 @@ def test_the_sampler_inside_lightnings_wrapper():
 
 def test_a_state_key():
     assert _compat.generate_state_key(Callback(), name="a") == "Callback{'name': 'a'}"
+
+
+def test_a_loaders_persistent_workers():
+    loader = DataLoader(range(2), num_workers=1, persistent_workers=True)
+    running = iter(loader)
+    assert iter(_compat.without_workers_running(loader)) is not running and iter(loader) is running
+
+
+def test_attaching_data_to_a_trainer():
+    trainer, model = make_trainer(max_epochs=2), GraphNet()
+    _compat.attach_data(trainer, model, train_dataloaders=DataLoader(range(7)))
+    assert model.trainer is trainer and trainer.estimated_stepping_batches == 14
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_whether_pruning_is_global(together):
+    assert _compat.prunes_globally(ModelPruning("l1_unstructured", use_global_unstructured=together)) is together
+
+
+def test_an_operator_mode():
+    def doubled(operator, args, kwargs):
+        return 2 * operator(*args, **kwargs)
+
+    ones = torch.ones(2)
+    with _compat.OperatorMode(doubled):
+        total = ones.sum()
+    assert (total, ones.sum()) == (4, 2)
 
 
 def test_a_metric_moves_but_keeps_its_precision():

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parameter import is_lazy
+from torch.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
 
 from .._compat import COMPILED_PREFIX
 from .._files import AnyPath
@@ -15,7 +15,8 @@ from .._files import AnyPath
 def read_checkpoint(path: AnyPath) -> Mapping[str, Any]:
     """A Lightning checkpoint or a saved ``state_dict``. No code in the file is run."""
     try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals([UninitializedParameter, UninitializedBuffer]):  # of unused lazy layers
+            saved = torch.load(path, map_location="cpu", weights_only=True)
     except (FileNotFoundError, PermissionError, IsADirectoryError):
         raise
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError) as error:
@@ -32,6 +33,10 @@ def weights_in(saved: Mapping[str, Any]) -> dict[str, Tensor]:
     return {name.removeprefix(COMPILED_PREFIX): value for name, value in saved.get("state_dict", saved).items()}
 
 
+def _has_shape(value: Any) -> bool:
+    return isinstance(value, Tensor) and not is_lazy(value)
+
+
 def check_fit(weights: Mapping[str, Tensor], model: nn.Module, source: object) -> None:
     own = model.state_dict()
     faults = [f"{name} is missing" for name in own if name not in weights]
@@ -39,7 +44,7 @@ def check_fit(weights: Mapping[str, Tensor], model: nn.Module, source: object) -
     faults += [
         f"{name} has shape {list(weights[name].shape)}, not {list(value.shape)}"
         for name, value in own.items()
-        if isinstance(value, Tensor) and name in weights and not is_lazy(value) and weights[name].shape != value.shape
+        if _has_shape(value) and _has_shape(weights.get(name)) and weights[name].shape != value.shape
     ]
     if faults:
         more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""

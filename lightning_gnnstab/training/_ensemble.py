@@ -3,27 +3,33 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, Self
 
+import lightning.pytorch
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from .._checks import check_count, warn_ignored
 from .._files import AnyPath, check_version
-from ..model import MAX_MEMBERS, load_weights, members_of, read_checkpoint, weights_in
-from ..numerics import derive, forked_rng, reseed
+from ..model import MAX_MEMBERS, members_of, read_checkpoint, weights_of
+from ..numerics import derive, reseed
+from ._late_weights import warn_if_built_alike
+from ._loading import build_missing_layers, load_member
+from ._member_callbacks import give_each_member_its_own
 from ._member_hooks import (
     LOADER_HOOKS,
     PASSED_ON_HOOKS,
     WHOLE_RUN_HOOKS,
     check_member,
     check_trainer,
+    may_reset_weights,
     overrides,
     unsupported,
 )
 from ._member_logs import MemberLogs, member_key
 from ._optimizers import due_plateaus
+from ._packages import accept_both_trainers, package_of
 from ._runner import SequentialRunner
-from ._stopping import StoppingRule, StoppingState
+from ._stopping import StoppingRule, StoppingState, keep_final_weights
 from ._streams import RandomStreams, read_vary, warn_if_identical
 
 _STATE_KEY = "lightning_gnnstab.ensemble"
@@ -83,10 +89,16 @@ class EnsembleModule(LightningModule):
         self._runner = SequentialRunner(self, streams, self._logs, self._active)
         self._rule, self._varies_init, self._data_seed = rule, "init" in vary, streams[0].data
         self._stopping = [StoppingState() for _ in streams]
-        self._first_epoch = 0
+        self._first_epoch, self._fitting = 0, False
+        # With a patience, by member: the weights of the validation under way, and those that the fit ends on.
+        self._validated: dict[int, dict[str, Tensor]] = {}
+        self._final: dict[int, dict[str, Tensor]] = {}
+        self._callback_states: dict[str, Any] = {}
         for hook in LOADER_HOOKS:
             if overrides(self.members[0], hook):
                 setattr(self, hook, getattr(self.members[0], hook))
+        if package_of(self.members[0]) is not lightning.pytorch:
+            accept_both_trainers(self)
 
     @classmethod
     def from_members(cls, members: Sequence[nn.Module]) -> Self:
@@ -125,13 +137,7 @@ class EnsembleModule(LightningModule):
                     f"{path} holds a whole ensemble. Load it with "
                     "`EnsembleModule.load_from_checkpoint(path, factory=..., num_members=...)`."
                 )
-            if isinstance(factory, type) and issubclass(factory, LightningModule) and "hyper_parameters" in saved:
-                with forked_rng(torch.device("cpu")):
-                    member: nn.Module = factory.load_from_checkpoint(str(path), map_location="cpu", weights_only=True)
-            else:
-                member = RandomStreams.of(0, (), 0).build(factory)
-                load_weights(member, weights_in(saved), path)
-            members.append(member)
+            members.append(load_member(factory, saved, path))
         return cls.from_members(members)
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
@@ -151,17 +157,26 @@ class EnsembleModule(LightningModule):
         fitting = self.trainer.state.fn == "fit" and hook not in (*WHOLE_RUN_HOOKS, "configure_optimizers")
         return [i for i, stopping in enumerate(self._stopping) if not (fitting and stopping.stopped)]
 
+    def configure_callbacks(self) -> list[Any]:
+        """Lightning calls this before any hook of a callback. The ensemble adds none."""
+        self._runner.attach()
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        give_each_member_its_own(callbacks, self._runner, len(self.members), self._callback_states)
+        return []
+
     def setup(self, stage: str) -> None:
+        self._fitting = stage == "fit"
         for member in self.members:
-            check_member(member, training=stage == "fit")
-            if isinstance(member, LightningModule):
-                member.trainer = self.trainer
+            check_member(member, training=self._fitting)
+        self._runner.attach()  # a subclass may have a `configure_callbacks` of its own
         self._runner.call("setup", stage)
-        if stage == "fit":
+        self._runner.call("configure_model")
+        if self._fitting:
             check_trainer(self.trainer)
             self._check_independent()
             self._stopping = [StoppingState() for _ in self.members]  # a checkpoint is loaded after this
             reseed(self._data_seed, self.device)  # workers draw the first epoch's order before it starts
+        self._runner.separate()
 
     def _check_independent(self) -> None:
         trained = [id(p) for member in self.members for p in member.parameters() if p.requires_grad]
@@ -169,6 +184,7 @@ class EnsembleModule(LightningModule):
             raise ValueError("The members share trainable parameters. `factory` must build its layers anew.")
         if self._varies_init:
             warn_if_identical(self.members[0], self.members[1])
+            warn_if_built_alike(self.members[0], self.members[1], self._runner.late_weights[0].built)
 
     def configure_optimizers(self) -> Any:
         return self._runner.configure_optimizers()
@@ -207,9 +223,9 @@ class EnsembleModule(LightningModule):
     def on_train_start(self) -> None:
         self._rule.check_validation(self.trainer)
         self._first_epoch = self.current_epoch
-        for member, stopping in zip(self.members, self._stopping, strict=True):
-            stopping.resume(member)
         self._runner.call("on_train_start")
+        if self._varies_init and not self.global_step and may_reset_weights(self.members[0]):
+            warn_if_identical(self.members[0], self.members[1])
         self.trainer.should_stop |= not self._active("training_step")
 
     def on_train_epoch_start(self) -> None:
@@ -227,12 +243,25 @@ class EnsembleModule(LightningModule):
 
     def on_validation_epoch_start(self) -> None:
         self._logs.restart_evaluation()
+        self._validated = {}
         self._runner.call("on_validation_epoch_start")
+
+    def on_validation_batch_start(self, batch: Any, batch_idx: int, dataloader_idx: int | None = None) -> None:
+        if self._judging() and not self._validated:
+            for index, stopping in enumerate(self._stopping):
+                if stopping.stopped:
+                    stopping.restore_best(self.members[index])  # a callback may have swapped an average in
+                self._validated[index] = {} if stopping.stopped else weights_of(self.members[index])
+        loader = () if dataloader_idx is None else (dataloader_idx,)
+        self._runner.call("on_validation_batch_start", batch, batch_idx, *loader)
+
+    def _judging(self) -> bool:
+        return self._rule.patience is not None and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
 
     def on_validation_epoch_end(self) -> None:
         self._runner.call("on_validation_epoch_end")
         logged = self._logs.collect(self)
-        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking and self._rule.patience is not None:
+        if self._judging():
             self._stop_early(logged)
         self._logs.log_means(self, logged)
 
@@ -243,7 +272,7 @@ class EnsembleModule(LightningModule):
                 again = {member_key(index, name): value for name, value in stopping.best_logs.items()}
                 self.log_dict(again, sync_dist=True, add_dataloader_idx=False)
             else:
-                stopping.observe(self.members[index], logged[index], self._rule)
+                stopping.observe(self.members[index], logged[index], self._rule, self._validated.pop(index, {}))
             if stopping.stopped:
                 logged[index] = stopping.best_logs
         self.trainer.should_stop |= not self._active("training_step")
@@ -267,9 +296,22 @@ class EnsembleModule(LightningModule):
         for member, stopping in zip(self.members, self._stopping, strict=True):
             stopping.finish(member)
         self._runner.call("on_train_end")
+        self._final = {i: weights_of(member) for i, member in enumerate(self.members) if self._stopping[i].best_weights}
+
+    def on_fit_end(self) -> None:
+        for index, member in enumerate(self.members):
+            if index in self._final:
+                keep_final_weights(member, self._final.pop(index))
+            self._stopping[index].finish(member)  # a resumed fit with no epoch left has no `on_train_end`
+        self._runner.call("on_fit_end")
+        self._fitting = False
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[_STATE_KEY] = {"version": _STATE_VERSION, "members": [dict(vars(p)) for p in self._stopping]}
+        weights = checkpoint["state_dict"]
+        states = [stopping.save(weights, f"members.{index}.") for index, stopping in enumerate(self._stopping)]
+        checkpoint[_STATE_KEY] = {"version": _STATE_VERSION, "members": states}
+        if "callbacks" in checkpoint:
+            checkpoint["callbacks"] = self._callback_states | checkpoint["callbacks"]
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         state = checkpoint.get(_STATE_KEY, {})
@@ -279,6 +321,13 @@ class EnsembleModule(LightningModule):
                 f"The checkpoint has {len(state['members'])} members, but `num_members` is {len(self.members)}."
             )
         self._stopping = [StoppingState(**member) for member in state["members"]]
+        weights = checkpoint["state_dict"]
+        for index, member in enumerate(self.members):
+            prefix = f"members.{index}."
+            if self._fitting:
+                self._stopping[index].resume(weights, prefix)
+            else:
+                build_missing_layers(member, [name.removeprefix(prefix) for name in weights if name.startswith(prefix)])
 
 
 def _passed_on(hook: str) -> Callable[..., None]:
@@ -290,5 +339,5 @@ def _passed_on(hook: str) -> Callable[..., None]:
 
 
 # The ensemble has nothing of its own to do in the remaining hooks.
-for _hook in PASSED_ON_HOOKS - vars(EnsembleModule).keys():
+for _hook in PASSED_ON_HOOKS - vars(EnsembleModule).keys() - {"configure_model"}:
     setattr(EnsembleModule, _hook, _passed_on(_hook))

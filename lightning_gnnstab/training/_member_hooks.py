@@ -5,11 +5,13 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.callbacks import StochasticWeightAveraging
+from lightning.pytorch import Trainer
 from lightning.pytorch.core.hooks import CheckpointHooks, DataHooks, ModelHooks
-from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from torch import nn
+
+from .._compat import prunes_globally
+from ._late_weights import BUILDING_HOOKS
+from ._packages import is_lightning_module, lightning_classes
 
 LOADER_HOOKS = ("train_dataloader", "val_dataloader", "test_dataloader", "predict_dataloader")
 _LOOP_HOOKS = (
@@ -17,7 +19,8 @@ _LOOP_HOOKS = (
     for loop in ("train", "validation", "test", "predict")
     for event in ("start", "end", "epoch_start", "epoch_end", "batch_start", "batch_end")
 )
-WHOLE_RUN_HOOKS = ("prepare_data", "setup", "teardown", "on_fit_start", "on_fit_end", "on_train_start", "on_train_end")
+PREPARING_HOOKS = ("prepare_data", *BUILDING_HOOKS)
+WHOLE_RUN_HOOKS = (*PREPARING_HOOKS, "teardown", "on_fit_start", "on_fit_end", "on_train_start", "on_train_end")
 """Those that a member gets even after it has stopped early."""
 _GRADIENT_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad")
 PASSED_ON_HOOKS = {*_LOOP_HOOKS, *WHOLE_RUN_HOOKS, *_GRADIENT_HOOKS}
@@ -34,10 +37,15 @@ def unsupported(what: str) -> NotImplementedError:
 
 
 def overrides(owner: object, hook: str) -> bool:
-    if not isinstance(owner, LightningModule | LightningDataModule):
-        return False
-    inherited = getattr(LightningModule, hook)
-    return vars(owner).get(hook, getattr(type(owner), hook)) not in (inherited, None)
+    defaults = _default_hooks(type(owner), hook)  # type: ignore[arg-type]
+    return bool(defaults) and vars(owner).get(hook, getattr(type(owner), hook, None)) not in (*defaults, None)
+
+
+@lru_cache(maxsize=4096)
+def _default_hooks(cls: type, hook: str) -> tuple[Any, ...]:
+    modules = lightning_classes("LightningModule")
+    has_hooks = issubclass(cls, (*modules, *lightning_classes("LightningDataModule")))
+    return tuple(getattr(base, hook) for base in modules) if has_hooks else ()
 
 
 @lru_cache(maxsize=1024)
@@ -54,17 +62,19 @@ def call_hook(member: nn.Module, hook: str, *args: Any) -> Any:
     return method(*args[: _arity(method.__func__)] if inspect.ismethod(method) else args)
 
 
-def check_trainable(member: nn.Module) -> LightningModule:
-    if not isinstance(member, LightningModule):
-        raise TypeError(
-            f"To be trained, members must be `lightning.LightningModule`s; {type(member).__name__} is not. If "
-            "it derives from `pytorch_lightning`, import `lightning.pytorch` instead."
-        )
+def may_reset_weights(member: nn.Module) -> bool:
+    """What these hooks draw is not from the initialisation's stream."""
+    return overrides(member, "on_fit_start") or overrides(member, "on_train_start")
+
+
+def check_trainable(member: nn.Module) -> Any:
+    if not is_lightning_module(member):
+        raise TypeError(f"To be trained, members must be `LightningModule`s; {type(member).__name__} is not.")
     return member
 
 
 def check_member(member: nn.Module, training: bool) -> None:
-    if not training and not isinstance(member, LightningModule):
+    if not training and not is_lightning_module(member):
         return
     member, name = check_trainable(member), type(member).__name__
     if training and not member.automatic_optimization:
@@ -80,9 +90,15 @@ def check_member(member: nn.Module, training: bool) -> None:
 
 
 def check_trainer(trainer: Trainer) -> None:
-    if type(trainer.strategy) not in (SingleDeviceStrategy, DDPStrategy):
+    tested = (*lightning_classes("strategies.SingleDeviceStrategy"), *lightning_classes("strategies.DDPStrategy"))
+    if type(trainer.strategy) not in tested:
         raise unsupported(f"{type(trainer.strategy).__name__}, which is untested; one device and DDP are")
     if getattr(trainer.precision_plugin, "scaler", None) is not None:
         raise unsupported("precision='16-mixed', whose loss scale would couple the members ('bf16-mixed' works)")
-    if any(isinstance(callback, StochasticWeightAveraging) for callback in trainer.callbacks):  # type: ignore[attr-defined]
-        raise unsupported("StochasticWeightAveraging")
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, lightning_classes("callbacks.StochasticWeightAveraging")):
+            raise unsupported("StochasticWeightAveraging")
+        if isinstance(callback, lightning_classes("callbacks.ModelPruning")) and prunes_globally(callback):
+            raise unsupported(
+                "ModelPruning with `use_global_unstructured`, which would rank all members' weights together"
+            )

@@ -14,6 +14,14 @@ def member_key(member: int, name: str) -> str:
     return f"member_{member}/{name}"
 
 
+def own_values(logged: dict[str, Any], member: int) -> dict[str, Any]:
+    """The Trainer's values as one member would find them alone: its own stand in place of the means."""
+    prefix = member_key(member, "")
+    own = {key.removeprefix(prefix): value for key, value in logged.items() if key.startswith(prefix)}
+    of_members = {match[2] for key in logged if (match := _KEY.fullmatch(key))}
+    return {key: value for key, value in logged.items() if key not in of_members and not _KEY.fullmatch(key)} | own
+
+
 class MemberLogs:
     """Member 3's ``val_loss`` becomes ``member_3/val_loss``; ``val_loss`` is the mean over members."""
 

@@ -21,10 +21,33 @@ class JointOptimizer:
     def __init__(self, optimizers: list[Optimizer], step_members: Callable[[], None]) -> None:
         self.optimizers, self.step_members = optimizers, step_members
         self.defaults = optimizers[0].defaults
+        self._handed_out: list[list[dict[str, Any]]] | None = None
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:
+        self._handed_out = self._handed_out or self._options()
         return [group for optimizer in self.optimizers for group in optimizer.param_groups]
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        raise unsupported("a callback that adds a parameter group to the optimiser of all members")
+
+    def _options(self) -> list[list[dict[str, Any]]]:
+        return [
+            [{key: value for key, value in group.items() if isinstance(value, float)} for group in own.param_groups]
+            for own in self.optimizers
+        ]
+
+    def check_treated_alike(self) -> None:
+        """A callback that writes to ``param_groups[0]`` means the whole model, but reaches one member."""
+        if self._handed_out is None:
+            return
+        before, now, self._handed_out = self._handed_out, self._options(), None
+        changed = [index for index, options in enumerate(now) if options != before[index]]
+        if changed in ([0], [len(now) - 1]) and now.count(now[changed[0]]) == 1:
+            raise unsupported(
+                f"a callback that changes the optimiser of member {changed[0]} alone, as writing to one entry of "
+                "`trainer.optimizers[0].param_groups` does (a loop over all of them works)"
+            )
 
     @property
     def state(self) -> dict[Any, Any]:
@@ -43,6 +66,7 @@ class JointOptimizer:
         return {"members": [optimizer.state_dict() for optimizer in self.optimizers]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._handed_out = None
         for optimizer, saved in zip(self.optimizers, state["members"], strict=True):
             optimizer.load_state_dict(saved)
 

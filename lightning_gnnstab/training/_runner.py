@@ -2,17 +2,23 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
-from torch import Tensor, nn
+from lightning.pytorch.utilities.types import LRSchedulerConfig
+from torch import Tensor
 
 from ..graph import private_copy
 from ..numerics import forked_rng, reseed
-from ._member_hooks import call_hook, overrides
+from ._late_weights import BUILDING_HOOKS, LateWeights
+from ._member_hooks import PREPARING_HOOKS, call_hook, overrides, unsupported
 from ._member_logs import MemberLogs, member_key
+from ._member_trainer import MemberOptimization, MemberTrainer
 from ._optimizers import JointOptimizer, MemberScheduler, read_configuration
-from ._streams import RandomStreams
+from ._packages import is_lightning_module
+from ._sharing import SharedObjects, copy_shared_layers
+from ._streams import SPLIT_SEED, RandomStreams
 
 _OPTIMIZER_HOOKS = ("on_before_optimizer_step", "on_before_zero_grad", "configure_gradient_clipping")
 
@@ -34,19 +40,42 @@ class SequentialRunner:
     ) -> None:
         self._ensemble, self._streams, self._logs, self._active = ensemble, streams, logs, active
         self.train_batch = self._eval_batch = 0
-        self._optimizers: list[Any] = []
-        self._schedulers: list[list[Any]] = []
+        self.late_weights = [LateWeights(stream.init) for stream in streams]
+        self._optimization: list[MemberOptimization] = []
+        self._joint: JointOptimizer | None = None
+        self._shared = SharedObjects()
+        self._asking_to_stop: set[int] = set()
         # Of the current batch, by member:
         self._batches: dict[int, Any] = {}
         self._outputs: dict[int, Any] = {}
         self._losses: dict[int, Tensor] = {}
 
+    def attach(self) -> None:
+        """At the start of a run, give each member its view of the Trainer."""
+        self._shared = SharedObjects()
+        for index, member in enumerate(self._ensemble.members):
+            if is_lightning_module(member):
+                own = partial(self._optimization_of, index), partial(self._ask_to_stop, index)
+                member.trainer = MemberTrainer(self._ensemble.trainer, member, index, *own)
+
+    def separate(self) -> None:
+        """Once the members are built, copy the layers that they share, and watch whatever else they do."""
+        members = self._ensemble.members
+        copy_shared_layers(members)
+        self._shared = SharedObjects(members)
+        for member, late in zip(members, self.late_weights, strict=True):
+            late.find_lazy(member)
+
     def configure_optimizers(self) -> tuple[list[JointOptimizer], list[dict[str, Any]]]:
         """The members' optimisers as one, and all their schedulers, in the form that Lightning takes."""
         configured = [read_configuration(own) for own in self.call("configure_optimizers", inherited=True).values()]
-        self._optimizers = [optimizer for optimizer, _ in configured]
-        self._schedulers = [[config["scheduler"] for config in configs] for _, configs in configured]
-        joint, schedulers = JointOptimizer(self._optimizers, self.optimizer_step), []
+        known = {field.name for field in fields(LRSchedulerConfig)}
+        self._optimization = [
+            MemberOptimization(optimizer, [LRSchedulerConfig(**{k: c[k] for k in c.keys() & known}) for c in configs])
+            for optimizer, configs in configured
+        ]
+        joint = self._joint = JointOptimizer([optimizer for optimizer, _ in configured], self.optimizer_step)
+        schedulers = []
         for index, (_, configs) in enumerate(configured):
             for config in configs:
                 config["scheduler"] = MemberScheduler(index, config["scheduler"], joint)
@@ -72,15 +101,18 @@ class SequentialRunner:
 
     def optimizer_step(self) -> None:
         """Step the optimiser of each member that still trains."""
-        with forked_rng(self._ensemble.device):
-            for index in self._active("step"):
-                with self._acting_as(index, "step"):
-                    self._optimizers[index].step()
+        self._in_turn("step", self._active("step"), lambda index: self._optimization[index].optimizer.step())
 
     def scheduler_step(self, scheduler: MemberScheduler, metric: Any) -> None:
         """Step one member's scheduler, unless the member has stopped or this epoch's step is already taken."""
-        if scheduler.member in self._active("step") and scheduler.stepped_in != self._ensemble.current_epoch:
-            call_hook(self._ensemble.members[scheduler.member], "lr_scheduler_step", scheduler.scheduler, metric)
+        hook, member = "lr_scheduler_step", self._ensemble.members[scheduler.member]
+        if scheduler.member not in self._active("step") or scheduler.stepped_in == self._ensemble.current_epoch:
+            return
+        if overrides(member, hook):
+            self._in_turn(hook, [scheduler.member], lambda _: call_hook(member, hook, scheduler.scheduler, metric))
+        else:
+            self._check_callbacks()
+            member.lr_scheduler_step(scheduler.scheduler, metric)
 
     def evaluation_step(self, hook: str, batch: Any, batch_idx: int, dataloader_idx: int | None) -> list[Any]:
         """What the members' ``validation_step``, ``test_step`` or ``predict_step`` returned."""
@@ -96,22 +128,58 @@ class SequentialRunner:
         """Call a hook of each active member that overrides it, or with ``inherited`` of all; the results by member."""
         if hook.endswith("_batch_start"):
             self._batches = {}
-        results = {}
-        if indices := [i for i in self._active(hook) if inherited or overrides(self._ensemble.members[i], hook)]:
-            with forked_rng(self._ensemble.device):
-                for index in indices:
-                    with self._acting_as(index, hook) as member:
-                        results[index] = call_hook(member, hook, *self._own_arguments(index, hook, args))
+        members = self._ensemble.members
+        indices = [i for i in self._active(hook) if inherited or overrides(members[i], hook)]
+        results = self._in_turn(
+            hook, indices, lambda i: call_hook(members[i], hook, *self._own_arguments(i, hook, args))
+        )
         if hook.endswith("_batch_end"):
             self._batches = {}
         if hook == "on_before_backward":
             self._losses = {}
         return results
 
+    def call_callbacks(self, callbacks: Sequence[Any], hook: str, *args: Any) -> None:
+        """Call a hook of each active member's own callback."""
+
+        def call(index: int) -> None:
+            member = self._ensemble.members[index]
+            getattr(callbacks[index], hook)(member.trainer, member, *self._own_arguments(index, hook, args))
+
+        self._in_turn(f"Callback.{hook}", self._active(hook), call)
+
+    def _in_turn(self, hook: str, indices: list[int], act: Callable[[int], Any]) -> dict[int, Any]:
+        """Let each of these members act, and see that none reaches another."""
+        if not indices:
+            return {}
+        self._check_callbacks()
+        results, shared = {}, self._shared.state()
+        with forked_rng(self._ensemble.device):
+            for index in indices:
+                with self._acting_as(index, hook):
+                    results[index] = act(index)
+        self._shared.check_unchanged(shared, f"`{hook}`")
+        asking, self._asking_to_stop = self._asking_to_stop, set()
+        if asking and asking != set(self._active("training_step")):
+            raise unsupported("`trainer.should_stop` set by some members only (`patience` stops each on its own)")
+        if asking:
+            self._ensemble.trainer.should_stop = True
+        return results
+
+    def _check_callbacks(self) -> None:
+        if self._joint is not None:
+            self._joint.check_treated_alike()
+
+    def _optimization_of(self, index: int) -> list[MemberOptimization]:
+        return self._optimization[index : index + 1]
+
+    def _ask_to_stop(self, index: int, stop: bool) -> None:
+        (self._asking_to_stop.add if stop else self._asking_to_stop.discard)(index)
+
     def _own_arguments(self, index: int, hook: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Lightning's arguments, with the member's own optimiser, loss, output and batch for the ensemble's."""
         if hook in _OPTIMIZER_HOOKS:
-            return self._optimizers[index], *args[1:]
+            return self._optimization[index].optimizer, *args[1:]
         if hook == "on_before_backward":
             return (self._losses.get(index),)
         if hook.endswith("_batch_end"):
@@ -127,19 +195,19 @@ class SequentialRunner:
         return self._batches[index]
 
     @contextmanager
-    def _acting_as(self, index: int, hook: str) -> Iterator[nn.Module]:
-        """Seed the member's random stream, and lend it a ``log``, ``optimizers`` and ``lr_schedulers`` of its own."""
-        ensemble, member = self._ensemble, self._ensemble.members[index]
+    def _acting_as(self, index: int, hook: str) -> Iterator[None]:
+        """Seed the member's random stream, and lend it a ``log`` and ``optimizers`` of its own."""
+        ensemble, member, late = self._ensemble, self._ensemble.members[index], self.late_weights[index]
         position = (ensemble.current_epoch, self.train_batch, self._eval_batch, ensemble.global_rank)
-        reseed(self._streams[index].during(member, hook, *position), ensemble.device)
+        device = ensemble.device
+        reseed(SPLIT_SEED if hook in PREPARING_HOOKS else self._streams[index].during(hook, *position), device)
         lent: dict[str, Any] = {"log": partial(self._logs.log, ensemble, index)}
-        if self._optimizers:
-            schedulers = self._schedulers[index]
-            lent["optimizers"] = lambda use_pl_optimizer=True: self._optimizers[index]
-            lent["lr_schedulers"] = lambda: schedulers[0] if len(schedulers) == 1 else schedulers or None
+        if self._optimization:
+            lent["optimizers"] = self._optimization[index].optimizers
         vars(member).update(lent)
         try:
-            yield member
+            with late.building(member, device) if hook in BUILDING_HOOKS else late.materializing(device):
+                yield
         finally:
             for name in lent:
                 del vars(member)[name]

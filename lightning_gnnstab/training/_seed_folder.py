@@ -1,125 +1,125 @@
-"""The folder in which ``fit_seeds`` keeps finished seeds, and the configuration that it belongs to."""
+"""The folder in which ``fit_seeds`` keeps finished seeds, and the record of the run that it belongs to."""
 
-import hashlib
 import json
-from collections.abc import Mapping, Sequence
+import os
+import uuid
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from filelock import FileLock, Timeout
 from torch.nn.parameter import is_lazy
-from torch.utils.data import DataLoader
-from torch_geometric.data import Data, HeteroData
 
 from .._files import check_version, replacing
-from ..graph import dense
+from ..model import read_checkpoint, weights_in
+from ._seed_record import RunRecord
 
-_VERSION = 1
-_MANIFEST = "seeds.json"
-_SAMPLED_ITEMS = 256
+_VERSION = 2
+_MANIFEST, _FINGERPRINT = "seeds.json", "model.json"
 
 
 class SeedFolder:
-    def __init__(self, path: Path, configuration: dict[str, Any]) -> None:
-        self.path = path
-        configuration = json.loads(json.dumps(configuration))
-        manifest = path / _MANIFEST
-        if not any(path.glob("seed_*.ckpt")):
-            with replacing(manifest) as scratch:
-                scratch.write_text(json.dumps({"version": _VERSION, "configuration": configuration}, indent=1))
-            return
-        try:
-            saved = json.loads(manifest.read_bytes())
-        except (FileNotFoundError, ValueError) as error:
-            raise ValueError(f"{path} holds seeds but no readable {_MANIFEST}. Choose another `dirpath`.") from error
-        check_version(saved, _VERSION, str(manifest))
-        before = saved["configuration"]
-        changed = sorted(key for key in before | configuration if before.get(key) != configuration.get(key))
-        if changed:
-            key = changed[0]
-            raise ValueError(
-                f"{path} holds seeds of another configuration: {key} was {before.get(key)!r} and is now "
-                f"{configuration.get(key)!r} ({len(changed)} difference(s) in all). Choose another `dirpath`."
-            )
+    """Several runs of one configuration may fill it at once. Each holds a lock file of its own while it does.
+
+    Args:
+        path: The folder.
+        look: Gives the record of this run.
+    """
+
+    def __init__(self, path: Path, look: Callable[[], RunRecord]) -> None:
+        self.path, self._look, self._record = path, look, look()
+        self._lock = FileLock(path / ".seeds.lock")
 
     def checkpoint(self, seed: int) -> Path:
         return self.path / f"seed_{seed}.ckpt"
 
     def write(self, seed: int, content: bytes) -> None:
-        with replacing(self.checkpoint(seed)) as scratch:
+        with self._lock, replacing(self.checkpoint(seed)) as scratch:
             scratch.write_bytes(content)
 
+    @contextmanager
+    def claimed(self, seeds: Sequence[int]) -> Iterator[list[int]]:
+        """Yield the seeds that are missing, and keep runs of other configurations out meanwhile."""
+        if not self._missing(seeds) and not os.access(self.path, os.W_OK):
+            self._check("holds seeds of")
+            yield []
+            return
+        self.path.mkdir(parents=True, exist_ok=True)
+        running = FileLock(self.path / f".run-{uuid.uuid4().hex}.lock")
+        with self._lock:
+            self._claim()
+            running.acquire()
+        try:
+            yield self._missing(seeds)
+        finally:
+            with self._lock:
+                running.release()
+                Path(running.lock_file).unlink(missing_ok=True)
 
-def describe(value: Any, depth: int = 2) -> Any:
-    """A value as JSON that is the same in every process: objects become their class and settings."""
-    if value is None or isinstance(value, bool | int | str):
-        return value
-    if isinstance(value, float | Path):
-        return str(value)
-    if isinstance(value, Tensor):
-        return _digest([value]) if not is_lazy(value) else "lazy"
-    if isinstance(value, Mapping):
-        return {str(key): describe(item, depth) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [describe(item, depth) for item in value]
-    name = getattr(value, "__qualname__", type(value).__qualname__)
-    return [name, describe(_settings(value), depth - 1)] if depth and not isinstance(value, type) else name
+    def _missing(self, seeds: Sequence[int]) -> list[int]:
+        return [seed for seed in seeds if not self.checkpoint(seed).exists()]
 
+    def _claim(self) -> None:
+        in_use = self._in_use()
+        if in_use or any(self.path.glob("seed_*.ckpt")):
+            self._check("is being filled by a run of" if in_use else "holds seeds of")
+            if not (self.path / _FINGERPRINT).exists():  # all that version 1 lacks
+                self._write_json(_FINGERPRINT, {"fingerprint": self._record.fingerprint})
+        else:
+            self._write_json(_FINGERPRINT, {"fingerprint": self._record.fingerprint})
+            self._write_json(_MANIFEST, {"configuration": self._record.configuration})
 
-def _settings(value: Any) -> dict[str, Any]:
-    return {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
+    def _in_use(self) -> bool:
+        for path in self.path.glob(".run-*.lock"):
+            try:
+                with FileLock(path, timeout=0):
+                    pass
+            except Timeout:
+                return True
+            path.unlink(missing_ok=True)  # its run was killed
+        return False
 
+    def _check(self, state: str) -> None:
+        manifest = self._read_json(_MANIFEST)
+        unrecorded = not (self.path / _FINGERPRINT).exists()
+        saved = manifest["configuration"], None if unrecorded else self._read_json(_FINGERPRINT)["fingerprint"]
+        # A time, a counter or an unseeded draw differs at each look, and is no change.
+        changed = self._record.changes(*saved) and self._record.repeated_in(self._look()).changes(*saved)
+        if changed:
+            raise ValueError(
+                f"{self.path} {state} another configuration: {changed[0]} ({len(changed)} difference(s) in all). "
+                "Choose another `dirpath`."
+            )
+        if unrecorded:
+            self._check_without_fingerprint(manifest["version"])
 
-def describe_model(module: nn.Module) -> dict[str, Any]:
-    described: dict[str, Any] = {"hparams": describe(dict(getattr(module, "hparams", {})), 0)}
-    for prefix, part in module.named_modules(prefix="model"):
-        described[prefix] = type(part).__qualname__
-        simple = {k: v for k, v in _settings(part).items() if isinstance(v, bool | int | float | str | tuple)}
-        described |= {f"{prefix}.{name}": describe(value, 0) for name, value in simple.items()}
-    return described | {f"model.{k}": list(p.shape) for k, p in module.named_parameters() if not is_lazy(p)}
+    def _check_without_fingerprint(self, version: int) -> None:
+        first = min(self.path.glob("seed_*.ckpt"), default=None)
+        if (
+            version == 1
+            and first
+            and (self._record.built_late or any(map(is_lazy, weights_in(read_checkpoint(first)).values())))
+        ):
+            raise ValueError(
+                f"The seeds in {self.path} come from a release that gave layers built in `setup()` the same start in "
+                "every seed, and repeated one dropout mask beside an unused lazy layer. Choose another `dirpath`."
+            )
+        warnings.warn(
+            f"{self.path} has no {_FINGERPRINT}, so a change of activation, class weights or frozen layers since its "
+            "seeds were trained cannot be seen. They are taken to be this model's.",
+            stacklevel=6,
+        )
 
+    def _read_json(self, name: str) -> Any:
+        try:
+            saved = json.loads((self.path / name).read_bytes())
+        except (FileNotFoundError, ValueError) as error:
+            raise ValueError(f"{self.path} holds seeds but no readable {name}. Choose another `dirpath`.") from error
+        check_version(saved, _VERSION, str(self.path / name))
+        return saved
 
-def describe_optimizers(configured: Any) -> Any:
-    if isinstance(configured, torch.optim.Optimizer):
-        kept = ("lr", "weight_decay", "momentum", "betas", "eps", "nesterov", "amsgrad")
-        groups = [{key: group[key] for key in kept if key in group} for group in configured.param_groups]
-        return [type(configured).__name__, describe(groups)]
-    if isinstance(configured, Mapping):
-        return {key: describe_optimizers(value) for key, value in configured.items()}
-    if isinstance(configured, list | tuple):
-        return [describe_optimizers(value) for value in configured]
-    return describe(configured, 1)
-
-
-def describe_data(loader: Any) -> Any:
-    """The size of the data, and a hash of up to 256 evenly spaced items."""
-    if isinstance(loader, Mapping):
-        return {str(key): describe_data(value) for key, value in loader.items()}
-    if isinstance(loader, Sequence) and loader and isinstance(loader[0], DataLoader):
-        return [describe_data(value) for value in loader]
-    dataset = loader.dataset if isinstance(loader, DataLoader) else loader
-    if not hasattr(dataset, "__len__") or not hasattr(dataset, "__getitem__"):
-        return type(dataset).__name__
-    items = [dataset[i] for i in range(0, len(dataset), len(dataset) // _SAMPLED_ITEMS + 1)]
-    described = {"items": len(dataset), "content": _digest([*items, getattr(loader, "data", None)])}
-    if isinstance(loader, DataLoader):
-        described |= {"batch_size": loader.batch_size, "sampler": type(loader.sampler).__name__}
-    return described
-
-
-def _digest(items: Sequence[Any]) -> str:
-    digest = hashlib.blake2b(digest_size=8)
-    for item in items:
-        if isinstance(item, Data | HeteroData):
-            item = [store[key] for store in item.stores for key in sorted(store)]
-        if isinstance(item, list | tuple):
-            digest.update(_digest(item).encode())
-        elif isinstance(item, Tensor):
-            item = dense(item).detach().cpu()
-            if item.layout != torch.strided:
-                item = item.to_sparse_coo().coalesce().indices()
-            digest.update(item.reshape(-1).contiguous().view(torch.uint8).numpy())
-        elif isinstance(item, int | float | str):
-            digest.update(repr(item).encode())
-    return digest.hexdigest()
+    def _write_json(self, name: str, content: dict[str, Any]) -> None:
+        with replacing(self.path / name) as scratch:
+            scratch.write_text(json.dumps({"version": _VERSION, **content}, indent=1))

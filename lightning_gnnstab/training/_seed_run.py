@@ -1,26 +1,32 @@
 """One seed in a Trainer of its own."""
 
 import copy
-import io
 import logging
-import pickle
-import traceback
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
-import lightning
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
-from torch import nn
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
+from .._compat import attach_data, without_workers_running
+from ..model import weights_of
 from ..numerics import derive, forked_rng, reseed
+from ._late_weights import BUILDING_HOOKS, LateWeights
+from ._member_hooks import PREPARING_HOOKS, overrides
 from ._optimizers import as_list
-from ._stopping import StoppingRule, StoppingState
-from ._streams import RandomStreams
+from ._packages import lightning_classes, package_of
+from ._sharing import SharedObjects, copy_shared_layers
+from ._stopping import StoppingRule, StoppingState, keep_final_weights
+from ._streams import SPLIT_SEED, RandomStreams
 
+ONE_AT_A_TIME = threading.RLock()
+"""Held by whoever seeds the random generators, which belong to the process and not to a thread."""
 _QUIET_TRAINER: dict[str, Any] = {
     "logger": False,
     "enable_progress_bar": False,
@@ -28,11 +34,12 @@ _QUIET_TRAINER: dict[str, Any] = {
     "num_sanity_val_steps": 0,
     "devices": 1,
 }
+_ONLY_FOR_TRAINING = ("callbacks", "precision", "plugins", "strategy", "profiler", "enable_progress_bar")
 
 
 def same_split() -> AbstractContextManager[None]:
     """One seed around every use of a data module, so that a random split is always the same one."""
-    return forked_rng(torch.device("cpu"), 0)
+    return forked_rng(torch.device("cpu"), SPLIT_SEED)
 
 
 def fit_quietly(module: Any, trainer_options: Mapping[str, Any], first: Sequence[Callback], **data: Any) -> None:
@@ -41,24 +48,57 @@ def fit_quietly(module: Any, trainer_options: Mapping[str, Any], first: Sequence
     The callbacks in ``first`` come before those of the options, and ``data`` goes to ``Trainer.fit``.
     """
     callbacks = [*first, *as_list(trainer_options.get("callbacks") or None)]
-    saving = any(isinstance(callback, Checkpoint) for callback in callbacks)
+    saving = any(isinstance(callback, lightning_classes("callbacks.Checkpoint")) for callback in callbacks)
     arguments = {**_QUIET_TRAINER, "enable_checkpointing": saving, **trainer_options, "callbacks": callbacks}
+    with _no_banners():
+        package_of(data.get("datamodule") or module).Trainer(**arguments).fit(module, **data)
+
+
+@contextmanager
+def _no_banners() -> Iterator[None]:
     with ExitStack() as restore:
-        for part in ("pytorch", "fabric"):
-            logger = logging.getLogger(f"lightning.{part}.utilities.rank_zero")
+        for package in ("lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightning_fabric"):
+            logger = logging.getLogger(f"{package}.utilities.rank_zero")
             restore.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.WARNING)
-        Trainer(**arguments).fit(module, **data)
+        yield
+
+
+def _wrap_next_call(module: nn.Module, hook: str, around: Callable[[], AbstractContextManager[Any]]) -> None:
+    """A module's hook comes after that of every callback, so this is how to have the last word."""
+    method, earlier = getattr(module, hook), {name: value for name, value in vars(module).items() if name == hook}
+
+    @wraps(method)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        del vars(module)[hook]
+        vars(module).update(earlier)
+        with around():
+            return method(*args, **kwargs)
+
+    vars(module)[hook] = wrapped
 
 
 class _SeedingCallback(Callback):
     """Gives the data order and the training noise the streams that they have in an ``EnsembleModule``."""
 
     def __init__(self, streams: RandomStreams, exits: ExitStack) -> None:
-        self.streams, self.exits = streams, exits
+        self.streams, self.exits, self.late = streams, exits, LateWeights(streams.init)
         self.step = exits.enter_context(ExitStack())  # holds the forked generators while a batch runs
 
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        for hook in BUILDING_HOOKS:
+            if overrides(module, hook):
+                _wrap_next_call(module, hook, lambda: self.late.building(module, module.device))
+        for hook in ("configure_optimizers", "on_fit_start", "on_train_start"):  # for a dry run through lazy layers
+            if overrides(module, hook):
+                _wrap_next_call(module, hook, lambda: self._materializing(module))
+
+    def _materializing(self, module: LightningModule) -> AbstractContextManager[None]:
+        self.late.find_lazy(module)
+        return self.late.materializing(module.device)
+
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.late.find_lazy(module)
         reseed(self.streams.data, module.device)  # workers draw the first epoch's order before it starts
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -74,8 +114,9 @@ class _SeedingCallback(Callback):
 
     def _enter(self, module: LightningModule, hook: str, batch_idx: int) -> None:
         self.step.close()
-        seed = self.streams.during(module, hook, module.current_epoch, batch_idx, 0, 0)
+        seed = self.streams.during(hook, module.current_epoch, batch_idx, 0, 0)
         self.step.enter_context(forked_rng(module.device, seed))
+        self.step.enter_context(self.late.materializing(module.device))
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._enter(module, "training_step", batch_idx)
@@ -93,17 +134,36 @@ class _SeedingCallback(Callback):
 class _StoppingCallback(Callback):
     def __init__(self, rule: StoppingRule) -> None:
         self.rule, self.stopping = rule, StoppingState()
+        self.validated: dict[str, Tensor] = {}
+        self.final: dict[str, Tensor] = {}
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.rule.check_validation(trainer)
+        self.rule.check_callbacks(trainer.callbacks)  # type: ignore[attr-defined]
+
+    def on_validation_batch_start(self, trainer: Trainer, module: LightningModule, *batch: Any) -> None:
+        if not trainer.sanity_checking and not self.validated:
+            self.validated = weights_of(module)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        validated, self.validated = self.validated, {}
         if not trainer.sanity_checking and not self.stopping.stopped:
-            self.stopping.observe(module, {k: float(v) for k, v in trainer.callback_metrics.items()}, self.rule)
+            logged = {key: float(value) for key, value in trainer.callback_metrics.items()}
+            self.stopping.observe(module, logged, self.rule, validated)
             trainer.should_stop |= self.stopping.stopped
 
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self.stopping.save(checkpoint["state_dict"], "")
+
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        @contextmanager
+        def on_best_weights() -> Iterator[None]:
+            self.stopping.restore_best(module)
+            yield
+            self.final = weights_of(module)
+
         self.stopping.finish(module)
+        _wrap_next_call(module, "on_train_end", on_best_weights)
 
 
 @dataclass(frozen=True)
@@ -113,24 +173,68 @@ class SeedRun:
     rule: StoppingRule
     trainer_options: dict[str, Any]
 
-    def fit(self, streams: RandomStreams) -> dict[str, Any]:
-        module = streams.build(self.factory)
+    def build(self, streams: RandomStreams) -> nn.Module:
+        """A module that shares no layer with another seed's."""
+        return _apart(streams.build(self.factory), streams.build(self.factory))
+
+    def fit(self, streams: RandomStreams, next_factory: Callable[[], nn.Module]) -> dict[str, Any]:
+        """The trained weights. ``next_factory`` is the one that this process would build the next seed with."""
+        other = streams.build(next_factory)
+        module = _apart(streams.build(self.factory), other)
+        shared, stopping = SharedObjects([module, other]), _StoppingCallback(self.rule)
+        before = shared.state()
+        del other
         with same_split(), ExitStack() as exits:
-            stopping = [] if self.rule.patience is None else [_StoppingCallback(self.rule)]
-            callbacks = [_SeedingCallback(streams, exits), *stopping]
-            fit_quietly(module, copy.deepcopy(self.trainer_options), callbacks, **self.data)
+            callbacks = [_SeedingCallback(streams, exits), *([] if self.rule.patience is None else [stopping])]
+            data = {name: _own_loaders(value, exits) for name, value in self.data.items()}
+            fit_quietly(module, copy.deepcopy(self.trainer_options), callbacks, **data)
+        shared.check_unchanged(before, "a seed's training")
+        keep_final_weights(module, stopping.final)
         return module.cpu().state_dict()
 
+    def set_up(self, streams: RandomStreams) -> tuple[Any, list[str]]:
+        """An untrained module with all its layers, and the names of the parameters that its hooks built.
 
-def try_seed(run: SeedRun | bytes, seed: int, streams: RandomStreams) -> tuple[int, bytes | str]:
-    """The saved weights or the traceback, so that one failure ends no other seed.
+        The data module must have been set up.
+        """
+        module, late = self.build(streams), LateWeights(streams.init)
+        # A hook may need a running Trainer. If layers are missing for it, loading the weights says so.
+        with same_split(), suppress(Exception):
+            self.attach(module)
+            for hook in PREPARING_HOOKS:
+                if overrides(module, hook):
+                    with late.building(module, torch.device("cpu")) if hook in BUILDING_HOOKS else same_split():
+                        getattr(module, hook)(*["fit"] if hook == "setup" else [])
+        return module, late.built
 
-    A pickled run is loaded in here, since joblib waits for ever on a Dask task that a worker cannot unpickle.
-    """
-    try:
-        weights = (pickle.loads(run) if isinstance(run, bytes) else run).fit(streams)
-        file = io.BytesIO()
-        torch.save({"state_dict": weights, "pytorch-lightning_version": lightning.__version__}, file)
-        return seed, file.getvalue()
-    except Exception:
-        return seed, traceback.format_exc()
+    def attach(self, module: nn.Module) -> None:
+        """Give a module a Trainer that knows the data and the options, and never runs."""
+        options = {name: value for name, value in self.trainer_options.items() if name not in _ONLY_FOR_TRAINING}
+        arguments = {**_QUIET_TRAINER, **options, "accelerator": "cpu", "devices": 1, "enable_checkpointing": False}
+        with _no_banners():
+            trainer = package_of(module).Trainer(**copy.deepcopy(arguments))
+        trainer.state.fn = package_of(module).trainer.states.TrainerFn.FITTING
+        attach_data(trainer, module, **self.data)
+
+
+def _apart(module: nn.Module, other: nn.Module) -> nn.Module:
+    if module is other:
+        return copy.deepcopy(module)
+    copy_shared_layers([module, other], with_parameters=True)
+    return module
+
+
+def _own_loaders(loaders: Any, exits: ExitStack) -> Any:
+    """The loaders as they would be for the first seed: workers and generators keep state from one fit to the next."""
+
+    def own(loader: DataLoader) -> DataLoader:
+        for owner in (loader, loader.sampler):
+            if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
+                exits.callback(generator.set_state, generator.get_state())
+        return without_workers_running(loader) if loader.persistent_workers else loader
+
+    if type(loaders) is dict:
+        return {name: _own_loaders(loader, exits) for name, loader in loaders.items()}
+    if type(loaders) in (list, tuple):
+        return type(loaders)(_own_loaders(loader, exits) for loader in loaders)
+    return own(loaders) if isinstance(loaders, DataLoader) else loaders

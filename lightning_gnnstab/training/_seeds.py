@@ -4,23 +4,22 @@ import pathlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
-import cloudpickle
-from joblib import Parallel, delayed, effective_n_jobs
-from lightning.pytorch import LightningDataModule, LightningModule
+from lightning.pytorch import LightningDataModule
 from torch import nn
 from tqdm.auto import tqdm
 
 from .._checks import warn_ignored
 from .._files import AnyPath
+from ..model import load_weights, read_checkpoint, weights_in
 from ._ensemble import EnsembleModule
-from ._member_hooks import check_trainable, overrides
-from ._seed_folder import SeedFolder, describe, describe_data, describe_model, describe_optimizers
-from ._seed_run import SeedRun, same_split, try_seed
+from ._late_weights import BUILDING_HOOKS, warn_if_built_alike
+from ._member_hooks import may_reset_weights, overrides
+from ._seed_folder import SeedFolder
+from ._seed_jobs import train_seeds
+from ._seed_record import recorder
+from ._seed_run import ONE_AT_A_TIME, SeedRun
 from ._stopping import StoppingRule
 from ._streams import RandomStreams, read_vary, warn_if_identical
-
-_PRESENTATION = ("logger", "enable_progress_bar", "enable_model_summary", "default_root_dir", "log_every_n_steps")
-_HARDWARE = ("accelerator", "devices")
 
 
 def fit_seeds(
@@ -49,7 +48,7 @@ def fit_seeds(
         datamodule: In place of the loaders. It is set up under one seed, so a random split is the same for all.
         seeds: A number of seeds, or the seeds themselves.
         dirpath: Each finished seed is kept here, and a rerun trains only those that are missing. A folder
-            from another model, optimiser, data set or setting is refused.
+            from another model, optimiser, data set or setting is refused, also while its run is under way.
         n_jobs: Processes, as in joblib; by default one. Inside ``joblib.parallel_config(backend="dask")`` the
             seeds run on the cluster, which needs no shared file system.
         vary: What differs between seeds, of ``"init"``, ``"train"`` (dropout and other noise) and
@@ -77,51 +76,52 @@ def fit_seeds(
     run = SeedRun(factory, data, StoppingRule(patience, monitor, mode), trainer_options)
     for name in run.rule.ignored():
         warn_ignored(name, "it needs `patience`")
-    folder = SeedFolder(pathlib.Path(dirpath), _configuration(run) | {"vary": sorted(vary), "base_seed": base_seed})
+    streams = {seed: RandomStreams.of(seed, vary, base_seed) for seed in chosen}
+    with ONE_AT_A_TIME:
+        folder = SeedFolder(pathlib.Path(dirpath), recorder(run, {"vary": sorted(vary), "base_seed": base_seed}))
+        if "init" in vary:
+            _warn_if_alike(run, *(streams[seed] for seed in chosen[:2]))
 
-    if "init" in vary:
-        warn_if_identical(*(RandomStreams.of(seed, vary, base_seed).build(factory) for seed in chosen[:2]))
-
-    missing = [seed for seed in chosen if not folder.checkpoint(seed).exists()]
-    job = run if effective_n_jobs(n_jobs) == 1 else cloudpickle.dumps(run)
-    jobs = (delayed(try_seed)(job, seed, RandomStreams.of(seed, vary, base_seed)) for seed in missing)
-    finished = Parallel(n_jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)(jobs)
     failures = {}
-    done = len(chosen) - len(missing)
-    for seed, outcome in tqdm(finished, "Seeds", len(chosen), initial=done, disable=not progress):
-        if isinstance(outcome, str):
-            failures[seed] = outcome
-        else:
-            folder.write(seed, outcome)
+    with folder.claimed(chosen) as missing:
+        finished = train_seeds(run, {seed: streams[seed] for seed in missing}, n_jobs)
+        done = len(chosen) - len(missing)
+        for seed, outcome in tqdm(finished, "Seeds", len(chosen), initial=done, disable=not progress):
+            if isinstance(outcome, str):
+                failures[seed] = outcome
+            else:
+                folder.write(seed, outcome)
     if failures:
         first = min(failures)
         raise RuntimeError(
             f"Seed(s) {sorted(failures)} failed: {failures[first].strip().splitlines()[-1]} Finished seeds "
             f"are kept in {dirpath}, and a rerun trains only the failed ones."
         ) from RuntimeError(f"Seed {first}:\n{failures[first]}")
-    return EnsembleModule.from_checkpoints(factory, [folder.checkpoint(seed) for seed in chosen])
+    with ONE_AT_A_TIME:
+        members = [_load(run, streams[seed], folder.checkpoint(seed)) for seed in chosen]
+        if "init" in vary and may_reset_weights(members[0]):
+            warn_if_identical(members[0], members[1])
+        return EnsembleModule.from_members(members)
 
 
-def _configuration(run: SeedRun) -> dict[str, Any]:
-    """What decides the trained weights, as far as it can be seen from outside."""
-    module = check_trainable(RandomStreams.of(0, (), 0).build(run.factory))
-    options = {k: v for k, v in run.trainer_options.items() if k not in (*_PRESENTATION, *_HARDWARE)}
-    described = describe_model(module) | {f"Trainer({key})": describe(value) for key, value in options.items()}
-    described["early stopping"] = None if run.rule.patience is None else describe(vars(run.rule))
-    with same_split():
-        loaders = {"train": run.data["train_dataloaders"], "val": run.data["val_dataloaders"]}
-        source = next((x for x in (run.data["datamodule"], loaders["train"]) if x is not None), module)
-        if isinstance(source, LightningDataModule | LightningModule):
-            source.prepare_data()
-            source.setup("fit")
-            hooks = {split: f"{split}_dataloader" for split in loaders}
-            loaders = {split: getattr(source, hook)() for split, hook in hooks.items() if overrides(source, hook)}
-        described["optimiser"] = _optimizers(module)
-        return described | {f"{split} data": describe_data(loader) for split, loader in loaders.items()}
+def _untrained(run: SeedRun, streams: RandomStreams) -> tuple[nn.Module, list[str]]:
+    """A seed's module with all its layers, and the names of the parameters that were built in its hooks."""
+    module = run.build(streams)
+    if not any(overrides(module, hook) for hook in BUILDING_HOOKS):
+        return module, []
+    prepared, built = run.set_up(streams)
+    prepared.trainer = None
+    return prepared, built
 
 
-def _optimizers(module: LightningModule) -> Any:
-    try:
-        return describe_optimizers(module.configure_optimizers())
-    except Exception:  # it may need its Trainer; a real fault shows when the first seed trains
-        return None
+def _warn_if_alike(run: SeedRun, first: RandomStreams, second: RandomStreams) -> None:
+    (one, built), (other, _) = _untrained(run, first), _untrained(run, second)
+    warn_if_identical(one, other)
+    warn_if_built_alike(one, other, built)
+
+
+def _load(run: SeedRun, streams: RandomStreams, path: pathlib.Path) -> nn.Module:
+    """It is built from the seed's own streams, since a random tensor need not be in the ``state_dict``."""
+    module, _ = _untrained(run, streams)
+    load_weights(module, weights_in(read_checkpoint(path)), path)
+    return module

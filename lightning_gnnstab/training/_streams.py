@@ -12,6 +12,8 @@ from ..model import has_lazy_weights
 from ..numerics import derive, forked_rng
 
 SOURCES = ("init", "train", "data")
+SPLIT_SEED = 0
+"""Data is prepared and set up under this seed, so that a random split is always the same one."""
 
 
 def read_vary(vary: str | Sequence[str]) -> tuple[str, ...]:
@@ -26,7 +28,7 @@ def warn_if_identical(first: nn.Module, second: nn.Module) -> None:
     if trained[0] and not has_lazy_weights(first) and all(map(torch.equal, *trained)):
         warnings.warn(
             "The members start from identical weights, so their initialisation is not being varied. Does `factory` "
-            "set a seed, or copy one model?",
+            "set a seed or copy one model, or does a hook after `setup` reset the weights?",
             stacklevel=3,
         )
 
@@ -57,8 +59,6 @@ class RandomStreams:
             raise TypeError(f"`factory` must return a module; it returned a {type(module).__name__}.")
         return module
 
-    def during(self, module: nn.Module, hook: str, *position: int) -> int:
-        """The seed for one call. Weights that are created late still come from the initialisation seed."""
-        if hook == "setup" or has_lazy_weights(module):
-            return derive(self.init, "late")
+    def during(self, hook: str, *position: int) -> int:
+        """The seed for one call of a hook."""
         return derive(self.train, hook, *position)

@@ -3,7 +3,6 @@ import math
 
 import lightning as L
 import pytest
-import pytorch_lightning
 import torch
 from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
@@ -178,8 +177,8 @@ def test_bad_arguments():
         fitted(gs.EnsembleModule(GraphNet, 2, patience=1, monitor="loss"))
     with pytest.raises(ValueError, match="needs validation"):
         make_trainer().fit(gs.EnsembleModule(GraphNet, 2, patience=1), loaders()[0])
-    with pytest.raises(TypeError, match="pytorch_lightning"):
-        fitted(gs.EnsembleModule(pytorch_lightning.LightningModule, 2))
+    with pytest.raises(TypeError, match="must be `LightningModule`s; Identity is not"):
+        fitted(gs.EnsembleModule(torch.nn.Identity, 2))
 
 
 def test_from_checkpoints(tmp_path):

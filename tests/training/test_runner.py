@@ -46,7 +46,7 @@ def test_a_member_sees_its_own_batch_loss_and_optimiser():
             batch.y -= 10
             assert batch.y.tolist() == [0, 1, 2]
             self.own = self.loss(batch)
-            batch.y += 20
+            batch.y = batch.y + 20
             return self.own
 
         def on_before_backward(self, loss):

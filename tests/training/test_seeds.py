@@ -103,6 +103,16 @@ def test_progress_is_shown(tmp_path, capsys):
     assert "3/3" in capsys.readouterr().err
 
 
+def with_workers():
+    return [DataLoader(graphs(24), 8, shuffle=True, num_workers=1, persistent_workers=True)]
+
+
+def test_threads_take_turns(tmp_path):
+    with joblib.parallel_config(backend="threading"), pytest.warns(UserWarning, match="`n_jobs` is ignored: threads"):
+        threaded = run(tmp_path / "threads", n_jobs=3)
+    assert same_weights(threaded, run(tmp_path / "plain"))
+
+
 class Unloadable(float):
     def __reduce__(self):
         return divmod, (1, 0)
@@ -123,10 +133,10 @@ def test_on_cores_and_on_a_cluster(backend, tmp_path, monkeypatch, request):
         client = Client(n_workers=2, threads_per_worker=1, **cluster)
         request.addfinalizer(client.close)
     with joblib.parallel_config(backend=backend):
-        spread = run(tmp_path / "spread", Reporting, n_jobs=2)
+        spread = run(tmp_path / "spread", Reporting, with_workers(), n_jobs=2)
         with pytest.raises(RuntimeError, match="failed: ZeroDivisionError"):
             run(tmp_path / "lost", partial(Reporting, lr=Unloadable(0.1)), n_jobs=2)
-    for far, near in zip(spread.members, run(tmp_path / "here", Reporting).members, strict=True):
+    for far, near in zip(spread.members, run(tmp_path / "here", Reporting, with_workers()).members, strict=True):
         assert far.process != near.process == os.getpid()
         torch.testing.assert_close(list(far.parameters()), list(near.parameters()), atol=1e-4, rtol=1e-3)
 

@@ -1,12 +1,19 @@
 import copy
 import math
+from functools import partial
 
 import pytest
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
+from lightning.pytorch.callbacks import (
+    EarlyStopping,
+    EMAWeightAveraging,
+    LambdaCallback,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+)
 from support.graphs import graphs, loaders
 from support.ignored import ignored_options
-from support.models import GraphNet, make_trainer, same_weights
+from support.models import Curves, GraphNet, make_trainer, same_weights
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
@@ -83,3 +90,62 @@ def test_monitor_and_mode_need_a_patience(options, ignored):
         gs.EnsembleModule(GraphNet, 2, **options)
         gs.fit_seeds(GraphNet, *loaders(8, 2), seeds=2, dirpath="seeds", max_epochs=1, progress=False, **options)
     assert names == ignored * 2
+
+
+def validation_losses(ensemble):
+    (batch,) = DataLoader(graphs(13, start=100), 13)
+    return [float(member.eval().loss(batch).detach()) for member in ensemble.members]
+
+
+@pytest.mark.parametrize("save_weights_only", [False, True])
+def test_a_checkpoint_holds_the_best_weights_so_far(save_weights_only):
+    saving, curves = ModelCheckpoint("saved", save_weights_only=save_weights_only), Curves()
+    ensemble = gs.EnsembleModule(lambda: GraphNet(lr=0.2), 2, patience=20)
+    make_trainer(saving, curves, max_epochs=5, enable_checkpointing=True).fit(ensemble, *loaders())
+    loaded = gs.EnsembleModule.load_from_checkpoint(saving.best_model_path, factory=GraphNet, num_members=2)
+    seen = [[row[f"member_{index}/val_loss"] for row in curves.rows] for index in range(2)]
+    assert any(min(losses) < losses[-1] for losses in seen)
+    assert validation_losses(loaded) == pytest.approx([min(losses) for losses in seen], rel=1e-5)
+
+    if not save_weights_only:
+        resumed = gs.EnsembleModule(GraphNet, 2, patience=20)
+        make_trainer(max_epochs=5).fit(resumed, *loaders(), ckpt_path=saving.best_model_path, weights_only=True)
+        assert same_weights(resumed, ensemble)
+
+
+def zeroed(trainer, module):
+    for parameter in module.parameters():
+        parameter.data.zero_()
+
+
+@pytest.mark.filterwarnings("ignore:A callback changed the weights")
+@pytest.mark.parametrize(
+    "callback",
+    [EMAWeightAveraging(decay=0.7), LambdaCallback(on_train_end=zeroed), LambdaCallback(on_fit_end=zeroed)],
+    ids=["averaging", "on_train_end", "on_fit_end"],
+)
+def test_the_weights_that_validated_best_are_the_last_word(callback):
+    factory, curves = partial(GraphNet, lr=0.2, norm=False), Curves()
+    ensemble = gs.EnsembleModule(factory, 3, patience=2)
+    make_trainer(copy.deepcopy(callback), curves, max_epochs=6).fit(ensemble, *loaders())
+    best = [min(row[f"member_{index}/val_loss"] for row in curves.rows) for index in range(3)]
+    options = {"vary": ["init", "train"], "patience": 2, "max_epochs": 6, "callbacks": callback, "progress": False}
+    seeds = gs.fit_seeds(factory, *loaders(), seeds=3, dirpath="seeds", accelerator="cpu", **options)
+    assert validation_losses(ensemble) == pytest.approx(best, rel=1e-5) == validation_losses(seeds)
+
+
+def test_an_average_under_patience_resumes():
+    def run(max_epochs, path=None):
+        ensemble, curves = gs.EnsembleModule(partial(GraphNet, lr=0.2, norm=False), 2, patience=9), Curves()
+        callbacks = EMAWeightAveraging(decay=0.5), ModelCheckpoint("saved", str(max_epochs)), curves
+        trainer = make_trainer(*callbacks, max_epochs=max_epochs, enable_checkpointing=True)
+        trainer.fit(ensemble, *loaders(16, 5), ckpt_path=path, weights_only=True)
+        return curves.rows
+
+    assert run(3) + run(4, "saved/3.ckpt") == run(4)
+
+
+def test_patience_beside_an_average_that_is_never_validated():
+    options = {"patience": 1, "callbacks": StochasticWeightAveraging(0.1), "max_epochs": 2, "progress": False}
+    with pytest.raises(RuntimeError, match="StochasticWeightAveraging.*Leave one of them out"):
+        gs.fit_seeds(GraphNet, *loaders(8, 2), seeds=2, dirpath="seeds", **options)

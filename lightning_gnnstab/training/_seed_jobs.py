@@ -1,0 +1,71 @@
+"""Seeds as joblib's jobs: in this process, in others or on a cluster."""
+
+import io
+import multiprocessing
+import pickle
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import cloudpickle
+import lightning
+import torch
+from joblib import Parallel, delayed, effective_n_jobs
+from joblib.parallel import get_active_backend
+
+from .._checks import warn_ignored
+from ._seed_run import ONE_AT_A_TIME, SeedRun
+from ._sharing import SharedStateError
+from ._streams import RandomStreams
+
+
+def train_seeds(
+    run: SeedRun, seeds: Mapping[int, RandomStreams], n_jobs: int | None
+) -> Iterator[tuple[int, bytes | str]]:
+    """Each seed as it finishes, with its checkpoint or, so that one failure ends no other seed, its traceback."""
+    parallel = effective_n_jobs(n_jobs) > 1
+    in_threads = getattr(get_active_backend()[0], "uses_threads", False)
+    if parallel and in_threads:
+        warn_ignored("n_jobs", "threads share one random generator, so the seeds train in turn; use joblib's processes")
+    job = cloudpickle.dumps(run) if parallel and not in_threads else run
+    start_method = multiprocessing.get_start_method(allow_none=True)
+    jobs = (delayed(_try_seed)(job, seed, streams, start_method) for seed, streams in seeds.items())
+    return Parallel(n_jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)(jobs)
+
+
+def _try_seed(
+    job: SeedRun | bytes, seed: int, streams: RandomStreams, start_method: str | None
+) -> tuple[int, bytes | str]:
+    """A pickled run is loaded in here, since joblib waits for ever on a Dask task that a worker cannot unpickle."""
+    try:
+        with ONE_AT_A_TIME:
+            if isinstance(job, bytes):
+                with _able_to_start_loaders(start_method):
+                    weights = pickle.loads(job).fit(streams, pickle.loads(job).factory)
+            else:
+                weights = job.fit(streams, job.factory)
+        file = io.BytesIO()
+        torch.save({"state_dict": weights, "pytorch-lightning_version": lightning.__version__}, file)
+        return seed, file.getvalue()
+    except SharedStateError:
+        raise  # every later seed would start from what this one left
+    except Exception:
+        return seed, traceback.format_exc()
+
+
+@contextmanager
+def _able_to_start_loaders(start_method: str | None) -> Iterator[None]:
+    """Let a loader start its workers as it would in the caller's process.
+
+    joblib's processes have a start method of their own, which torch cannot use, and Dask's are daemons, which may
+    have no children.
+    """
+    process = multiprocessing.current_process()
+    before = multiprocessing.get_start_method(allow_none=True), process.daemon
+    multiprocessing.set_start_method(start_method, force=True)
+    process.daemon = False
+    try:
+        yield
+    finally:
+        multiprocessing.set_start_method(before[0], force=True)
+        process.daemon = before[1]
