@@ -1,5 +1,6 @@
 """How the members of an ensemble take a step."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
@@ -17,7 +18,7 @@ from ._member_logs import MemberLogs, member_key
 from ._member_trainer import MemberOptimization, MemberTrainer
 from ._optimizers import JointOptimizer, MemberScheduler, read_configuration
 from ._packages import is_lightning_module
-from ._sharing import SharedObjects, copy_shared_layers
+from ._sharing import SharedObjects, copy_shared_layers, public_numbers
 from ._streams import SPLIT_SEED, RandomStreams
 
 _OPTIMIZER_HOOKS = ("on_before_optimizer_step", "on_before_zero_grad", "configure_gradient_clipping")
@@ -51,7 +52,8 @@ class SequentialRunner:
         self._losses: dict[int, Tensor] = {}
 
     def attach(self) -> None:
-        """At the start of a run, give each member its view of the Trainer."""
+        """At the start of a run, give each member its view of the Trainer and its own copy of shared layers."""
+        copy_shared_layers(self._ensemble.members)  # before a callback copies the ensemble
         self._shared = SharedObjects()
         for index, member in enumerate(self._ensemble.members):
             if is_lightning_module(member):
@@ -59,7 +61,7 @@ class SequentialRunner:
                 member.trainer = MemberTrainer(self._ensemble.trainer, member, index, *own)
 
     def separate(self) -> None:
-        """Once the members are built, copy the layers that they share, and watch whatever else they do."""
+        """Once the members are built, copy the layers that they share by now, and watch whatever else they do."""
         members = self._ensemble.members
         copy_shared_layers(members)
         self._shared = SharedObjects(members)
@@ -158,6 +160,11 @@ class SequentialRunner:
             for index in indices:
                 with self._acting_as(index, hook):
                     results[index] = act(index)
+                if index == indices[0]:
+                    after_first = self._settings_of_the_run()
+        for name, value in self._settings_of_the_run().items():
+            if value != after_first.get(name, value) and not math.isnan(value):
+                raise unsupported(f"members that each change `{name}` in `{hook}`, since there is one for all of them")
         self._shared.check_unchanged(shared, f"`{hook}`")
         asking, self._asking_to_stop = self._asking_to_stop, set()
         if asking and asking != set(self._active("training_step")):
@@ -165,6 +172,13 @@ class SequentialRunner:
         if asking:
             self._ensemble.trainer.should_stop = True
         return results
+
+    def _settings_of_the_run(self) -> dict[str, Any]:
+        """Members may all set these to one value, but not add to them or disagree."""
+        trainer = self._ensemble.trainer
+        dataset = getattr(trainer.train_dataloader, "dataset", None)
+        owners = {"trainer": trainer, "datamodule": trainer.datamodule, "dataset": dataset}
+        return {f"{owner}.{name}": value for owner in owners for name, value in public_numbers(owners[owner]).items()}
 
     def _check_callbacks(self) -> None:
         if self._joint is not None:

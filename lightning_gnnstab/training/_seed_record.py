@@ -87,8 +87,8 @@ def _has_data(run: SeedRun) -> bool:
 
 def _loaders(run: SeedRun, source: Any) -> dict[str, Any]:
     if source is None:
-        return {split: run.data[f"{split}_dataloaders"] for split in ("train", "val")}
-    hooks = {split: f"{split}_dataloader" for split in ("train", "val")}
+        return {"train": run.data["train_dataloaders"], "val": run.data["val_dataloaders"]}
+    hooks = {"train": "train_dataloader", "val": "val_dataloader"}
     return {split: getattr(source, hook)() for split, hook in hooks.items() if overrides(source, hook)}
 
 

@@ -21,7 +21,7 @@ from ._late_weights import BUILDING_HOOKS, LateWeights
 from ._member_hooks import PREPARING_HOOKS, overrides
 from ._optimizers import as_list
 from ._packages import lightning_classes, package_of
-from ._sharing import SharedObjects, copy_shared_layers
+from ._sharing import SharedObjects, copy_shared_layers, public_numbers
 from ._stopping import StoppingRule, StoppingState, keep_final_weights
 from ._streams import SPLIT_SEED, RandomStreams
 
@@ -186,7 +186,7 @@ class SeedRun:
         del other
         with same_split(), ExitStack() as exits:
             callbacks = [_SeedingCallback(streams, exits), *([] if self.rule.patience is None else [stopping])]
-            data = {name: _own_loaders(value, exits) for name, value in self.data.items()}
+            data = {name: _for_one_seed(value, exits) for name, value in self.data.items()}
             fit_quietly(module, copy.deepcopy(self.trainer_options), callbacks, **data)
         shared.check_unchanged(before, "a seed's training")
         keep_final_weights(module, stopping.final)
@@ -224,17 +224,16 @@ def _apart(module: nn.Module, other: nn.Module) -> nn.Module:
     return module
 
 
-def _own_loaders(loaders: Any, exits: ExitStack) -> Any:
-    """The loaders as they would be for the first seed: workers and generators keep state from one fit to the next."""
-
-    def own(loader: DataLoader) -> DataLoader:
-        for owner in (loader, loader.sampler):
-            if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
-                exits.callback(generator.set_state, generator.get_state())
-        return without_workers_running(loader) if loader.persistent_workers else loader
-
-    if type(loaders) is dict:
-        return {name: _own_loaders(loader, exits) for name, loader in loaders.items()}
-    if type(loaders) in (list, tuple):
-        return type(loaders)(_own_loaders(loader, exits) for loader in loaders)
-    return own(loaders) if isinstance(loaders, DataLoader) else loaders
+def _for_one_seed(data: Any, exits: ExitStack) -> Any:
+    """Loaders or a data module that pass nothing on to the next seed: no workers, generator state or counters."""
+    if type(data) is dict:
+        return {name: _for_one_seed(part, exits) for name, part in data.items()}
+    if type(data) in (list, tuple):
+        return type(data)(_for_one_seed(part, exits) for part in data)
+    is_loader = isinstance(data, DataLoader)
+    for owner in (data, data.dataset, data.sampler, data.batch_sampler) if is_loader else (data,):
+        if numbers := public_numbers(owner):
+            exits.callback(vars(owner).update, numbers)
+        if isinstance(generator := getattr(owner, "__dict__", {}).get("generator"), torch.Generator):
+            exits.callback(generator.set_state, generator.get_state())
+    return without_workers_running(data) if is_loader and data.persistent_workers else data

@@ -77,6 +77,12 @@ class SharedObjects:
                 )
 
 
+def public_numbers(owner: object) -> dict[str, Any]:
+    """The plain numbers among an object's attributes: settings and counters, such as a curriculum's."""
+    attributes = getattr(owner, "__dict__", {}).items()
+    return {name: value for name, value in attributes if type(value) in (int, float) and name[0] != "_"}
+
+
 def is_opaque(value: Any) -> bool:
     """Whether this is code, a source of data or a sink for output, whose insides are not a member's state."""
     ours = [cls for name in ("Trainer", "LightningDataModule", "loggers.Logger") for cls in lightning_classes(name)]

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from contextlib import nullcontext
 from functools import partial
 
 import lightning as L
@@ -51,6 +52,7 @@ TABLE = [
     row(members.WithUnusedLazyLayer),
     row(members.Standalone, trainer=pytorch_lightning.Trainer),
     row(given(), name="shared layers"),
+    row(given(), partial(EMAWeightAveraging, decay=0.5), name="shared layers, averaged"),
     row(members.ReadsItsLoss, partial(BackboneFinetuning, 1), name="fine-tuning"),
     row(members.Plain, partial(EMAWeightAveraging, decay=0.5), name="averaging"),
     row(members.Plain, halving, name="a callback that sets the rate"),
@@ -103,6 +105,33 @@ def test_fine_tuning_resumes_and_leaves_the_trainer_its_callback():
 
     ensemble = gs.EnsembleModule(members.Plain, 2)
     assert same_weights(stopped_and_resumed(ensemble).members[1], stopped_and_resumed(ensemble.members[1]))
+
+
+class Curriculum(L.LightningDataModule):
+    def __init__(self):
+        super().__init__()
+        self.size = 2
+
+    def train_dataloader(self):
+        return DataLoader(graphs(self.size), 4)
+
+
+@pytest.mark.parametrize("adds", [False, True])
+def test_a_module_that_steers_its_data(adds):
+    class Steering(members.Plain):
+        def on_train_epoch_end(self):
+            data = self.trainer.datamodule
+            data.size = data.size + 3 if adds else 5
+
+    options = {"max_epochs": 2, "reload_dataloaders_every_n_epochs": 1, "accelerator": "cpu"}
+    ensemble = gs.EnsembleModule(Steering, 2)
+    alone = copy.deepcopy(ensemble.members[1])
+    make_trainer(**options).fit(alone, Curriculum())
+    seeds = gs.fit_seeds(Steering, datamodule=Curriculum(), seeds=2, dirpath="seeds", progress=False, **options)
+    assert same_weights(seeds.members[1], alone)
+    with pytest.raises(NotImplementedError, match="each change `datamodule.size`") if adds else nullcontext():
+        make_trainer(**options).fit(ensemble, Curriculum())
+    assert adds or same_weights(ensemble.members[1], alone)
 
 
 def first_group_only(trainer, module):
