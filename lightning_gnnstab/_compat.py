@@ -71,6 +71,14 @@ def collated_slices(data: Data) -> dict[str, Any]:
     return getattr(data, "_slice_dict", {})
 
 
+def collated_slices_of(store: Any) -> dict[str, Any]:
+    """The same for a batch, or for one node or edge type of it."""
+    if isinstance(store, Data):
+        return collated_slices(store)
+    slices = collated_slices(store._parent())
+    return slices if store._key is None else slices.get(store._key, {})
+
+
 def collated_offsets(data: Data) -> dict[str, Any]:
     """What collation added to each graph's values of each attribute."""
     return getattr(data, "_inc_dict", {})

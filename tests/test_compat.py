@@ -11,7 +11,7 @@ from support.models import GraphNet, make_trainer
 from torch import nn
 from torch.utils.data import DataLoader, SubsetRandomSampler
 from torch_geometric import explain as pyg
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.nn import GCNConv
 
@@ -76,6 +76,13 @@ def test_collation():
     _compat.record_collation(rebuilt, {"edge_index": slices["edge_index"]}, {"edge_index": batch.ptr[:-1]})
     assert rebuilt.num_graphs == 3 and rebuilt[2].num_nodes == batch[2].num_nodes
     assert torch.equal(rebuilt[2].edge_index, batch[2].edge_index)
+
+
+def test_the_slices_of_a_store():
+    batch = Batch.from_data_list([HeteroData(a={"x": torch.ones(size, 1)}) for size in (2, 3)])
+    assert _compat.collated_slices_of(batch["a"])["x"].tolist() == [0, 2, 5]
+    batch = batch_of(2)
+    assert torch.equal(_compat.collated_slices_of(batch.stores[0])["x"], batch.ptr)
 
 
 def test_the_type_of_an_edge_store():

@@ -100,6 +100,9 @@ class Irregular:
             increments={name: torch.cat([part.increments[name] for part in parts]) for name in self.increments},
         )
 
+    def is_numbering(self, name: str) -> bool:
+        return name in self.rules and self.rules[name].numbers is not None
+
     def numbering(self, what: str) -> list[str]:
         return [name for name, rule in self.rules.items() if rule.numbers == what]
 

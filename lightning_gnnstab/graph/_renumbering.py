@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ._irregular import Irregular, by_row
 
-_GONE = torch.iinfo(torch.long).max
+_BEYOND_ALL = torch.iinfo(torch.long).max
 
 
 class Renumbering:
@@ -16,7 +16,7 @@ class Renumbering:
 
     def __init__(self, graph: Tensor, ptr: Tensor, old: Tensor) -> None:
         self._ptr = ptr
-        self._keys, self._new = torch.nn.functional.pad((graph << 32) + old, (0, 1), value=_GONE).sort()
+        self._keys, self._new = torch.cat([(graph << 32) + old, graph.new_tensor([_BEYOND_ALL])]).sort()
 
     def __call__(self, numbers: Tensor, graph: Tensor) -> tuple[Tensor, Tensor]:
         """The new numbers, 0 for what is gone, and ``[rows]`` whether all that a row names is still there."""
@@ -31,11 +31,14 @@ def renumber_ragged(
     irregular: Irregular, names: list[str], renumber: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 ) -> Irregular:
     """A row that names something gone is dropped, and so are the rows beside it, such as its features."""
-    ragged = dict(irregular.ragged)
+    ragged, keep = dict(irregular.ragged), dict[str, Tensor]()
     for name in (name for name in names if name in ragged):
-        rows, intact = renumber(ragged[name].rows, ragged[name].graph)
-        ragged[name] = pointing = replace(ragged[name], rows=rows)
+        pointing = ragged[name]
+        rows, intact = renumber(pointing.rows, pointing.graph)
+        ragged[name] = replace(pointing, rows=rows)
         for other, value in ragged.items():
-            if other == name or (other not in names and torch.equal(value.sizes, pointing.sizes)):
-                ragged[other] = value.keeping(intact)
-    return replace(irregular, ragged=ragged)
+            # Two edge sets may be equally long by chance. Flat ones are the columns of one table, as DimeNet's are.
+            is_own_set = other in names and value.rows.dim() > 1
+            if other == name or (not is_own_set and torch.equal(value.sizes, pointing.sizes)):
+                keep[other] = intact & keep.get(other, intact)
+    return replace(irregular, ragged=ragged | {name: ragged[name].keeping(kept) for name, kept in keep.items()})

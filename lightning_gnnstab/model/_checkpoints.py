@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from torch.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
 
 from .._compat import COMPILED_PREFIX
-from .._files import AnyPath
+from .._files import AnyPath, expanded
 
 
 def read_checkpoint(path: AnyPath) -> Mapping[str, Any]:
     """A Lightning checkpoint or a saved ``state_dict``. No code in the file is run."""
     try:
         with torch.serialization.safe_globals([UninitializedParameter, UninitializedBuffer]):  # of unused lazy layers
-            saved = torch.load(path, map_location="cpu", weights_only=True)
+            saved = torch.load(expanded(path), map_location="cpu", weights_only=True)
     except (FileNotFoundError, PermissionError, IsADirectoryError):
         raise
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError) as error:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from .._compat import collated_slices_of
 from ..graph import count_graphs, is_dense, is_sampled
 
 Level = Literal["node", "edge", "graph"]
@@ -84,7 +85,11 @@ def evaluated(store: Any, level: Level, every: Tensor, stage: Stage, mask_key: s
     key = mask_key or f"{stage}_mask"
     if level == "node" and "batch_size" in store and "n_id" in store:
         keep[store["batch_size"] :] = False
-        return keep & _read_mask(store, key, store.num_nodes)[:rows] if mask_key else keep
+        return (
+            keep & _read_mask(store, key, torch.arange(store.num_nodes, device=every.device), level)[:rows]
+            if mask_key
+            else keep
+        )
     if mask_key is None and level == "graph":
         return keep
     if mask_key is None and key not in store:
@@ -97,17 +102,35 @@ def evaluated(store: Any, level: Level, every: Tensor, stage: Stage, mask_key: s
         return keep
     if mask_key is None and level == "edge" and len(store[key]) != rows:  # a split of the nodes
         return keep
-    return _read_mask(store, key, rows)
+    return _read_mask(store, key, every, level)
 
 
-def _read_mask(store: Any, key: str, rows: int) -> Tensor:
+def _mask_parts(store: Any, key: str) -> list[Tensor]:
+    """Each graph's. PyG collates NumPy arrays and lists as a list of them."""
+    mask, slices = store[key], collated_slices_of(store).get(key)
+    if isinstance(mask, Tensor):
+        if slices is None or mask.dim() != 1 or int(slices[-1]) != len(mask):
+            return [mask]
+        return list(mask.split(slices.diff().tolist()))
+    return [torch.as_tensor(part) for part in (mask if slices is not None else [mask])]
+
+
+def _read_mask(store: Any, key: str, every: Tensor, level: Level) -> Tensor:
+    """Flags, or the numbers of the rows."""
     if key not in store:
         raise ValueError(f"`mask` names {key!r}, but the batch has only {sorted(store.keys())}.")
-    mask = store[key].flatten() if store[key].shape == (rows, 1) else store[key]
+    rows, mask = len(every), store[key]
+    mask = mask if isinstance(mask, Tensor) else torch.cat(_mask_parts(store, key)).to(every.device)
+    mask = mask.flatten() if mask.shape == (rows, 1) else mask
     if mask.shape == (rows,) and (mask.dtype == torch.bool or bool(((mask == 0) | (mask == 1)).all())):
         return mask.bool()
-    if mask.dim() == 1 and mask.dtype == torch.long:
-        return torch.zeros(rows, dtype=torch.bool, device=mask.device).index_fill_(0, mask, True)
+    if mask.dim() == 1 and mask.dtype in (torch.long, torch.int):
+        if "ptr" in store and len(store["ptr"]) > 2 and "index" not in key:  # PyG has added no offsets
+            parts = _mask_parts(store, key)
+            if level != "node" or len(parts) != len(store["ptr"]) - 1:
+                raise ValueError(f"`{key}` holds numbers of rows, which batching has not shifted. Make it boolean.")
+            mask = torch.cat([part.to(start.device) + start for part, start in zip(parts, store["ptr"], strict=False)])
+        return torch.zeros_like(every, dtype=torch.bool).index_fill_(0, mask.long(), True)
     raise ValueError(
         f"`{key}` has shape {list(mask.shape)}; expected [{rows}]. If it holds several splits, keep one, "
         f"as in `data.{key} = data.{key}[:, 0]`, or name another attribute with `ModelAdapter(mask=...)`."

@@ -16,6 +16,8 @@ class Custom(Data):
             "ring_index": lambda: torch.tensor([[self.num_nodes], [len(self.ring)]]),
             "reverse_edge": lambda: self.num_edges,
             "angle_index": lambda: self.num_edges,
+            "first": lambda: self.num_edges,
+            "second": lambda: self.num_edges,
             "raw_index": lambda: 0,
         }
         return own[key]() if key in own else super().__inc__(key, value, *args, **kwargs)
@@ -132,6 +134,8 @@ def molecule(pairs):
         edge_index=torch.tensor(edges).t(),
         reverse_edge=torch.arange(len(edges)) ^ 1,
         angle_index=torch.tensor(angles, dtype=torch.long).view(-1, 2).t(),
+        first=torch.tensor([i for i, _ in angles], dtype=torch.long),
+        second=torch.tensor([j for _, j in angles], dtype=torch.long),
         angle=torch.tensor([10.0 * edges[i][0] + edges[j][1] for i, j in angles]),
     )
 
@@ -141,6 +145,8 @@ def test_attributes_that_number_edges_follow_a_deletion():
     graphs = Graphs.from_data(Batch.from_data_list([molecule(first), molecule(second)]))
     found = graphs.with_edges(torch.tensor([0, 1, 4, 5, 6, 7, 10, 11, 12, 13])).to_data()
     assert_same(found, Batch.from_data_list([molecule([first[0], *first[2:]]), molecule(second[1:])]))
+    found = graphs.with_edges(torch.arange(12)).to_data()  # the last edges of all
+    assert_same(found, Batch.from_data_list([molecule(first), molecule(second[:2])]))
     with pytest.raises(ValueError, match="`reverse_edge` names an edge that a perturbation deletes"):
         graphs.with_edges(torch.arange(1, 14))
 

@@ -83,3 +83,15 @@ def test_a_mask_with_one_column_serves_and_one_with_several_is_explained():
     data.test_mask = data.test_mask.repeat(1, 10)
     with pytest.raises(ValueError, match=r"several splits.*test_mask\[:, 0\]"):
         gs.analyze_stability(members, data)
+
+
+@pytest.mark.parametrize("form", [torch.as_tensor, torch.Tensor.numpy, torch.Tensor.tolist])
+@pytest.mark.parametrize("numbers", [False, True])
+@pytest.mark.parametrize("batch_size", [None, 1, 3])
+def test_masks_as_numbers_arrays_and_lists(form, numbers, batch_size):
+    items = [node_graph(seed, 7 + seed, 9) for seed in range(3 if batch_size else 1)]
+    expected = torch.cat([item.test_mask for item in items]).nonzero().flatten()
+    for item in items:
+        item.test_mask = form(item.test_mask.nonzero().flatten() if numbers else item.test_mask)
+    data = DataLoader(items, batch_size) if batch_size else items[0]
+    assert torch.equal(gs.analyze_stability([NodeNet(), NodeNet()], data, statistics=False).ids, expected)

@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 from ...graph import HOP, WRAPPER, Graphs, SamplerLayout
 from ...model import ModelAdapter, Task, attributes_read, dtype_of, raw_output, task_of
 from ..masks import AnchoredGraphs
+from ._ties import JitteredRankings
 
 _TOLERANCE = {torch.float64: 1e-7, torch.float32: 1e-4}
 _HALF_TOLERANCE, _TF32_TOLERANCE = 5e-2, 5e-3
@@ -28,6 +29,8 @@ class ModelCaller:
     """The user chose it, so no call exceeds it, however little memory that takes."""
     one_by_one: bool = False
     """The model's output for a graph depends on its batch mates, so each graph gets a call of its own."""
+    ranks: bool = False
+    """The model sorts values, so the graphs in which ties decide get a call of their own."""
     sampler: SamplerLayout | None = None
     """If the user's batch came from a node sampler."""
     unread: frozenset[str] = frozenset()
@@ -41,7 +44,20 @@ class ModelCaller:
         """One row for each graph, in the task's form. ``data`` is a variation of ``graphs.to_data()``."""
         if data is None and self.one_by_one and len(graphs) > 1:
             return torch.cat([self.outputs(graphs.part(slice(place, place + 1))) for place in range(len(graphs))])
-        return self.task.read(graphs.anchor_rows(self.raw(graphs, data)))
+        outputs = self.task.read(graphs.anchor_rows(self.raw(graphs, data)))
+        if data is None and self.ranks and len(graphs) > 1:
+            for place in self.hangs_on_ties(graphs, outputs).nonzero().flatten().tolist():
+                outputs[place] = self.outputs(graphs.part(slice(place, place + 1)))[0]
+        return outputs
+
+    def hangs_on_ties(self, graphs: AnchoredGraphs, outputs: Tensor) -> Tensor:
+        """``[graphs]``: the output changes if ties are broken one way or the opposite way."""
+        closeness, moved = self.tolerance(outputs) / 10, torch.zeros_like(outputs, dtype=torch.bool)
+        for sign in (1, -1):
+            with JitteredRankings(sign):
+                other = self.task.read(graphs.anchor_rows(self.raw(graphs)))
+            moved |= ~torch.isclose(other, outputs, closeness, closeness, equal_nan=True)
+        return moved.flatten(1).any(1)
 
     def raw(self, graphs: Graphs, data: Data | None = None) -> Tensor:
         """All that the model returns, from one call."""
@@ -60,12 +76,16 @@ class ModelCaller:
         read = None if gets_all else attributes_read(self.model, graphs.names)
         return graphs.names - self.unread if read is None else {*read, HOP}
 
-    def agree(self, found: Tensor, expected: Tensor, strictness: float = 1) -> bool:
+    def agree(self, found: Tensor, expected: Tensor) -> bool:
         """Whether two outputs differ by rounding alone."""
+        return self.task.agree(found, expected, self.tolerance(found))
+
+    def tolerance(self, found: Tensor) -> float:
+        """How far rounding can move such an output, relative to its size."""
         dtype = dtype_of(self.model) or found.dtype
         tolerance = _TOLERANCE.get(dtype, _HALF_TOLERANCE)
         if dtype == torch.float32:
             # The older switches show here too, but their getter raises once `fp32_precision` has been set.
             backend: Any = torch.backends.mkldnn if found.device.type == "cpu" else torch.backends.cuda
             tolerance = {"tf32": _TF32_TOLERANCE, "bf16": _HALF_TOLERANCE}.get(backend.matmul.fp32_precision, tolerance)
-        return self.task.agree(found, expected, tolerance / strictness)
+        return tolerance

@@ -32,7 +32,7 @@ class CpuExecutor(Executor):
 
     def __init__(self, caller: ModelCaller, ood: OODLoss | None, drop_isolated: bool) -> None:
         super().__init__(caller, ood, drop_isolated)
-        self._may_share, self._verified = not caller.one_by_one, False
+        self._may_share, self._verified = not (caller.one_by_one or caller.ranks), False
         self.chunker.growth = 1 if caller.chunk_size_is_fixed else _GROWTH
         # Freeing one large block, never touched, makes glibc keep each chunk's memory for the next instead of handing
         # it back to the system. Page faults otherwise take up to half of the time.

@@ -25,7 +25,7 @@ def _with_another_rim(crops: NodeCrops) -> NodeCrops:
     """The nodes outside the field get the attributes of others, which must make no difference."""
     nodes = torch.arange(crops.num_nodes, device=crops.device)
     donors = nodes.where(crops.in_field, crops.anchor_nodes[crops.batch])
-    plain = crops.node.keys() - {*crops.irregular.rules, HOP}
+    plain = [name for name in crops.node if name != HOP and not crops.irregular.is_numbering(name)]
     return crops.with_attributes("node", **{name: take_rows(crops.node[name], donors) for name in plain})
 
 
@@ -136,11 +136,13 @@ class NodeCropping:
         start = f"The model's {what} when the graph is cropped to {hops} hops around the node. "
         others = graphs.other_edges.keys() & self._caller.needs(graphs)
         cause = (
-            f"It also reads along {sorted(others)}."
-            if others
-            else "It reads the whole graph: global pooling, attention or normalisation, a virtual node, an embedding "
-            "by position, or edges that it builds or has stored."
+            "It reads the whole graph: global pooling, attention or normalisation, a virtual node, an embedding by "
+            "position, or edges that it builds or has stored."
         )
+        if others:
+            cause = f"It also reads along {sorted(others)}."
+        elif self._measured not in (None, WHOLE_GRAPH):
+            cause = f"It reads further on your graph than it did on a test graph, or {cause[0].lower()}{cause[1:]}"
         return ValueError(
             f"{start}{cause} Say how many hops of `edge_index` an explanation covers, with "
             "`ModelAdapter(num_hops=...)`. Each perturbed graph is then run whole, which is slow."

@@ -24,6 +24,14 @@ class OODLoss:
     """How many chunks it takes in one call."""
 
 
+def _what_changed(drops_nodes: bool, inserts: bool) -> str:
+    changes = ["deleted edges", *["inserted edges"] * inserts, *["nodes that `drop_isolated` removed"] * drops_nodes]
+    return (
+        f"The model raised this on perturbed graphs, with {' and '.join(changes)}. Counts and other attributes that "
+        "were computed from the intact graph are not updated: let the model compute them."
+    )
+
+
 class Executor:
     def __init__(self, caller: ModelCaller, ood: OODLoss | None, drop_isolated: bool) -> None:
         self.caller, self.ood, self.drop_isolated = caller, ood, drop_isolated
@@ -39,7 +47,11 @@ class Executor:
         def measure(chunk: slice) -> Tensor:
             stack = batch.units.copies(graphs, keep, graph[chunk], sample[chunk])
             stack = stack.without_isolated() if self.drop_isolated else stack
-            outputs, decisions = self._outputs(stack), batch.decisions[graph[chunk]]
+            try:
+                outputs, decisions = self._outputs(stack), batch.decisions[graph[chunk]]
+            except Exception as error:
+                error.add_note(_what_changed(self.drop_isolated, bool(batch.absent.any())))
+                raise
             values = [read(outputs, decisions) for read in (task.followed, task.loss, task.margin)]
             ood_loss = torch.ones_like(values[0]) if self.ood is None else self._ood_loss(self.ood, stack)
             return torch.stack([*values, ood_loss.to(outputs.dtype)], 1)

@@ -22,7 +22,7 @@ from ...graph import (
     named_as_edges,
 )
 from ...model import UNLABELLED, ModelAdapter, device_of, interpret, isolated, or_default, raw_output, recorded_steps
-from ..masks import AnchoredGraphs
+from ..masks import AnchoredGraphs, EdgeUnits
 from ._attempts import attempt
 from ._batch import ExplainedBatch
 from ._caller import ModelCaller
@@ -74,11 +74,13 @@ class ForwardPass:
         return frozenset(keys)
 
     def _check_guessed_edge_attributes(self) -> None:
-        """A graph's flat vector may be as long as its edges by chance. The model then fails once an edge is gone."""
+        """An attribute may be as long as its edges by chance. The model then fails once an edge is gone."""
         graphs = self.graphs.keeping(self.caller.needs(self.graphs))
         if self.level == "graph" and graphs.num_edges and not all(map(named_as_edges, graphs.edge)):
-            largest = graphs.select(graphs.edge_ptr.diff().argmax().repeat(2))
-            if isinstance(attempt(lambda: self.caller.raw(largest.with_edges(largest.batch[:0]))), Exception):
+            largest = graphs.select(graphs.edge_ptr.diff().argmax().view(1))
+            fewer = EdgeUnits.of(largest, directed=False).of_edge.nonzero().flatten()
+            fails = isinstance(attempt(lambda: self.caller.raw(largest.with_edges(fewer))), Exception)
+            if fails and isinstance(attempt(lambda: self.caller.raw(largest)), Tensor):
                 self.graphs = Graphs.from_data(self.data, (), self.caller.adapter.target)
 
     @cached_property
@@ -135,7 +137,10 @@ class ForwardPass:
         """How to call the model, the graphs, the positions of their explanations in the call, and their outputs."""
         caller, graphs, outputs = self.caller, AnchoredGraphs.of(self.graphs), self.answer.outputs
         needed = graphs.keeping(caller.needs(graphs))
-        if graphs.num_nodes and not StackingCheck(caller, needed, outputs).holds():
+        check = StackingCheck(caller, needed, outputs)
+        if not graphs.num_nodes or check.holds():
+            caller = replace(caller, ranks=check.ranks)
+        else:
             rebuilt = attempt(lambda: caller.outputs(needed))
             caller = replace(caller, one_by_one=True)
             alone = outputs_one_by_one(caller, needed)

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor, nn
 
 from ...graph import HOP, Graphs, dense, take_rows
-from ...model import dtype_of
 from ...numerics import mix, uniform
 from ._attempts import attempt
 from ._caller import ModelCaller
@@ -70,12 +69,10 @@ class _Ladders:
         return ReceptiveField(int((rung.abs() * reached).max()), flows)
 
 
-def _most_unlike(graphs: Graphs, nodes: Tensor) -> Tensor:
-    """The one of ``nodes`` whose attributes differ most from the first one's."""
-    names = ["x"] if "x" in graphs.node else graphs.node.keys() - {HOP}
-    features = [dense(take_rows(graphs.node[name], nodes)).to_dense() for name in names]
-    differing = sum(((v != v[:1]).reshape(len(nodes), -1).sum(1) for v in features), torch.zeros_like(nodes))
-    return nodes[differing.argmax()]
+def _most_unlike(values: Tensor, nodes: Tensor) -> Tensor:
+    """The one of ``nodes`` whose row differs most from the first one's."""
+    rows = dense(take_rows(values, nodes)).to_dense()
+    return nodes[(rows != rows[:1]).reshape(len(nodes), -1).sum(1).argmax()]
 
 
 def _filled(graphs: Graphs, ladders: _Ladders) -> Graphs:
@@ -88,9 +85,12 @@ def _filled(graphs: Graphs, ladders: _Ladders) -> Graphs:
     nodes = drawn(torch.arange(3 * size, device=graphs.device) % size, graphs.ptr)
     pool = drawn(torch.arange(_POOL, device=graphs.device), graphs.ptr)
     exchanged = (ladders.rung == 0) & (ladders.copy == _EXCHANGED)
-    nodes = nodes.where(ladders.rung != 0, pool[0]).where(~exchanged, _most_unlike(graphs, pool))
+    nodes = nodes.where(ladders.rung != 0, pool[0])
     edges = drawn(ladders.edge_origin, graphs.edge_ptr)
     filled = graphs.gather(graph, nodes, torch.zeros_like(nodes), edges, ladders.edge_index)
+    plain = {name: v for name, v in graphs.node.items() if name != HOP and not graphs.irregular.is_numbering(name)}
+    others = {name: take_rows(v, nodes.where(~exchanged, _most_unlike(v, pool))) for name, v in plain.items()}
+    filled = filled.with_attributes("node", **others)
     floats = {name: dense(v) for name, v in filled.node.items() if v.is_floating_point() and not v.is_sparse}
     smaller = halved(filled, floats)  # constant features have no other row to offer
     changed = {n: smaller[n].where(exchanged.view(-1, *[1] * (v.dim() - 1)), v) for n, v in floats.items()}
@@ -150,13 +150,16 @@ def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int) -> 
     if bool(read[size:].any()):  # no more than by rounding
         return None
     plain, *others = raw.detach().nan_to_num(0, 0, 0).split(size)
-    rounding = 32 * torch.finfo(dtype_of(caller.model) or raw.dtype).eps * (1 + plain.abs().amax(1, keepdim=True))
+    closeness = caller.tolerance(raw) / (25 if raw.is_cpu else 1)  # elsewhere, sums are not taken in a fixed order
+    rounding = closeness * (1 + plain.abs().amax(1, keepdim=True))
     by_features, by_edges = (ladders.field(((other - plain).abs() > rounding).any(1), 1) for other in others)
     by_gradient = ladders.field(read[:size], -1)
     depth, flows = max(by_gradient.num_hops, by_features.num_hops), {*by_gradient.flows, *by_features.flows}
     if depth == 0:  # degrees alone count for one hop, unless layers account for all but that
         depth = counted if 0 < counted == by_edges.num_hops - 1 else by_edges.num_hops
         flows = set(FLOWS)
+    elif by_edges.num_hops - 1 > depth:  # it reads more of the structure than the degrees on its rim
+        depth, flows = by_edges.num_hops - 1, flows | {*by_edges.flows}
     return ReceptiveField(depth, tuple(sorted(flows or FLOWS)))
 
 

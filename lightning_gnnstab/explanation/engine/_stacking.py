@@ -63,6 +63,8 @@ class StackingCheck:
 
     def __init__(self, caller: ModelCaller, graphs: AnchoredGraphs, outputs: Tensor) -> None:
         self._caller, self._graphs, self._outputs = caller, graphs, outputs
+        self.ranks = False
+        """Whether the check has seen the model sort floats."""
 
     def _rows(self, graphs: AnchoredGraphs) -> Tensor:
         """The outputs of every graph, or of every node."""
@@ -115,7 +117,8 @@ class StackingCheck:
         candidates = _witnesses(smallest, units)
         with JitteredRankings() as rankings:
             witness, alone = self._witness(smallest, candidates)
-        if rankings.has_ranked:
+        self.ranks = rankings.has_ranked
+        if self.ranks:
             if self._hangs_on_ties():
                 return False
             witness, alone = self._witness(smallest, candidates)
@@ -140,9 +143,8 @@ class StackingCheck:
 
     def _hangs_on_ties(self) -> bool:
         """As top-k pooling does, if equal nodes straddle its cut."""
-        with JitteredRankings():
-            found = attempt(lambda: self._caller.outputs(self._graphs))
-        return isinstance(found, Exception) or not self._caller.agree(found, self._outputs, strictness=10)
+        unsure = attempt(lambda: self._caller.hangs_on_ties(self._graphs, self._outputs))
+        return isinstance(unsure, Exception) or bool(unsure.any())
 
     def _warn_if_edges_do_nothing(self) -> None:
         found = attempt(lambda: self._caller.outputs(_without_edges(self._graphs)))

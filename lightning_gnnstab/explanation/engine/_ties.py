@@ -14,13 +14,13 @@ _RANKINGS = {getattr(owner, name) for owner in (torch, Tensor) for name in ("sor
 class JitteredRankings(TorchFunctionMode):
     """Meanwhile, what is ranked first moves by a few roundings, as it does with a graph's place in a batch."""
 
-    def __init__(self) -> None:
+    def __init__(self, sign: int = 1) -> None:
         super().__init__()
-        self.has_ranked = False
+        self.has_ranked, self._roundings = False, 32 * sign
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _RANKINGS and args and args[0].is_floating_point():
             self.has_ranked, values = True, args[0]
             noise = uniform(mix(torch.arange(values.numel(), device=values.device), 7)).view(values.shape) - 0.5
-            args = (values + values * (8 * torch.finfo(values.dtype).eps * noise).to(values), *args[1:])
+            args = (values + values * (self._roundings * torch.finfo(values.dtype).eps * noise).to(values), *args[1:])
         return func(*args, **(kwargs or {}))

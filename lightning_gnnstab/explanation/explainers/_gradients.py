@@ -4,12 +4,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch_geometric.nn import MessagePassing
 
 from ...graph import dense
 from ...numerics import segment_mean
 from ..engine import ExplainedBatch
 from ._base import BatchedExplainer
-from ._probes import graph_layers, layer_outputs
+from ._probes import layer_outputs
+
+_REMEDY = "'cxplain' needs no gradient, and any callable can be an explainer."
 
 
 def _gradient(logit: Tensor, inputs: Tensor, explainer: str) -> Tensor:
@@ -17,7 +20,7 @@ def _gradient(logit: Tensor, inputs: Tensor, explainer: str) -> Tensor:
     if gradient is None:
         raise ValueError(
             f"{explainer} gets no gradient: the model's output is detached from its node features, or computed "
-            "under `no_grad`."
+            f"under `no_grad`. {_REMEDY}"
         )
     return gradient.reshape(len(gradient), -1).to(logit.dtype)
 
@@ -26,7 +29,8 @@ class SA(BatchedExplainer):
     """Saliency (Baldassarre and Azizpour 2019, https://arxiv.org/abs/1905.13686).
 
     A node scores the squared gradient of the class's logit by its features. Where these are integers or
-    missing, the input of the first graph layer takes their place.
+    missing, the input of the first graph layer takes their place, or without such layers the first output that has a
+    row for each node.
     """
 
     def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
@@ -40,13 +44,25 @@ class SA(BatchedExplainer):
             inputs.append((args[0] if args else kwargs["x"]).detach().requires_grad_())
             return ((inputs[0], *args[1:]), kwargs) if args else (args, kwargs | {"x": inputs[0]})
 
+        def watch_output(module: nn.Module, args: Any, out: Any) -> Tensor | None:
+            if inputs or not isinstance(out, Tensor) or not out.is_floating_point() or len(out) != data.num_nodes:
+                return None
+            inputs.append(out.detach().requires_grad_())
+            return inputs[0].clone()
+
+        modules = [module for module in batch.caller.model.modules() if not isinstance(module, torch.jit.ScriptModule)]
+        layers = [module for module in modules if isinstance(module, MessagePassing)]
         if x is not None and x.is_floating_point():
             inputs.append(dense(x).to_dense().detach().requires_grad_())
             data.x = inputs[0]
-        else:
-            for layer in graph_layers(batch.caller.model, "Saliency without float features"):
-                layer.register_forward_pre_hook(watch, with_kwargs=True)  # the isolation removes it
+        else:  # the isolation removes these hooks
+            for layer in layers:
+                layer.register_forward_pre_hook(watch, with_kwargs=True)
+            for module in () if layers else modules[1:]:
+                module.register_forward_hook(watch_output)
         logit = batch.logit(data).sum()
+        if not inputs:
+            raise ValueError(f"Saliency finds no float `x`, and no layer with a row for each node. {_REMEDY}")
         return _gradient(logit, inputs[0], "Saliency").square().sum(1)[batch.edge_index].prod(0)
 
 

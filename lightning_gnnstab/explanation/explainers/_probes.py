@@ -19,7 +19,7 @@ _REMEDY = "Use 'saliency', or a callable of your own; scoring needs no masks."
 def graph_layers(model: nn.Module, explainer: str) -> list[MessagePassing]:
     layers = [module for module in model.modules() if isinstance(module, MessagePassing)]
     if not layers:
-        raise ValueError(f"{explainer} needs PyG MessagePassing layers, and {type(model).__name__} has none.")
+        raise ValueError(f"{explainer} needs PyG MessagePassing layers, and {type(model).__name__} has none. {_REMEDY}")
     return layers
 
 

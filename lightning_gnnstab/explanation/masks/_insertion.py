@@ -77,8 +77,10 @@ def with_candidates(space: AnySpace, ends: Tensor, edge_fill: Mapping[str, Any] 
         if value.dim() and value.shape != values.shape[1:]:
             raise ValueError(f"`edge_fill[{name!r}]` has shape {list(value.shape)}; expected {list(values.shape[1:])}.")
         edge[name] = torch.cat([values, value.expand(ends.size(1), *values.shape[1:])])
+    by_destination = bool((graphs.edge_index[1].diff() >= 0).all())  # as sequential aggregations need them
     graphs = replace(graphs, edge_index=torch.cat([graphs.edge_index, ends], 1), edge=edge, edge_ids=None)
-    order, added = graphs.edge_batch.argsort(stable=True), (0, ends.size(1))
+    order = (graphs.edge_index[1] if by_destination else graphs.edge_batch).argsort(stable=True)
+    added = (0, ends.size(1))
     grown = space.with_graphs(graphs.with_edges(order))
     explanation = grown.units.any(pad(space.explanation[units.of_edge], added, value=False)[order])
     absent = grown.units.any(pad(space.absent[units.of_edge], added, value=True)[order])

@@ -67,6 +67,12 @@ MODELS = {
     "faint": (lambda m, d: m.far(m.embed(d.z), d.edge_index), 12, False),
     "no features": (lambda m, d: m.gcn(m.gcn(ones(d), d.edge_index), d.edge_index), 2, False),
     "degrees alone": (lambda m, d: mean(count(d), d.edge_index), 2, True),
+    "neighbours' degrees": (lambda m, d: m.a(d.x + mean(count(d), d.edge_index), d.edge_index), 2, False),
+    "labels": (
+        lambda m, d: d.x + mean(mean(m.embed(d.y) * d.train_mask.unsqueeze(1), d.edge_index), d.edge_index),
+        2,
+        False,
+    ),
     "ids": (lambda m, d: m.a(m.embed(d.own_index), d.edge_index), 1, False),
     "a constant": (lambda m, d: m.a(d.x, d.edge_index) + d.prior, 1, False),
     "sparse features": (lambda m, d: m.a(torch.sparse.mm(d.words, m.embed.weight), d.edge_index), 1, False),

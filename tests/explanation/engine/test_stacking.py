@@ -12,7 +12,7 @@ from support.models import make_trainer
 from torch import nn
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
-from torch_geometric.utils import degree, to_dense_batch, to_torch_csr_tensor, to_undirected
+from torch_geometric.utils import degree, sort_edge_index, to_dense_batch, to_torch_csr_tensor, to_undirected
 
 import lightning_gnnstab as gs
 
@@ -188,3 +188,33 @@ def test_the_callback_joins_batches_in_which_a_flat_vector_fits_the_nodes_or_edg
     callback = gs.OARCallback(lambda model, batch: torch.zeros(batch.num_edges).bool(), None, **ONE_AT_A_TIME)
     logged = make_trainer(callback).validate(model, DataLoader(items), verbose=False)[0]
     assert logged["val/simoar"] == pytest.approx(sum(expected(model, items)) / 3, abs=2e-6)
+
+
+@pytest.mark.filterwarnings("ignore:The model.*slow")
+@pytest.mark.parametrize("seed", range(6))
+def test_ties_that_only_a_deletion_makes(seed):
+    torch.manual_seed(seed)
+    model, items = Ranking(), [graph(4 * seed + number, 7, 9) for number in range(3)]
+    model.pool = G.EdgePooling(32)
+
+    def forward(data):
+        x, edge_index, batch, _ = model.pool(model.first(data.x, data.edge_index), data.edge_index, data.batch)
+        return G.global_mean_pool(model.second(x, edge_index), batch)
+
+    model.forward = forward
+    assert scores(model, items).tolist() == pytest.approx(expected(model, items), abs=1e-5)
+
+
+def test_inserted_edges_keep_the_order_of_destinations():
+    model, batch = Pooled(lambda m, d: m.conv(d.x, d.edge_index)), Batch.from_data_list(graphs(2))
+    model.conv, batch.edge_index = G.SAGEConv(4, 4, aggr="lstm"), sort_edge_index(batch.edge_index, sort_by_row=False)
+    model(batch)
+    options = {"insert_ratio": 0.2, "edge_fill": {"edge_attr": 0}}
+    assert gs.score_explanations(model, batch, batch.edge_truth, **options).score.abs().min() > 0
+
+
+def test_a_models_error_names_the_option_behind_it():
+    model = Pooled(lambda m, d: torch.stack([h.mean(0) for h in m.conv(d.x, d.edge_index).split(d.atoms.tolist())]))
+    items = [item.update({"atoms": item.num_nodes}) for item in graphs(2)]
+    with pytest.raises(RuntimeError, match="perturbed graphs.*`drop_isolated`"):
+        scores(model, items, drop_isolated=True)

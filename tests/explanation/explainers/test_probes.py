@@ -54,3 +54,22 @@ def test_attentive_fp_takes_masks():
     model(batch.x, batch.edge_index, batch.edge_attr, batch.batch)
     expected = learnt._held[0].mlp(torch.cat([*rows[0][batch.edge_index]], 1)).sigmoid().flatten()
     torch.testing.assert_close(gs.explain(model, batch, learnt), expected)
+
+
+def test_saliency_of_codes_without_any_graph_layer():
+    class ByHand(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed = nn.Embedding(5, 3)
+
+        def pool(self, h, data):
+            return G.global_add_pool(h.index_add(0, data.edge_index[1], h[data.edge_index[0]]).tanh(), data.batch)
+
+        def forward(self, data):
+            return self.pool(self.embed(data.x), data)
+
+    model, batch = ByHand(), batch_of(2)
+    batch.x = torch.randint(5, (batch.num_nodes,))
+    h = model.embed(batch.x)
+    (gradient,) = torch.autograd.grad(model.pool(h, batch).amax(1).sum(), h)
+    torch.testing.assert_close(gs.explain(model, batch, "saliency"), gradient.square().sum(1)[batch.edge_index].prod(0))
