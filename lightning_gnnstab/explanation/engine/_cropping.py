@@ -101,7 +101,9 @@ class NodeCropping:
         found = Chunker(caller.chunk_size).map(lambda run: caller.outputs(tested.part(run)), tested.sizes)
         if not caller.agree(torch.cat(found), outputs):
             return None
-        if way not in self._can_stack and crops.num_edges:
+        # The ladder has shown that no node reads its mates, which leaves the attributes that belong to no node.
+        is_shown = self._measured is not None and not (needed.irregular.ragged or needed.other)
+        if way not in self._can_stack and crops.num_edges and not is_shown:
             self._can_stack[way] = StackingCheck(caller, needed, outputs).holds()
         return crops if self._can_stack.get(way, True) else None
 

@@ -18,7 +18,6 @@ from ...graph import HOP, Graphs, dense, take_rows
 from ...numerics import mix, uniform
 from ._attempts import attempt
 from ._caller import ModelCaller
-from ._stacking import halved
 
 FLOWS = ("source_to_target", "target_to_source")
 MAX_DEPTH = 128
@@ -90,11 +89,8 @@ def _filled(graphs: Graphs, ladders: _Ladders) -> Graphs:
     filled = graphs.gather(graph, nodes, torch.zeros_like(nodes), edges, ladders.edge_index)
     plain = {name: v for name, v in graphs.node.items() if name != HOP and not graphs.irregular.is_numbering(name)}
     others = {name: take_rows(v, nodes.where(~exchanged, _most_unlike(v, pool))) for name, v in plain.items()}
-    filled = filled.with_attributes("node", **others)
-    floats = {name: dense(v) for name, v in filled.node.items() if v.is_floating_point() and not v.is_sparse}
-    smaller = halved(filled, floats)  # constant features have no other row to offer
-    changed = {n: smaller[n].where(exchanged.view(-1, *[1] * (v.dim() - 1)), v) for n, v in floats.items()}
-    return filled.with_attributes("node", **{name: v.detach().requires_grad_() for name, v in changed.items()})
+    floats = {name: dense(v) for name, v in others.items() if v.is_floating_point() and not v.is_sparse}
+    return filled.with_attributes("node", **others | {name: v.detach().requires_grad_() for name, v in floats.items()})
 
 
 @contextmanager
@@ -130,10 +126,10 @@ def _with_gradient(raw: Tensor, rows: Tensor, leaves: list[Tensor]) -> Tensor:
     return found
 
 
-def _changes_with_the_rest(caller: ModelCaller, filled: Graphs, raw: Tensor, size: int) -> bool:
-    """Whether the first ``size`` nodes, which no edge joins to the others, get other outputs without those."""
-    alone = caller.raw(filled.with_nodes(torch.arange(filled.num_nodes, device=filled.device) < size))
-    return not caller.agree(caller.task.read(raw[:size].detach()), caller.task.read(alone))
+def _changes_with_the_rest(caller: ModelCaller, filled: Graphs, raw: Tensor, part: Tensor) -> bool:
+    """Whether the flagged nodes, which no edge joins to the others, get other outputs without those."""
+    alone = caller.raw(filled.with_nodes(part))
+    return not caller.agree(caller.task.read(raw.detach()[part]), caller.task.read(alone))
 
 
 def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int) -> ReceptiveField | None:
@@ -145,7 +141,8 @@ def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int) -> 
     read = _with_gradient(raw, (ladders.rung == 0) & (ladders.copy == _PLAIN), leaves)
     if len(raw) != filled.num_nodes:
         return None
-    if _changes_with_the_rest(caller, filled, raw, _WIDTH * (length + 1)):
+    # Half of a directed ladder has fewer nodes, lower degrees and other extremes than all of them.
+    if _changes_with_the_rest(caller, filled, raw, ladders.directed & (ladders.copy == _CUT) & (ladders.rung > 0)):
         return WHOLE_GRAPH
     if bool(read[size:].any()):  # no more than by rounding
         return None

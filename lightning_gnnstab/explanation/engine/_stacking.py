@@ -1,10 +1,11 @@
 """Whether a model answers for a graph in a stack what it answers for that graph alone.
 
 The test graphs are parts of the user's, with smaller values. Larger ones could overrun an embedding table, which on a
-GPU ends the process. So a graph that is small in every respect runs alone, and then among the batch's extremes.
+GPU ends the process. So a graph that is small in every respect runs alone, and then beside the batch's largest.
 """
 
 import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeVar
@@ -13,7 +14,6 @@ import torch
 from torch import Tensor
 
 from ...graph import HOP, Graphs, dense
-from ...numerics import segment_sum
 from ..masks import AnchoredGraphs, EdgeUnits
 from ._attempts import attempt, describe
 from ._caller import ModelCaller
@@ -31,7 +31,7 @@ def _half(value: Tensor) -> Tensor:
     return lowest + ((value - lowest) / 2).to(value.dtype)
 
 
-def halved(graphs: Graphs, values: dict[str, Tensor]) -> dict[str, Tensor]:
+def _halved(graphs: Graphs, values: dict[str, Tensor]) -> dict[str, Tensor]:
     """Numbers at half their size; flags, and attributes that number something, as they are."""
     fixed = {*graphs.irregular.rules, HOP}
     scalable = {name: v for name, v in values.items() if name not in fixed and v.dtype != torch.bool and len(v)}
@@ -42,7 +42,7 @@ def _without_edges(graphs: AnyGraphs) -> AnyGraphs:
     return graphs.with_edges(graphs.batch[:0])
 
 
-def _witnesses(graph: AnchoredGraphs, units: EdgeUnits) -> list[AnchoredGraphs]:
+def _witnesses(graph: AnchoredGraphs, units: EdgeUnits) -> Iterator[AnchoredGraphs]:
     """Some edges, of lower degree: with halved values and no other nodes, and then with what a model may need."""
     keep = torch.arange(len(units), device=graph.device) < min(_WITNESS_UNITS, max(1, 2 * len(units) // 3))
     degree = units.ends.flatten().bincount(minlength=graph.num_nodes)
@@ -54,8 +54,9 @@ def _witnesses(graph: AnchoredGraphs, units: EdgeUnits) -> list[AnchoredGraphs]:
     keep[first[(kept_degree == degree.max()) & (degree > 1)]] = False
     sparse = graph.with_edges(keep[units.of_edge].nonzero().flatten())
     cut = attempt(sparse.without_isolated)
-    found = [sparse] if isinstance(cut, Exception) else [cut, sparse]
-    return [replace(each, node=halved(each, each.node), edge=halved(each, each.edge)) for each in found] + [sparse]
+    for each in [sparse] if isinstance(cut, Exception) else [cut, sparse]:
+        yield replace(each, node=_halved(each, each.node), edge=_halved(each, each.edge))
+    yield sparse
 
 
 class StackingCheck:
@@ -73,14 +74,9 @@ class StackingCheck:
         return self._caller.task.read(raw)
 
     def _extremes(self) -> Tensor:
-        """The graphs with the most edges, the fewest, the most nodes and the highest degree, as far as a call fits."""
-        graphs = self._graphs
-        edges = graphs.edge_ptr.diff()
-        degree = segment_sum(torch.ones_like(graphs.edge_batch), graphs.edge_index[1], graphs.num_nodes)
-        fewest = edges.masked_fill(edges == 0, graphs.num_edges + 1).argmin()
-        found = torch.stack([edges.argmax(), fewest, graphs.ptr.diff().argmax(), graphs.batch[degree.argmax()]])
-        chosen = found.new_tensor(list(dict.fromkeys(found.tolist())))
-        return chosen if int(graphs.sizes[chosen].sum()) <= self._caller.chunk_size else chosen[:2]
+        """The graphs with the most edges and with the fewest but some. The user's batch had all other extremes."""
+        edges = self._graphs.edge_ptr.diff()
+        return torch.stack([edges.argmax(), edges.masked_fill(edges == 0, self._graphs.num_edges + 1).argmin()])
 
     @cached_property
     def _fails_on_one(self) -> bool:
@@ -88,13 +84,15 @@ class StackingCheck:
 
     def _alone(self, graph: AnchoredGraphs) -> Tensor | Exception:
         """A model that squeezes its rows may fail on one graph, and then gets two."""
-        found = attempt(lambda: self._rows(graph))
+        with JitteredRankings(sign=0) as rankings:
+            found = attempt(lambda: self._rows(graph))
+        self.ranks |= rankings.has_ranked
         if isinstance(found, Exception) and self._fails_on_one:
             twice = attempt(lambda: self._rows(graph.concat([graph])))
             return found if isinstance(twice, Exception) else twice[: len(twice) // 2]
         return found
 
-    def _witness(self, graph: AnchoredGraphs, candidates: list[AnchoredGraphs]) -> tuple[AnchoredGraphs, Tensor]:
+    def _witness(self, graph: AnchoredGraphs, candidates: Iterable[AnchoredGraphs]) -> tuple[AnchoredGraphs, Tensor]:
         """The first of these parts of the graph that the model takes, and its answer."""
         for witness in candidates:
             if not isinstance(alone := self._alone(witness), Exception):
@@ -111,17 +109,12 @@ class StackingCheck:
     def holds(self) -> bool:
         chosen, agree = self._extremes(), self._caller.agree
         real = self._graphs.select(chosen)
-        smallest = real.part(slice(1, 2) if len(real) > 1 else slice(0, 1))
+        smallest = real.part(slice(1, 2))
         units = EdgeUnits.of(smallest, directed=False)
         perturbed = smallest.with_edges(units.of_edge.nonzero().flatten())
-        candidates = _witnesses(smallest, units)
-        with JitteredRankings() as rankings:
-            witness, alone = self._witness(smallest, candidates)
-        self.ranks = rankings.has_ranked
-        if self.ranks:
-            if self._hangs_on_ties():
-                return False
-            witness, alone = self._witness(smallest, candidates)
+        witness, alone = self._witness(smallest, _witnesses(smallest, units))
+        if self.ranks and self._hangs_on_ties():
+            return False
         # The last graph has no edges, which a model need not take.
         for mates in ([perturbed, witness, _without_edges(witness)], [perturbed, witness]):
             stack = real.concat(mates)
@@ -134,12 +127,7 @@ class StackingCheck:
         among_others, without_edges = rows[start : start + len(alone)], rows[start + len(alone) :]
         if witness.num_edges and len(without_edges) and torch.allclose(among_others, without_edges, 1e-6, 1e-7):
             self._warn_if_edges_do_nothing()
-        if not (agree(among_others, alone) and agree(stack.anchor_rows(rows)[: len(real)], self._outputs[chosen])):
-            return False
-        if len(real) == 1 or stack.anchor_nodes is not None:  # a crop has been compared with the whole graph
-            return True
-        whole = self._alone(smallest)
-        return not isinstance(whole, Exception) and agree(whole, self._outputs[chosen[1:2]])
+        return agree(among_others, alone) and agree(stack.anchor_rows(rows)[: len(real)], self._outputs[chosen])
 
     def _hangs_on_ties(self) -> bool:
         """As top-k pooling does, if equal nodes straddle its cut."""

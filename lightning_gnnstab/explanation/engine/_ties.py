@@ -12,9 +12,12 @@ _RANKINGS = {getattr(owner, name) for owner in (torch, Tensor) for name in ("sor
 
 
 class JitteredRankings(TorchFunctionMode):
-    """Meanwhile, what is ranked first moves by a few roundings, as it does with a graph's place in a batch."""
+    """Meanwhile, what is ranked first moves by a few roundings, as it does with a graph's place in a batch.
 
-    def __init__(self, sign: int = 1) -> None:
+    Opposite signs break ties in opposite ways, and 0 only watches.
+    """
+
+    def __init__(self, sign: int) -> None:
         super().__init__()
         self.has_ranked, self._roundings = False, 32 * sign
 
