@@ -9,6 +9,7 @@ from torch_geometric.transforms import BaseTransform
 from .._checks import check_count
 from ._graphs import Graphs
 from ._lazy import LazyMatrix, dense
+from ._node_indices import literally, other_edges
 from ._sparse import sparsify
 
 
@@ -39,8 +40,8 @@ class CropToMask(BaseTransform):
         chosen = graphs.node.get(self.mask)
         if chosen is None or chosen.dtype != torch.bool or chosen.dim() != 1 or len(graphs) != 1:
             raise ValueError(f"`mask` must name one boolean for each node of one graph; got {self.mask!r}.")
-        graphs, near = graphs.literally(data), chosen
-        edges = torch.cat([graphs.edge_index, *graphs.other_edges.values()], 1)
+        graphs, near = literally(graphs, data), chosen
+        edges = torch.cat([graphs.edge_index, *other_edges(graphs).values()], 1)
         for _ in range(self.num_hops):
             near = near.index_fill(0, edges[:, near[edges].any(0)].flatten(), True)
         graphs = graphs.with_edges(near[graphs.edge_index].any(0).nonzero().flatten())

@@ -2,8 +2,7 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
-from operator import getitem
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import torch
@@ -14,7 +13,7 @@ from ..numerics import pointers, ranges
 from ._attributes import Owner
 from ._batches import adjacency_values, check_homogeneous, detached, edges_of, graph_of_nodes, is_sampled
 from ._collation import Collation, sparse_matrix
-from ._irregular import Irregular, Rule, by_row, ptr_key
+from ._irregular import Irregular, ptr_key
 from ._lazy import gather_rows
 from ._renumbering import Renumbering, renumber_ragged
 from ._separation import Separation
@@ -168,33 +167,6 @@ class Graphs:
         )
         return replace(self, node=node, edge=edge, graph=graph, other=other, irregular=self.irregular.keeping(names))
 
-    def literally(self, data: Data) -> Self:
-        """A single graph that is never batched, so its ``*index`` columns may be ids and other tensors constants."""
-        irregular, rules = self.irregular, dict(self.irregular.rules)
-        for name in rules.keys() & {*self.node, *self.edge, *self.graph}:
-            rules[name] = rules[name] if rules[name].numbers == "graph" else replace(rules[name], numbers=None)
-        ragged = {name: irregular.ragged[name] for name in irregular.numbering("node") if name in irregular.ragged}
-        constants = {}
-        for name in irregular.ragged.keys() - {*ragged, *irregular.numbering("graph")}:
-            path = rules.get(name, Rule((name,))).path
-            constants[name], rules[name] = detached(reduce(getitem, path, data)), Rule(path)
-        ragged = {name: value for name, value in irregular.ragged.items() if name not in constants}
-        irregular = replace(irregular, rules=rules, ragged=ragged, increments={})
-        return replace(self, other=self.other | constants, irregular=irregular)
-
-    @property
-    def other_edges(self) -> dict[str, Tensor]:
-        """``[2, edges]`` for each second set of edges over the same nodes."""
-        named = {name: self.irregular.ragged.get(name) for name in self.irregular.numbering("node")}
-        pairs = {name: found for name, found in named.items() if found is not None and found.rows.shape[1:] == (2,)}
-        return {name: found.rows.t() + self.ptr[found.graph] for name, found in pairs.items()}
-
-    def without_other_edges(self) -> Self:
-        def gone(rows: Tensor, graph: Tensor) -> tuple[Tensor, Tensor]:
-            return rows, torch.zeros_like(graph, dtype=torch.bool)
-
-        return replace(self, irregular=renumber_ragged(self.irregular, list(self.other_edges), gone))
-
     @property
     def sizes(self) -> Tensor:
         """Nodes plus edges of each graph: what it costs in a chunk."""
@@ -211,7 +183,7 @@ class Graphs:
         edge_ids = None if self.edge_ids is None else self.edge_ids.index_select(0, edges)
         return {"edge": _rows(self.edge, edges), "edge_ids": edge_ids}
 
-    def _graph_of(self, owner: str) -> Tensor:
+    def graph_of(self, owner: str) -> Tensor:
         if owner == "graph":
             return torch.arange(len(self), device=self.device)
         return self.batch if owner == "node" else self.edge_batch
@@ -224,30 +196,18 @@ class Graphs:
         names = self.irregular.numbering(what)
         if not names:
             return self
-        old = kept - source._ptr_of(what)[source._graph_of(what)[kept]]
-        renumber = Renumbering(self._graph_of(what), self._ptr_of(what), old)
+        old = kept - source._ptr_of(what)[source.graph_of(what)[kept]]
+        renumber = Renumbering(self.graph_of(what), self._ptr_of(what), old)
         groups: dict[str, Any] = {owner: dict(getattr(self, owner)) for owner in ("node", "edge", "graph")}
         for owner, group in groups.items():
             for name in group.keys() & names:
-                group[name], intact = renumber(group[name], self._graph_of(owner))
+                group[name], intact = renumber(group[name], self.graph_of(owner))
                 if what == "edge" and not bool(intact.all()):
                     raise ValueError(
                         f"`{name}` names an edge that a perturbation deletes, and nothing can take its place. Let "
                         "the model compute it from `edge_index`, or leave `ModelAdapter(directed=...)` off."
                     )
         return replace(self, irregular=renumber_ragged(self.irregular, names, renumber), **groups)
-
-    def named_nodes(self) -> Tensor:
-        """``[nodes]``: named by an attribute, such as a second edge set or a root."""
-        named, irregular = torch.zeros_like(self.batch, dtype=torch.bool), self.irregular
-        for name in (name for name, increments in irregular.increments.items() if increments.dim() > 1):
-            raise ValueError(f"`{name}` numbers several sets, so no node can be removed. Leave `drop_isolated` off.")
-        for name in irregular.numbering("node"):
-            owner = next((owner for owner in ("node", "edge", "graph") if name in getattr(self, owner)), None)
-            rows = irregular.ragged[name].rows if owner is None else getattr(self, owner)[name]
-            graph = irregular.ragged[name].graph if owner is None else self._graph_of(owner)
-            named[(rows + by_row(self.ptr[graph], rows))[rows >= 0]] = True
-        return named
 
     def by_destination(self) -> Self:
         """With the edges sorted by destination and then by source, as the entries of ``adj_t`` are."""

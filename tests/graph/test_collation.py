@@ -4,9 +4,11 @@ import random
 
 import pytest
 import torch
+from support.graphs import node_graph
 from torch_geometric.data import Batch, Data
+from torch_geometric.nn import GCNConv
 
-from lightning_gnnstab.graph import Graphs
+from lightning_gnnstab.graph import CropToMask, Graphs, named_nodes
 
 
 class Custom(Data):
@@ -159,7 +161,7 @@ def test_attributes_that_number_nodes_follow_a_deletion():
     graphs = Graphs.from_data(Batch.from_data_list([graph([1, 2, 3, 4, 5], [(0, 4), (2, 3)], 4)] * 2))
     found = graphs.with_nodes(torch.tensor([1, 1, 0, 1, 1] * 2).bool()).to_data()
     assert_same(found, Batch.from_data_list([graph([1, 2, 4, 5], [(0, 3)], 3)] * 2))
-    assert graphs.named_nodes().tolist() == [True, False, True, True, True] * 2
+    assert named_nodes(graphs).tolist() == [True, False, True, True, True] * 2
 
 
 def test_a_batch_that_was_built_by_hand_or_changed_after_collation():
@@ -172,3 +174,15 @@ def test_a_batch_that_was_built_by_hand_or_changed_after_collation():
     assert_same(Graphs.from_data(by_hand).select(torch.tensor([1, 0])).to_data(), expected)
     collated.far_edge_index = collated.far_edge_index[:, 1:]
     assert Graphs.from_data(collated).select(torch.tensor([0])).to_data().far_edge_index.size(1) == 2
+
+
+def test_cropping_to_a_mask_follows_a_second_edge_set():
+    data = node_graph(edges=30).update({"far_edge_index": node_graph(1, edges=20).edge_index})
+    data.train_mask, conv = torch.arange(40) < 3, GCNConv(4, 4)
+
+    def rows(d):
+        return conv(conv(d.x, d.far_edge_index), d.edge_index)[d.train_mask]
+
+    cropped = CropToMask("train_mask", num_hops=2)(data)
+    assert cropped.num_nodes < 40
+    torch.testing.assert_close(rows(cropped), rows(data))

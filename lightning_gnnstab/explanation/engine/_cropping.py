@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ...graph import HOP, Cropper, Graphs, is_sampled, take_rows, with_hops
+from ...graph import HOP, Cropper, Graphs, is_sampled, literally, other_edges, take_rows, with_hops
 from ...numerics import Chunker, split_by_cost
 from ..masks import NodeCrops
 from ._attempts import attempt, describe
@@ -42,7 +42,7 @@ class NodeCropping:
             graphs = with_hops(graphs, data, order) if "num_sampled_edges" in data else graphs
         graphs = graphs.keeping(graphs.names - caller.unread)
         # The ways to read the batch, of which the first that reproduces the model's output is taken.
-        self._ways = [(caller, graphs.literally(data) if len(graphs) == 1 else graphs)]
+        self._ways = [(caller, literally(graphs, data) if len(graphs) == 1 else graphs)]
         if len(graphs) == 1 and (graphs.irregular.rules or graphs.irregular.ragged):
             self._ways.append((caller, graphs))
         if caller.sampler is not None and HOP in graphs.node:
@@ -136,7 +136,7 @@ class NodeCropping:
         hops, graphs = self.field.num_hops, self._ways[0][1]
         what = "output at a target node changes" if error is None else f"call fails ({describe(error)})"
         start = f"The model's {what} when the graph is cropped to {hops} hops around the node. "
-        others = graphs.other_edges.keys() & self._caller.needs(graphs)
+        others = other_edges(graphs).keys() & self._caller.needs(graphs)
         cause = (
             "It reads the whole graph: global pooling, attention or normalisation, a virtual node, an embedding by "
             "position, or edges that it builds or has stored."

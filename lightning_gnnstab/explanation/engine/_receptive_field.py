@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...graph import HOP, Graphs, dense, take_rows
+from ...graph import HOP, Graphs, dense, take_rows, without_other_edges
 from ...numerics import mix, uniform
 from ._attempts import attempt
 from ._caller import ModelCaller
@@ -166,7 +166,7 @@ def measure_field(caller: ModelCaller, graphs: Graphs, counted: int) -> Receptiv
     ``counted`` is the number of its message-passing calls, which says how long a ladder to begin with.
     """
     length = min(counted, 8) + 2
-    graphs = replace(graphs.keeping(caller.needs(graphs)).without_other_edges(), edge_ids=None)
+    graphs = replace(without_other_edges(graphs.keeping(caller.needs(graphs))), edge_ids=None)
     while graphs.num_edges:
         field = attempt(partial(_measure, caller, graphs, length, counted), needed=False)
         if not isinstance(field, ReceptiveField):

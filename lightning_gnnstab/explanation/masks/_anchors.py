@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ...graph import Graphs
+from ...graph import Graphs, named_nodes
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class AnchoredGraphs(Graphs):
 
     def without_isolated(self) -> Self:
         """An anchor node always stays, as do named nodes and those of a whole graph that has no edge left."""
-        keep = self.named_nodes().index_fill_(0, self.edge_index.flatten(), True)
+        keep = named_nodes(self).index_fill_(0, self.edge_index.flatten(), True)
         if self.anchor_nodes is None:
             return self.with_nodes(keep | (self.edge_ptr.diff() == 0)[self.batch])
         return self.with_nodes(keep.index_fill_(0, self.anchor_nodes, True))
