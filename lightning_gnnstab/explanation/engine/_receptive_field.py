@@ -1,6 +1,6 @@
 """How far, and in which direction, a node classifier really reads.
 
-The model runs once on ladders that are made of the user's nodes and edges, so the answer does not depend on the
+The model runs on ladders that are made of the user's nodes and edges, so the answer does not depend on the
 targets or on how deep the user's graph is. Gradients find the faintest influence. Exchanged features find those
 that have no gradient, and deleted edges those of a model without features.
 """

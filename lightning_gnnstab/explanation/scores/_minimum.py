@@ -67,9 +67,8 @@ def fewest_changes(
     m = batch.units.count(free_units(batch))
     broken = batch.outputs.isnan().flatten(1).any(1)
     changes = torch.full_like(batch.confidence, math.inf)
-    changes[(batch.caller.task.decide(batch.outputs) != batch.decisions).any(1)] = (
-        0  # the label is not predicted to begin with
-    )
+    is_other_class = (batch.caller.task.decide(batch.outputs) != batch.decisions).any(1)  # with target="label"
+    changes[is_other_class] = 0
     bound = changes.clamp(max=1)
     spent, size = torch.zeros_like(m), 1
     while True:
