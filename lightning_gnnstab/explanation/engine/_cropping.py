@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ...graph import HOP, Cropper, Graphs, is_sampled, take_rows, with_hops
+from ...graph import HOP, Cropper, Graphs, is_sampled, literally, other_edges, take_rows, with_hops
 from ...numerics import Chunker, split_by_cost
 from ..masks import NodeCrops
 from ._attempts import attempt, describe
@@ -25,7 +25,7 @@ def _with_another_rim(crops: NodeCrops) -> NodeCrops:
     """The nodes outside the field get the attributes of others, which must make no difference."""
     nodes = torch.arange(crops.num_nodes, device=crops.device)
     donors = nodes.where(crops.in_field, crops.anchor_nodes[crops.batch])
-    plain = crops.node.keys() - {*crops.irregular.rules, HOP}
+    plain = [name for name in crops.node if name != HOP and not crops.irregular.is_numbering(name)]
     return crops.with_attributes("node", **{name: take_rows(crops.node[name], donors) for name in plain})
 
 
@@ -42,7 +42,7 @@ class NodeCropping:
             graphs = with_hops(graphs, data, order) if "num_sampled_edges" in data else graphs
         graphs = graphs.keeping(graphs.names - caller.unread)
         # The ways to read the batch, of which the first that reproduces the model's output is taken.
-        self._ways = [(caller, graphs.literally(data) if len(graphs) == 1 else graphs)]
+        self._ways = [(caller, literally(graphs, data) if len(graphs) == 1 else graphs)]
         if len(graphs) == 1 and (graphs.irregular.rules or graphs.irregular.ragged):
             self._ways.append((caller, graphs))
         if caller.sampler is not None and HOP in graphs.node:
@@ -101,7 +101,9 @@ class NodeCropping:
         found = Chunker(caller.chunk_size).map(lambda run: caller.outputs(tested.part(run)), tested.sizes)
         if not caller.agree(torch.cat(found), outputs):
             return None
-        if way not in self._can_stack and crops.num_edges:
+        # The ladder has shown that no node reads its mates, which leaves the attributes that belong to no node.
+        is_shown = self._measured is not None and not (needed.irregular.ragged or needed.other)
+        if way not in self._can_stack and crops.num_edges and not is_shown:
             self._can_stack[way] = StackingCheck(caller, needed, outputs).holds()
         return crops if self._can_stack.get(way, True) else None
 
@@ -134,13 +136,15 @@ class NodeCropping:
         hops, graphs = self.field.num_hops, self._ways[0][1]
         what = "output at a target node changes" if error is None else f"call fails ({describe(error)})"
         start = f"The model's {what} when the graph is cropped to {hops} hops around the node. "
-        others = graphs.other_edges.keys() & self._caller.needs(graphs)
+        others = other_edges(graphs).keys() & self._caller.needs(graphs)
         cause = (
-            f"It also reads along {sorted(others)}."
-            if others
-            else "It reads the whole graph: global pooling, attention or normalisation, a virtual node, an embedding "
-            "by position, or edges that it builds or has stored."
+            "It reads the whole graph: global pooling, attention or normalisation, a virtual node, an embedding by "
+            "position, or edges that it builds or has stored."
         )
+        if others:
+            cause = f"It also reads along {sorted(others)}."
+        elif self._measured not in (None, WHOLE_GRAPH):
+            cause = f"It reads further on your graph than it did on a test graph, or {cause[0].lower()}{cause[1:]}"
         return ValueError(
             f"{start}{cause} Say how many hops of `edge_index` an explanation covers, with "
             "`ModelAdapter(num_hops=...)`. Each perturbed graph is then run whole, which is slow."

@@ -1,6 +1,6 @@
 """How far, and in which direction, a node classifier really reads.
 
-The model runs once on ladders that are made of the user's nodes and edges, so the answer does not depend on the
+The model runs on ladders that are made of the user's nodes and edges, so the answer does not depend on the
 targets or on how deep the user's graph is. Gradients find the faintest influence. Exchanged features find those
 that have no gradient, and deleted edges those of a model without features.
 """
@@ -14,12 +14,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...graph import HOP, Graphs, dense, take_rows
-from ...model import dtype_of
+from ...graph import HOP, Graphs, dense, take_rows, without_other_edges
 from ...numerics import mix, uniform
 from ._attempts import attempt
 from ._caller import ModelCaller
-from ._stacking import halved
 
 FLOWS = ("source_to_target", "target_to_source")
 MAX_DEPTH = 128
@@ -70,12 +68,10 @@ class _Ladders:
         return ReceptiveField(int((rung.abs() * reached).max()), flows)
 
 
-def _most_unlike(graphs: Graphs, nodes: Tensor) -> Tensor:
-    """The one of ``nodes`` whose attributes differ most from the first one's."""
-    names = ["x"] if "x" in graphs.node else graphs.node.keys() - {HOP}
-    features = [dense(take_rows(graphs.node[name], nodes)).to_dense() for name in names]
-    differing = sum(((v != v[:1]).reshape(len(nodes), -1).sum(1) for v in features), torch.zeros_like(nodes))
-    return nodes[differing.argmax()]
+def _most_unlike(values: Tensor, nodes: Tensor) -> Tensor:
+    """The one of ``nodes`` whose row differs most from the first one's."""
+    rows = dense(take_rows(values, nodes)).to_dense()
+    return nodes[(rows != rows[:1]).reshape(len(nodes), -1).sum(1).argmax()]
 
 
 def _filled(graphs: Graphs, ladders: _Ladders) -> Graphs:
@@ -88,13 +84,13 @@ def _filled(graphs: Graphs, ladders: _Ladders) -> Graphs:
     nodes = drawn(torch.arange(3 * size, device=graphs.device) % size, graphs.ptr)
     pool = drawn(torch.arange(_POOL, device=graphs.device), graphs.ptr)
     exchanged = (ladders.rung == 0) & (ladders.copy == _EXCHANGED)
-    nodes = nodes.where(ladders.rung != 0, pool[0]).where(~exchanged, _most_unlike(graphs, pool))
+    nodes = nodes.where(ladders.rung != 0, pool[0])
     edges = drawn(ladders.edge_origin, graphs.edge_ptr)
     filled = graphs.gather(graph, nodes, torch.zeros_like(nodes), edges, ladders.edge_index)
-    floats = {name: dense(v) for name, v in filled.node.items() if v.is_floating_point() and not v.is_sparse}
-    smaller = halved(filled, floats)  # constant features have no other row to offer
-    changed = {n: smaller[n].where(exchanged.view(-1, *[1] * (v.dim() - 1)), v) for n, v in floats.items()}
-    return filled.with_attributes("node", **{name: v.detach().requires_grad_() for name, v in changed.items()})
+    plain = {name: v for name, v in graphs.node.items() if name != HOP and not graphs.irregular.is_numbering(name)}
+    others = {name: take_rows(v, nodes.where(~exchanged, _most_unlike(v, pool))) for name, v in plain.items()}
+    floats = {name: dense(v) for name, v in others.items() if v.is_floating_point() and not v.is_sparse}
+    return filled.with_attributes("node", **others | {name: v.detach().requires_grad_() for name, v in floats.items()})
 
 
 @contextmanager
@@ -130,10 +126,10 @@ def _with_gradient(raw: Tensor, rows: Tensor, leaves: list[Tensor]) -> Tensor:
     return found
 
 
-def _changes_with_the_rest(caller: ModelCaller, filled: Graphs, raw: Tensor, size: int) -> bool:
-    """Whether the first ``size`` nodes, which no edge joins to the others, get other outputs without those."""
-    alone = caller.raw(filled.with_nodes(torch.arange(filled.num_nodes, device=filled.device) < size))
-    return not caller.agree(caller.task.read(raw[:size].detach()), caller.task.read(alone))
+def _changes_with_the_rest(caller: ModelCaller, filled: Graphs, raw: Tensor, part: Tensor) -> bool:
+    """Whether the flagged nodes, which no edge joins to the others, get other outputs without those."""
+    alone = caller.raw(filled.with_nodes(part))
+    return not caller.agree(caller.task.read(raw.detach()[part]), caller.task.read(alone))
 
 
 def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int) -> ReceptiveField | None:
@@ -145,18 +141,22 @@ def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int) -> 
     read = _with_gradient(raw, (ladders.rung == 0) & (ladders.copy == _PLAIN), leaves)
     if len(raw) != filled.num_nodes:
         return None
-    if _changes_with_the_rest(caller, filled, raw, _WIDTH * (length + 1)):
+    # Half of a directed ladder has fewer nodes, lower degrees and other extremes than all of them.
+    if _changes_with_the_rest(caller, filled, raw, ladders.directed & (ladders.copy == _CUT) & (ladders.rung > 0)):
         return WHOLE_GRAPH
     if bool(read[size:].any()):  # no more than by rounding
         return None
     plain, *others = raw.detach().nan_to_num(0, 0, 0).split(size)
-    rounding = 32 * torch.finfo(dtype_of(caller.model) or raw.dtype).eps * (1 + plain.abs().amax(1, keepdim=True))
+    closeness = caller.tolerance(raw) / (25 if raw.is_cpu else 1)  # elsewhere, sums are not taken in a fixed order
+    rounding = closeness * (1 + plain.abs().amax(1, keepdim=True))
     by_features, by_edges = (ladders.field(((other - plain).abs() > rounding).any(1), 1) for other in others)
     by_gradient = ladders.field(read[:size], -1)
     depth, flows = max(by_gradient.num_hops, by_features.num_hops), {*by_gradient.flows, *by_features.flows}
     if depth == 0:  # degrees alone count for one hop, unless layers account for all but that
         depth = counted if 0 < counted == by_edges.num_hops - 1 else by_edges.num_hops
         flows = set(FLOWS)
+    elif by_edges.num_hops - 1 > depth:  # it reads more of the structure than the degrees on its rim
+        depth, flows = by_edges.num_hops - 1, flows | {*by_edges.flows}
     return ReceptiveField(depth, tuple(sorted(flows or FLOWS)))
 
 
@@ -166,7 +166,7 @@ def measure_field(caller: ModelCaller, graphs: Graphs, counted: int) -> Receptiv
     ``counted`` is the number of its message-passing calls, which says how long a ladder to begin with.
     """
     length = min(counted, 8) + 2
-    graphs = replace(graphs.keeping(caller.needs(graphs)).without_other_edges(), edge_ids=None)
+    graphs = replace(without_other_edges(graphs.keeping(caller.needs(graphs))), edge_ids=None)
     while graphs.num_edges:
         field = attempt(partial(_measure, caller, graphs, length, counted), needed=False)
         if not isinstance(field, ReceptiveField):
