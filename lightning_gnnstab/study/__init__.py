@@ -1,6 +1,13 @@
 """Experiments that join both halves, and their results on disk."""
 
-from ._collapse import COLLAPSED_SHARE, collapsed_labels, collapsed_members, constant_accuracy
+from ._collapse import (
+    COLLAPSED_SHARE,
+    collapsed_labels,
+    collapsed_members,
+    constant_accuracy,
+    constant_errors,
+    diverged_members,
+)
 from ._demo import run_demo
 from ._examine import examine, with_explanations
 from ._gate import Verdict, check_limits
