@@ -52,9 +52,10 @@ class StudyOptions:
         max_explanations: How many graphs or nodes to explain.
         ratio: The share of edges that a perturbation deletes.
         top_k: Edges in an explanation: a count or a share.
-        adapter: Arguments of ModelAdapter, as {output: probs}.
+        adapter: Arguments of ModelAdapter, which also set the task: {task: regression}, {threshold: 0.2},
+            {task: ranking, top_k: 20}, {output_index: 2} or {output: probs}.
         title: Of the report.
-        class_names: For the report.
+        class_names: For the report: the classes, labels or targets, in order.
         progress: Show progress bars.
     """
 

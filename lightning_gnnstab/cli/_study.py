@@ -23,6 +23,7 @@ from ..study import (
     split_setting,
     sweep_settings,
     sweep_with,
+    why_unexplainable,
     with_explanations,
 )
 from ..training import overrides, same_split
@@ -96,6 +97,13 @@ def _warn_of_ignored_flags(options: Any) -> None:
         warn_ignored("--vary data", "in --sweeps, the models share each batch")
 
 
+def _warn_of_unexplained(options: Any, why: str) -> None:
+    defaults = StudyOptions(options.out, options.model, options.data)
+    for flag in ("explainers", "max_explanations", "ratio", "top_k"):
+        if options[flag] != getattr(defaults, flag):
+            warn_ignored(f"--{flag}", why)
+
+
 def run_study(options: Any) -> Iterator[StudyResult]:
     """Yield the result as it grows. Everything that can be checked is checked before any training."""
     adapter = Builder(ModelAdapter, options.adapter, "adapter")()
@@ -115,6 +123,8 @@ def run_study(options: Any) -> Iterator[StudyResult]:
             factory.build_arguments(**split_setting(setting, factory, make_data)[0])
     reference = None if options.reference is None else read_reference(options.reference, untrained, factory)
     _warn_of_ignored_flags(options)
+    if adapter.task == "ranking" and adapter.top_k is None and options.top_k != StudyOptions.top_k:
+        raise ValueError("--top_k is the size of an explanation. Set the length of lists with --adapter '{top_k: 20}'.")
 
     ensemble = training.of_study(factory, data)
     loader, stage = held_out_loader(data)
@@ -130,7 +140,9 @@ def run_study(options: Any) -> Iterator[StudyResult]:
     )
     yield result
 
-    if explainers:
+    if explainers and result.stability is not None and (why := why_unexplainable(result.stability)):
+        _warn_of_unexplained(options, why)
+    elif explainers:
         if overrides(data, "train_dataloader"):
             set_up(data, "fit")
             scoring["train_graphs"] = [data.data] if isinstance(data, zoo.NodeDataModule) else data.train_dataloader()

@@ -4,12 +4,20 @@ from collections.abc import Iterator
 
 import torch
 
-from ..model import Classification
-from ..stability import StabilityResult
-from ..study import StudyResult, collapsed_labels, collapsed_members, constant_accuracy
-from ._words import class_name, counted, items, listed, percent
+from ..stability import Answers, StabilityResult
+from ..study import (
+    StudyResult,
+    collapsed_labels,
+    collapsed_members,
+    constant_accuracy,
+    constant_errors,
+    diverged_members,
+    has_rare_positives,
+)
+from ._words import class_name, counted, items, list_sizes, listed, noun, number, percent
 
 _NEARLY_ALL, _FAR_FROM_ALL = 0.98, 0.9
+_MANY_TIES = 0.05  # of the listed items
 
 
 def cautions(result: StudyResult) -> Iterator[str]:
@@ -19,40 +27,54 @@ def cautions(result: StudyResult) -> Iterator[str]:
     collapsed = collapsed_members(stability)
     if collapsed:
         yield _collapse(result, stability, collapsed)
-    if broken := stability.probs.isnan().flatten(1).any(1).nonzero().flatten().tolist():
-        yield f"Disagreement cannot be measured: member(s) {broken} returned NaN and have probably diverged."
+    task = stability.decision.task
+    if broken := diverged_members(stability):
+        what = "Disagreement" if task == "classification" else "Stability"
+        returned = "NaN or infinity" if task == "regression" else "NaN"
+        yield f"{what} cannot be measured: member(s) {broken} returned {returned} and have probably diverged."
         return
     if len(collapsed) == len(stability.probs):
         return
     if labels := collapsed_labels(stability):
         names = listed([f"“{class_name(result, label)}”" for label in labels])
+        columns = counted(len(labels), "target" if task == "regression" else "label")
         yield (
-            f"The models have collapsed on {counted(len(labels), 'label')}, {names}: each gives all "
-            f"{stability.level}s the same answer there. Agreement on that is no sign of stability."
+            f"The models have collapsed on {columns}, {names}: each gives all {noun(stability.level)}s the same "
+            "answer there. Agreement on that is no sign of stability."
         )
-    if stability.target is not None and stability.labels is None:
-        yield from _neglected_classes(result, stability, stability.target, collapsed)
-    if stability.target is not None:
+    if task == "ranking":
+        yield from _short_lists(stability)
+        yield from _ties(stability, collapsed)
+    elif stability.target is not None and task == "regression":
+        yield from _against_the_median(result, stability, stability.target)
+    elif stability.target is not None:
+        if stability.labels is None:
+            yield from _neglected_classes(result, stability, stability.target, collapsed)
         yield from _against_a_constant(result, stability, stability.target)
     if copies := _copies(stability, collapsed):
         yield (
             f"Members {listed(copies)} give identical outputs, so they are probably copies of one model, and the "
-            "disagreement is too low. Check that the seeds or checkpoints differ."
+            "figures look too steady. Check that the seeds or checkpoints differ."
         )
 
 
 def _collapse(result: StudyResult, stability: StabilityResult, collapsed: list[int]) -> str:
-    members, noun = len(stability.probs), stability.level
-    if stability.labels is None:
-        classes = Classification.decide(stability.probs[collapsed, 0]).unique().tolist()
+    members, item, task = len(stability.probs), noun(stability.level), stability.decision.task
+    if task == "ranking":
+        answer = "one score for all candidates of a query"
+    elif task == "regression":
+        answer = f"the same value{'s' * (stability.labels is not None)} for every {item}"
+    elif stability.labels is None:
+        classes = stability.decisions[collapsed, 0].unique().tolist()
         names = listed([f"“{class_name(result, chosen)}”" for chosen in classes], "or")
-        answer = f"one class, {names}, for every {noun}"
+        answer = f"one class, {names}, for every {item}"
     else:
-        answer = f"the same set of labels for every {noun}"
+        answer = f"the same set of labels for every {item}"
     if len(collapsed) == members:
+        threshold = " or the threshold" if task == "classification" and stability.probs.size(2) == 2 else ""
         return (
             f"All {members} models have collapsed: each predicts {answer}. The figures below say nothing about "
-            "stability; mend the training first."
+            f"stability; mend the training{threshold} first."
         )
     who = "has collapsed: member {} predicts" if len(collapsed) == 1 else "have collapsed: members {} each predict"
     return (
@@ -83,7 +105,10 @@ def _neglected_classes(
 def _against_a_constant(result: StudyResult, stability: StabilityResult, target: torch.Tensor) -> Iterator[str]:
     right, constant = stability.summary["accuracy"].mean, constant_accuracy(stability, target)
     if constant == 1:
-        yield f"Every {stability.level} here has the same true answer, so a model that always gives it looks perfect."
+        item = noun(stability.level)
+        yield f"Every {item} here has the same true answer, so a model that always gives it looks perfect."
+    elif has_rare_positives(stability):  # a useful threshold often costs accuracy
+        yield from _against_random_positives(result, stability, target)
     elif right <= constant + 1e-9:
         yield (
             f"The models are no more accurate than always giving the most common answer: they are right on "
@@ -92,10 +117,62 @@ def _against_a_constant(result: StudyResult, stability: StabilityResult, target:
         )
 
 
+def _against_random_positives(result: StudyResult, stability: StabilityResult, target: torch.Tensor) -> Iterator[str]:
+    """Each label has its own base rate, or a model would gain by favouring the common ones."""
+    label = torch.zeros_like(target) if stability.labels is None else stability.labels
+    base_rate = (label.bincount(target.double()) / label.bincount())[label]
+    called = stability.decisions.double().sum(0)
+    precision, chance = (float((called * truth).sum() / called.sum()) for truth in (target, base_rate))
+    if precision <= chance + 1e-9:
+        yield (
+            f"The models' positives are no better than a random choice of {items(result)}: {percent(precision)} of "
+            f"them are true, and {percent(chance)} would be by chance. Agreement on them is no merit."
+        )
+
+
+def _against_the_median(result: StudyResult, stability: StabilityResult, target: torch.Tensor) -> Iterator[str]:
+    constant = constant_errors(stability, target).tolist()
+    doubt = "Agreement among them may only mean that they have learned little."
+    if stability.labels is not None:
+        poor = [group for group in stability.by_class() if group.summary["error"].mean >= constant[int(group.low)]]
+        if poor:
+            names = listed([f"“{class_name(result, group.low)}”" for group in poor])
+            yield f"On {names}, the models are no more accurate than always giving the median. {doubt}"
+    elif (error := stability.summary["error"].mean) >= constant[0]:
+        yield (
+            f"The models are no more accurate than always giving the median: their mean absolute error is "
+            f"{number(error)}, and its {number(constant[0])}. {doubt} If they were trained on scaled targets, undo "
+            "that in the adapter's `forward`."
+        )
+
+
+def _short_lists(stability: StabilityResult) -> Iterator[str]:
+    sizes, k = list_sizes(stability), stability.decision.top_k or 0
+    if short := int((sizes <= k).sum()):
+        which = "No query has" if short == len(sizes) else f"{short:,} of the {len(sizes):,} queries have no"
+        yield (
+            f"{which} more than {counted(k, 'candidate')}. Any model lists them all there, which counts as full "
+            "overlap. Score more candidates, or choose a smaller `top_k`."
+        )
+
+
+def _ties(stability: StabilityResult, collapsed: list[int]) -> Iterator[str]:
+    """Of equal scores the earlier item is listed, by every member alike. The reversed order shows what that decides."""
+    queries = None if stability.queries is None else stability.queries.flip(0)
+    backwards = Answers(stability.decision, stability.probs.flip(1), None, None, queries).decided.flip(1)
+    by_position = (stability.decisions > backwards).sum(1) / stability.decisions.sum(1)
+    if tied := [member for member, share in enumerate(by_position) if share >= _MANY_TIES and member not in collapsed]:
+        yield (
+            f"Equal scores leave {percent(float(by_position[tied].mean()))} of the lists of member(s) {listed(tied)} "
+            "to the order of the items, which all models share, so the overlap may be too high. If a sigmoid has "
+            "saturated, rank by its logits."
+        )
+
+
 def _copies(stability: StabilityResult, collapsed: list[int]) -> list[int]:
     """The first group of members with equal outputs. Outputs of only 0 and 1 can be equal by merit."""
     probs = stability.probs.flatten(1)
-    graded = ((probs > 0) & (probs < 1)).any(1).nonzero().flatten().tolist()
+    graded = ((probs != 0) & (probs != 1)).any(1).nonzero().flatten().tolist()
     groups: dict[bytes, list[int]] = {}
     for member in sorted(set(graded) - set(collapsed)):
         groups.setdefault(probs[member].detach().cpu().double().numpy().tobytes(), []).append(member)

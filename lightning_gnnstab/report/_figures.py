@@ -17,6 +17,7 @@ from ..explanation import Drawing, ExplainerTable, ExplanationAgreement
 from ..numerics import Estimate, estimate_mean
 from ..stability import EnsembleSize, Group
 from ..study import COLLAPSED_SHARE, SweepResult
+from ._measures import Measure, measures_for
 from ._words import score_label, span
 
 P = ParamSpec("P")
@@ -66,40 +67,44 @@ def _points(
     axes.set_xticks(places, _short(labels), **({"rotation": 35, "ha": "right"} if crowded else {}))
 
 
-def _percent_axis(axes: Any, label: str) -> None:
-    axes.set(ylabel=label, ylim=(0, max(axes.get_ylim()[1], 0.01)))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+def _measure_axis(axes: Any, measure: Measure) -> None:
+    axes.set(ylabel=measure.name, ylim=(0, axes.get_ylim()[1]))
+    if measure.is_share:
+        axes.set_ylim(0, min(max(axes.get_ylim()[1], 0.01), 1))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 @_figure(height=3.3)
-def pairs(axes: Any, matrix: Tensor) -> None:
-    draw_pairs(axes, matrix)
+def pairs(axes: Any, matrix: Tensor, key: str) -> None:
+    draw_pairs(axes, matrix, key)
 
 
 @_figure(height=3.3)
-def sizes(axes: Any, found: list[EnsembleSize]) -> None:
-    _points(axes, [str(each.size) for each in found], [Estimate(each.disagreement) for each in found], ACCENT)
+def sizes(axes: Any, found: list[EnsembleSize], key: str, measure: Measure) -> None:
+    _points(axes, [str(each.size) for each in found], [Estimate(each.measures[key]) for each in found], ACCENT)
     axes.set_xlabel("Models averaged in each ensemble")
-    _percent_axis(axes, "Disagreement")
+    _measure_axis(axes, measure)
 
 
 @_figure()
-def septiles(axes: Any, name: str, groups: list[Group]) -> None:
-    _points(axes, [span(group) for group in groups], [group.summary["disagreement"] for group in groups], ACCENT)
+def septiles(axes: Any, name: str, groups: list[Group], key: str, measure: Measure) -> None:
+    _points(axes, [span(group) for group in groups], [group.summary[key] for group in groups], ACCENT)
     axes.set_xlabel(name[0].upper() + name[1:] if name != "k-core" else name)
-    _percent_axis(axes, "Disagreement")
+    _measure_axis(axes, measure)
 
 
 @_figure()
 def sweep(axes: Any, swept: SweepResult) -> None:
     labels = ["† " * (COLLAPSED_SHARE in point.estimates) + point.label for point in swept.points]
-    for key, colour, name in (("disagreement", ACCENT, "Disagreement"), ("error_rate", INK, "Error rate")):
+    measures = measures_for(swept.points[0].decision)
+    for key, colour in ((swept.measure, ACCENT), ("error_rate", INK), ("error", INK)):
         if key in swept.points[0].estimates:
-            _points(axes, labels, [point.estimates[key] for point in swept.points], colour, name)
+            _points(axes, labels, [point.estimates[key] for point in swept.points], colour, measures[key].name)
     marked = any(COLLAPSED_SHARE in point.estimates for point in swept.points)
     axes.set_xlabel(swept.name + " († has collapsed models)" * marked)
-    axes.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
-    _percent_axis(axes, "")
+    axes.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=1)
+    _measure_axis(axes, measures[swept.measure])
+    axes.set_ylabel("")
 
 
 def _intervals(axes: Any, rows: dict[str, Estimate], label: str) -> None:

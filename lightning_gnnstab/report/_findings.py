@@ -5,98 +5,13 @@ from collections.abc import Iterator
 
 from ..explanation import RANDOM_ROW, ExplainerTable
 from ..numerics import Estimate, estimate_mean
-from ..stability import StabilityResult
-from ..study import COLLAPSED_SHARE, Result, StudyResult, SweepResult, as_study, collapsed_members
+from ..study import Result, StudyResult, as_study, collapsed_members, has_rare_positives
 from ._cautions import cautions
-from ._words import MOVEMENTS, STATISTICS, class_name, counted, interval, items, listed, number, percent, score_label
+from ._instability import instability
+from ._sweep_findings import failed_points, steadiest_point
+from ._words import MOVEMENTS, number, percent, score_label, with_interval
 
 _ROUNDING = 1e-6  # a smaller change of a float32 probability is no evidence
-
-
-def _with_interval(estimate: Estimate, as_percent: bool = False) -> str:
-    span = interval(estimate, as_percent)
-    return f" (95% interval {span})" if span else ""
-
-
-def _instability(result: StudyResult, stability: StabilityResult) -> Iterator[str]:
-    summary, members, noun = stability.summary, len(stability.probs), items(result)
-    differ = summary["disagreement"]
-    if math.isnan(differ.mean) or len(collapsed_members(stability)) == members:
-        return  # a caution has said all that holds
-    total = counted(summary.num_items, noun.removesuffix("s"))
-    if not differ.mean:
-        right = "" if stability.target is None else f" They are right on {percent(summary['accuracy'].mean)}."
-        yield f"All {members} models predict the same as each other on the {total}.{right}"
-        return
-    yield (
-        f"Another seed changes {percent(differ.mean)} of the predictions{_with_interval(differ, True)}. All "
-        f"{members} models agree on {percent(summary['stable_fraction'].mean)} of the {total}."
-    )
-    if stability.target is not None:
-        if not math.isnan(summary["true"].mean + summary["false"].mean):
-            yield (
-                f"The models are right on {percent(summary['accuracy'].mean)}. Another seed changes "
-                f"{percent(summary['true'].mean)} of the right predictions and {percent(summary['false'].mean)} "
-                "of the wrong ones."
-            )
-        ranked = sorted(stability.by_class(), key=lambda group: group.summary["disagreement"].mean)
-        best, worst = (group.summary["disagreement"] for group in (ranked[0], ranked[-1]))
-        if worst.low > best.high:
-            kind = "Class" if stability.labels is None else "Label"
-            yield (
-                f"{kind} “{class_name(result, ranked[-1].low)}” is the least stable, at {percent(worst.mean)}, and "
-                f"“{class_name(result, ranked[0].low)}” the most, at {percent(best.mean)}."
-            )
-    clear = {}  # the statistics whose lowest and highest groups differ beyond their intervals
-    for name in stability.statistics:
-        groups = [group.summary["disagreement"] for group in stability.by_statistic(name)]
-        if groups[0].low > groups[-1].high or groups[-1].low > groups[0].high:
-            clear[name] = groups[0].mean, groups[-1].mean
-    if clear:
-        name = max(clear, key=lambda key: abs(clear[key][0] - clear[key][1]))
-        low, high = map(percent, clear[name])
-        statistic = STATISTICS.get(name, name)
-        yield f"Disagreement is {low} among the {noun} of lowest {statistic}, and {high} among the highest."
-    largest = stability.ensemble_sizes()[-1]
-    if largest.size > 1:
-        yield f"Two ensembles of {largest.size} models each disagree on {percent(largest.disagreement)}."
-
-
-def _failed_points(result: StudyResult) -> Iterator[str]:
-    for swept in result.sweeps:
-        collapsed = [point.label for point in swept.points if COLLAPSED_SHARE in point.estimates]
-        if collapsed:
-            yield (
-                f"In the sweep over {swept.name}, models have collapsed at {listed(collapsed)}: they give every item "
-                "the same answer. Such points are not ranked."
-            )
-        diverged = [point.label for point in swept.points if math.isnan(point.estimates["disagreement"].mean)]
-        if diverged:
-            yield f"In the sweep over {swept.name}, models returned NaN at {listed(diverged)}: they probably diverged."
-
-
-def _sweep(swept: SweepResult) -> Iterator[str]:
-    points = [point for point in swept.points if COLLAPSED_SHARE not in point.estimates]
-    points = [point for point in points if not math.isnan(point.estimates["disagreement"].mean)]
-    points.sort(key=lambda point: point.estimates["disagreement"].mean)
-    if len(points) < 2:
-        return
-    best, worst = points[0].estimates, points[-1].estimates
-    if math.isnan(worst["disagreement"].low + best["disagreement"].high):
-        yield f"The sweep over {swept.name} cannot be judged: intervals need at least three models for each value."
-        return
-    if worst["disagreement"].low <= best["disagreement"].high:
-        yield f"The sweep over {swept.name} shows no clear difference in disagreement."
-        return
-    sentence = (
-        f"In the sweep over {swept.name}, {points[0].label} is the steadiest: {percent(best['disagreement'].mean)} "
-        f"disagreement, against {percent(worst['disagreement'].mean)} for {points[-1].label}."
-    )
-    if "error_rate" in best:
-        errors = best["error_rate"], worst["error_rate"]
-        price = ", so the steadiness costs accuracy" if errors[0].low > errors[1].high else ""
-        sentence += f" Their error rates are {percent(errors[0].mean)} and {percent(errors[1].mean)}{price}."
-    yield sentence
 
 
 def _is_above_zero(lift: Estimate) -> bool:
@@ -133,12 +48,12 @@ def _explainers(result: StudyResult) -> Iterator[str]:
         best, also = lifts[better[0]], f" Also above random: {', '.join(better[1:])}." if better[1:] else ""
         yield (
             f"Explanations by {better[0]} beat random ones by {number(best.mean)} in {label}"
-            f"{_with_interval(best)}{whose}.{also}"
+            f"{with_interval(best)}{whose}.{also}"
         )
     for name in worse:
         yield (
             f"Explanations by {name} are worse than random ones{whose}: their lift in {label} is "
-            f"{number(lifts[name].mean)}{_with_interval(lifts[name])}."
+            f"{number(lifts[name].mean)}{with_interval(lifts[name])}."
         )
     if rest := [name for name in lifts if name not in (*better, *worse, *unknown)]:
         yield f"Not shown to beat random explanations in {label}{whose}: {', '.join(rest)}."
@@ -174,13 +89,25 @@ def _agreement(result: StudyResult) -> Iterator[str]:
         )
 
 
-def _flips(flips: dict[str, float]) -> str:
-    if math.isnan(flips["churn"]):
+def _flips(result: StudyResult) -> str:
+    flips, changes = result.flips, []
+    if math.isnan(next((flips[key] for key in ("churn", "churn_mae", "churn_top_k_overlap") if key in flips), 0)):
         return "Flips against the reference model cannot be counted: it or a member returned NaN."
-    sentence = f"Against the reference model, {percent(flips['churn'])} of the predictions changed."
+    if "churn_mae" in flips:
+        changes.append(f"a prediction moved by {number(flips['churn_mae'])} on average")
+    if "churn" in flips:
+        beyond = " by more than the tolerance" if "churn_mae" in flips else ""
+        changes.append(f"{percent(flips['churn'])} of the predictions changed{beyond}")
+    if "churn_top_k_overlap" in flips:
+        changes.append(f"{percent(flips['churn_top_k_overlap'])} of the top lists stayed")
+    if not math.isnan(overlap := flips.get("churn_positive_overlap", math.nan)):
+        leads = result.stability is not None and has_rare_positives(result.stability)
+        changes.insert(0 if leads else len(changes), f"the positives overlap by {percent(overlap)}")
+    sentence = f"Against the reference model, {', and '.join(changes)}."
     if "negative_flips" in flips:
         negative, positive = (percent(flips[f"{sign}_flips"]) for sign in ("negative", "positive"))
-        sentence += f" {negative} went from right to wrong, and {positive} from wrong to right."
+        of_all = " of all" if len(changes) > 1 else ""
+        sentence += f" {negative}{of_all} went from right to wrong, and {positive} from wrong to right."
     return sentence
 
 
@@ -199,8 +126,9 @@ def findings(result: Result) -> list[str]:
         ['Against the reference model, 3.1% of the predictions changed.']
     """
     result = as_study(result)
-    found = [*cautions(result), *([] if result.stability is None else _instability(result, result.stability))]
+    found = [*cautions(result), *([] if result.stability is None else instability(result, result.stability))]
     if result.flips:
-        found.append(_flips(result.flips))
-    sweeps = [sentence for swept in result.sweeps for sentence in _sweep(swept)]
-    return [*found, *_failed_points(result), *sweeps, *_explainers(result), *_agreement(result)]
+        found.append(_flips(result))
+    for say in (failed_points, steadiest_point):
+        found += [sentence for swept in result.sweeps for sentence in say(swept)]
+    return [*found, *_explainers(result), *_agreement(result)]

@@ -8,10 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from .._files import AnyPath, expanded, replacing
 from ..numerics import estimate_mean
-from ..study import Result, as_study
-from . import _figures, _words
+from ..study import Result, as_study, leading_measure
+from . import _figures, _groups, _task, _words
 from ._drawings import captioned
 from ._findings import findings
+from ._measures import measures_of
 
 
 def render_report(result: Result) -> str:
@@ -41,6 +42,10 @@ def render_report(result: Result) -> str:
             findings=findings(study),
             items=_words.items(study),
             words=_words,
+            task=_task,
+            groups=_groups,
+            measures_of=measures_of,
+            leading_measure=leading_measure,
             figures=_figures,
             captioned=captioned,
         )

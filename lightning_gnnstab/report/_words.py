@@ -3,32 +3,16 @@
 import math
 from collections.abc import Sequence
 
+import torch
+from torch import Tensor
+
 from .._numbers import decimal
 from ..explanation import SCORE_REGISTRY
 from ..numerics import Estimate
-from ..stability import Group
+from ..stability import Group, StabilityResult
 from ..study import StudyResult
 
 MISSING = "n/a"
-MEASURES = {
-    "disagreement": ("Disagreement", "Two models predict different classes"),
-    "lower_bound": ("Lower bound", "The least that the error rates allow"),
-    "upper_bound": ("Upper bound", "The most that the error rates allow"),
-    "normalized": ("Normalized", "Where disagreement lies between the bounds"),
-    "true": ("True disagreement", "Among the items that a model gets right"),
-    "false": ("False disagreement", "Among the items that a model gets wrong"),
-    "mae": ("Output MAE", "Mean difference of two models' probabilities"),
-    "symmetric_kl": ("Symmetric KL", "Between two models' probabilities, in nats"),
-    "stable_fraction": ("Stable fraction", "All models predict the same class"),
-    "accuracy": ("Accuracy", "Mean over the models"),
-}
-_MULTILABEL_MEANINGS = {
-    "disagreement": "Two models differ on whether a label applies",
-    "true": "Among the item-label pairs that a model gets right",
-    "false": "Among the item-label pairs that a model gets wrong",
-    "stable_fraction": "All models agree on whether a label applies",
-    "accuracy": "Of the item-label pairs, as a mean over the models",
-}
 MOVEMENTS = ("oar", "simoar")
 """The scores that are a change of the prediction, where 0 is best."""
 _MOST_LISTED = 8
@@ -38,6 +22,7 @@ STATISTICS = {
     "clustering": "clustering",
     "k_core": "k-core",
     "nodes": "graph size",
+    "source_degree": "source degree",
 }
 
 
@@ -73,9 +58,14 @@ def interval(estimate: Estimate, as_percent: bool = False) -> str:
     return "" if math.isnan(estimate.low) else f"{write(estimate.low)} to {write(estimate.high)}"
 
 
+def with_interval(estimate: Estimate, as_percent: bool = False) -> str:
+    ends = interval(estimate, as_percent)
+    return f" (95% interval {ends})" if ends else ""
+
+
 def span(group: Group) -> str:
     low, high = (f"{end:,.0f}" if abs(end) >= 100 else f"{end:.3g}" for end in (group.low, group.high))
-    return low if low == high else f"{low}–{high}"
+    return low if low == high else f"{low}{' to ' if group.low < 0 else '–'}{high}".replace("-", "−")
 
 
 def class_name(result: StudyResult, label: float | None) -> str:
@@ -86,26 +76,32 @@ def class_name(result: StudyResult, label: float | None) -> str:
 
 def is_multilabel(result: StudyResult) -> bool:
     if result.stability is not None:
-        return result.stability.labels is not None
+        return result.stability.labels is not None and result.stability.decision.task == "classification"
     drawn = [] if result.explainers is None else result.explainers.drawings.values()
     return any(drawing.predicted is None for drawings in drawn for drawing in drawings)
-
-
-def meaning(result: StudyResult, measure: str) -> str:
-    usual = MEASURES[measure][1]
-    return _MULTILABEL_MEANINGS.get(measure, usual) if is_multilabel(result) else usual
 
 
 def yes_or_no(answer: int | None) -> str:
     return MISSING if answer is None else "yes" if answer else "no"
 
 
+def noun(level: str) -> str:
+    return "link" if level == "edge" else level
+
+
 def items(result: StudyResult) -> str:
-    """What is classified, in the plural."""
+    """What is predicted for, in the plural."""
     if result.stability is not None and result.stability.labels is not None:
-        return "item-label pairs"
+        columns = {"classification": "item-label", "regression": "item-target", "ranking": "query-candidate"}
+        return f"{columns[result.stability.decision.task]} pairs"
     part = result.stability or result.explainers
-    return "items" if part is None else f"{part.level}s"
+    return "items" if part is None else f"{noun(part.level)}s"
+
+
+def list_sizes(stability: StabilityResult) -> Tensor:
+    """``[queries]``: how many candidates each has."""
+    queries = torch.zeros_like(stability.ids) if stability.queries is None else stability.queries
+    return queries.unique(return_counts=True)[1]
 
 
 def score_label(name: str) -> str:

@@ -9,9 +9,11 @@ from ._collapse import (
     diverged_members,
 )
 from ._demo import run_demo
-from ._examine import examine, with_explanations
+from ._difference import StabilityDifference, compare_stability
+from ._examine import examine, why_unexplainable, with_explanations
 from ._gate import Verdict, check_limits
 from ._kept_members import fit_or_resume
+from ._leading import HIGHER_IS_STEADIER, has_rare_positives, leading_measure
 from ._loaders import held_out_loader, held_out_stage, set_up
 from ._reference import changed_hyperparameters, read_reference
 from ._result import Correlation, Link, Result, StudyResult, as_study
@@ -22,11 +24,13 @@ __all__ = [
     "PAPER_SWEEPS",
     "Correlation",
     "Link",
+    "StabilityDifference",
     "StudyResult",
     "SweepPoint",
     "SweepResult",
     "Verdict",
     "check_limits",
+    "compare_stability",
     "examine",
     "load_result",
     "save_result",

@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import nn
 
 from .._checks import warn_ignored
@@ -32,14 +31,16 @@ from ..explanation import (
     warn_if_none_learns,
     warn_unused,
 )
-from ..model import ModelAdapter, Stage, members_of
-from ..stability import StabilityResult, analyze_stability, flips
+from ..model import ModelAdapter, Stage, members_of, or_default
+from ..stability import StabilityResult, analyze_stability
 from ..training import EnsembleModule
 from ._loaders import held_out_stage, is_data_module, users_loader
 from ._reference import read_reference
+from ._reference_flips import flips_from_first
 from ._result import StudyResult
 
 _EXPLAINING_MEMBERS = 10
+_DEFAULT_EXPLAINERS = ("saliency", "gnnexplainer")
 
 
 @takes_options(tolerates=lambda name, given: not given.get("explainers", True))
@@ -47,7 +48,7 @@ def examine(
     ensemble: EnsembleModule | Sequence[nn.Module],
     data: Any,
     *,
-    explainers: Sequence[Explainer] | Mapping[str, Explainer] = ("saliency", "gnnexplainer"),
+    explainers: Sequence[Explainer] | Mapping[str, Explainer] = _DEFAULT_EXPLAINERS,
     train_graphs: Any = None,
     reference: nn.Module | AnyPath | None = None,
     stage: Stage = "test",
@@ -77,7 +78,8 @@ def examine(
         data: The held-out graph, data set or loader, or a ``LightningDataModule``. That is set up only if it
             cannot serve the loader of ``stage`` yet; without a test loader, its validation loader is used.
         explainers: As for ``compare_explainers``; empty to study instability alone. The first ten members
-            each apply the first one, to see whether they agree.
+            each apply the first one, to see whether they agree. Regression, rankings and links cannot be explained:
+            there the default is left out, and other explainers draw a warning.
         train_graphs: For OAR's VGAE and the explainers that learn. Without them or ``ood``, the score is SimOAR.
             A data module gives its training loader.
         reference: A model, such as the last release, against which to count flips; or the path of its checkpoint,
@@ -85,7 +87,7 @@ def examine(
         stage: Whose mask selects the nodes of a node task.
         max_explanations: How many graphs or nodes to explain.
         title: Of the report.
-        class_names: For the report, in the order of the classes, or of the labels of a multi-label task.
+        class_names: For the report, in the order of the classes, or of the labels or targets if there are several.
 
     Returns:
         What ``write_report`` shows, ``save_result`` stores and ``check_limits`` judges.
@@ -93,9 +95,7 @@ def examine(
     options, members = options_in(locals()), members_of(ensemble)
     named = resolve_explainers(explainers) if explainers else {}
     if not named:
-        warn_unused(options, ["adapter"], "there are no `explainers`")
-        if max_explanations != 256:
-            warn_ignored("max_explanations", "there are no `explainers`")
+        _warn_of_unused(options, max_explanations, "there are no `explainers`")
     warn_if_none_learns(named.values(), None if named and ood is None else train_graphs)
     if isinstance(class_names, str | Mapping):
         raise TypeError(f"`class_names` must be a list of names in the order of the classes; got {class_names!r}.")
@@ -107,17 +107,41 @@ def examine(
             warnings.warn(f"{type(data).__name__} has no test loader, so its validation loader is used.", stacklevel=3)
         data = users_loader(data, stage)
     stability = analyze_stability(members, data, stage=stage, adapter=adapter)
-    result = StudyResult(title, stability, class_names=[str(name) for name in class_names])
-    _check_names(result.class_names, stability)
+    names = [str(name) for name in class_names]
+    _check_names(names, stability)
+    result = StudyResult(title, stability, class_names=names, output_index=or_default(adapter).output_index)
     if reference is not None:
-        old, *new = analyze_stability(
-            [reference, *members], data, stage=stage, adapter=adapter, layers=[], statistics=False
-        ).probs
-        found = [flips(probs, old, stability.target, multilabel=False) for probs in new]
-        result = replace(result, flips={key: float(torch.stack([f[key] for f in found]).mean()) for key in found[0]})
+        both = analyze_stability([reference, *members], data, stage=stage, adapter=adapter, layers=[], statistics=False)
+        result = replace(result, flips=flips_from_first(both))
     if not named:
         return result
-    return with_explanations(result, members, data, named, stage, max_explanations, train_graphs, **options)
+    is_default = explainers is _DEFAULT_EXPLAINERS
+    if why := why_unexplainable(stability):
+        for name, is_given in (("explainers", not is_default), ("train_graphs", train_graphs is not None)):
+            if is_given:
+                warn_ignored(name, why)
+        _warn_of_unused(options, max_explanations, why)
+        return result
+    try:
+        return with_explanations(result, members, data, named, stage, max_explanations, train_graphs, **options)
+    except NotImplementedError as error:
+        if not is_default:
+            raise
+        warnings.warn(f"The result has no explanations. {error} Pass `explainers=[]` to ask for none.", stacklevel=3)
+        return result
+
+
+def why_unexplainable(stability: StabilityResult) -> str | None:
+    """``None`` where the explainers and their scores apply."""
+    if stability.decision.task != "classification":
+        return f"a {stability.decision.task} cannot be explained"
+    return "link predictions cannot be explained" if stability.level == "edge" else None
+
+
+def _warn_of_unused(options: Mapping[str, Any], max_explanations: int | None, why: str) -> None:
+    warn_unused(options, ["adapter"], why)
+    if max_explanations != 256:
+        warn_ignored("max_explanations", why)
 
 
 def with_explanations(
@@ -132,11 +156,6 @@ def with_explanations(
 ) -> StudyResult:
     """The second half of :func:`examine`. ``options`` are those of scoring, with ``adapter`` and ``seed``."""
     members, adapter, seed = members_of(ensemble), options["adapter"], options["seed"]
-    if result.stability is not None and result.stability.level == "edge":
-        raise NotImplementedError(
-            "Link predictions cannot be explained. Pass `explainers=[]` to study instability alone."
-        )
-
     if train_graphs is not None and options.get("ood") is None:
         with closing(forward_passes(members[0], data, adapter, stage, 1)) as passes:
             num_hops = next(passes)[0].num_hops
@@ -153,14 +172,20 @@ def with_explanations(
 
 def _check_names(names: list[str], stability: StabilityResult) -> None:
     """With one name missing or too many, all after it would stand on the wrong class."""
+    task = stability.decision.task
+    if names and task == "ranking" and stability.labels is None:
+        warn_ignored("class_names", "a ranking has no classes")
+        return
     if stability.labels is None:
         count, fits = stability.probs.size(2), len(names) == stability.probs.size(2)
     else:
         count = int(stability.labels.max()) + 1  # the last labels may be unknown for every item
         fits = len(names) >= count
     if names and not fits:
+        classes = "classes" if stability.labels is None else "labels"
+        what = {"classification": classes, "regression": "target(s)", "ranking": "candidates"}[task]
         warnings.warn(
-            f"`class_names` has {len(names)} names for {count} {'classes' if stability.labels is None else 'labels'}, "
-            "so the report may show them on the wrong ones. Give one for each, in order.",
+            f"`class_names` has {len(names)} names for {count} {what}, so the report may show them on the wrong ones. "
+            "Give one for each, in order.",
             stacklevel=4,
         )

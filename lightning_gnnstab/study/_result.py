@@ -2,14 +2,21 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import torch
 from scipy.stats import spearmanr
 
+from .._frames import Tabular
 from ..explanation import ExplainerTable, ExplanationAgreement
 from ..numerics import Estimate, estimate_mean, segment_mean
 from ..stability import StabilityResult
-from ._sweep import SweepResult
+from ._collapse import COLLAPSED_SHARE, collapsed_members
+from ._leading import leading_measure
+from ._sweep import SweepResult, estimates_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -39,8 +46,8 @@ class Link(Correlation):
     """
 
 
-@dataclass(frozen=True)
-class StudyResult:
+@dataclass(frozen=True, repr=False)
+class StudyResult(Tabular):
     """What ``examine`` returns and the report shows. Any part may be missing.
 
     Attributes:
@@ -49,9 +56,11 @@ class StudyResult:
         explainers: The explainers' scores on the first member, from ``compare_explainers``.
         agreement: One explainer on several members, from ``explanation_agreement``.
         sweeps: From ``sweep``.
-        flips: ``churn``, ``negative_flips`` and ``positive_flips`` against a reference model, averaged over the
-            members.
-        class_names: For the report, by class.
+        flips: Against a reference model, averaged over the members: ``churn``, and with labels ``negative_flips`` and
+            ``positive_flips``. Binary and multi-label tasks add ``churn_positive_overlap``. Regression has
+            ``churn_mae``, and the first three only with a tolerance. Ranking has ``churn_top_k_overlap`` alone.
+        class_names: For the report, by class, label or target.
+        output_index: The column that was measured, if the adapter chose one of a multi-task output.
     """
 
     title: str = "Stability report"
@@ -61,6 +70,7 @@ class StudyResult:
     sweeps: list[SweepResult] = field(default_factory=list)
     flips: dict[str, float] = field(default_factory=dict)
     class_names: list[str] = field(default_factory=list)
+    output_index: int | None = None
 
     def correlations(self) -> dict[str, Correlation]:
         """Whether the unstable predictions are the badly explained ones, over the explained items.
@@ -89,6 +99,45 @@ class StudyResult:
             The same values, each as a ``Link``.
         """
         return {name: Link(**vars(found)) for name, found in self.correlations().items()}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The study's estimates as one table. ``stability.to_frame()`` has the items.
+
+        Returns:
+            A row for each ``part`` and ``measure``, with the columns ``mean``, ``std``, ``low`` and ``high``. The parts
+            are ``stability``, ``flips``, ``explainer <name>``, ``agreement`` and ``<swept argument>=<label>``.
+        """
+        rows = [("stability", *found) for found in self._stability_estimates().items()]
+        rows += [("flips", key, Estimate(value)) for key, value in self.flips.items()]
+        if (table := self.explainers) is not None:
+            for name in table.values:
+                part, first = f"explainer {name}", table.scores[0]
+                rows += [(part, f"{first}_lift", table.lift(name, first))] if name in table.lifts else []
+                rows += [(part, score, table.estimate(name, score)) for score in table.scores]
+        if self.agreement is not None:
+            rows += [("agreement", key, estimate_mean(getattr(self.agreement, key))) for key in ("overlap", "chance")]
+        for swept in self.sweeps:
+            rows += [(f"{swept.name}={p.label}", *found) for p in swept.points for found in p.estimates.items()]
+        return estimates_frame(rows, "part")
+
+    def _stability_estimates(self) -> dict[str, Estimate]:
+        """What must be read first comes first."""
+        if self.stability is None:
+            return {}
+        summary, collapsed = self.stability.summary, collapsed_members(self.stability)
+        first = {COLLAPSED_SHARE: Estimate(len(collapsed) / len(self.stability.probs))} if collapsed else {}
+        return first | {measure: summary[measure] for measure in (leading_measure(self.stability), *summary)}
+
+    def _caption(self) -> str:
+        return self.title
+
+    def _overview(self) -> "pd.DataFrame":
+        frame, shown = self.to_frame(), {COLLAPSED_SHARE, "accuracy", "error", "overlap", "chance", *self.flips}
+        if self.stability is not None:
+            shown |= {leading_measure(self.stability), self.stability.main_measure}
+        if self.explainers is not None:
+            shown.add(f"{self.explainers.scores[0]}_lift")
+        return frame[frame.index.isin(shown | {swept.measure for swept in self.sweeps}, level=1)]
 
 
 Result = StudyResult | StabilityResult | ExplainerTable | ExplanationAgreement | SweepResult

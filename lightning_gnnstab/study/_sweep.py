@@ -1,24 +1,32 @@
-"""What helps: disagreement beside the error rate as one setting changes."""
+"""What helps: instability beside the error as one setting changes."""
 
 import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import LightningDataModule
 from torch import nn
 from tqdm.auto import tqdm
 
 from .._checks import check_choice
+from .._frames import Tabular
 from ..model import ModelAdapter
 from ..numerics import Estimate
-from ..stability import StabilityResult, analyze_stability
+from ..stability import Decision, StabilityResult, analyze_stability
 from ..training import EnsembleModule, same_split
 from ._collapse import COLLAPSED_SHARE, collapsed_members
 from ._fitting import fit_with_bar
+from ._leading import common_measure, leading_measure
 from ._loaders import held_out_loader, is_data_module
+from ._welch import jackknife_variances
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LIKELIEST_CLASS = Decision()
 
 SweepValues = Sequence[Mapping[str, Any]]
 """For each point of a sweep, the arguments that it sets."""
@@ -45,18 +53,26 @@ class SweepPoint:
 
     Attributes:
         label: The swept value as text; ``"default"`` if nothing was set.
-        estimates: The instability measures by key, and ``error_rate`` where there are labels. If members predict
-            one class for every item, ``collapsed_share`` is their share.
+        estimates: The task's measures by key. With labels, classification has ``error_rate`` and regression
+            ``error``. If members give every item the same answer, ``collapsed_share`` is their share.
         cka: Mean linear CKA between members, by layer.
+        decision: The task, with its threshold, tolerance or length of lists.
+        measure: The key to read first: the task's own, or ``positive_overlap`` where positives are rare.
+        variances: The jackknife's for each mean, from which ``compare_stability`` makes its intervals.
+        num_members: How many there were; 0 in a result of release 0.1.
     """
 
     label: str
     estimates: dict[str, Estimate]
     cka: dict[str, float]
+    decision: Decision = _LIKELIEST_CLASS
+    measure: str = "disagreement"
+    variances: dict[str, float] = field(default_factory=dict)
+    num_members: int = 0
 
 
-@dataclass(frozen=True)
-class SweepResult:
+@dataclass(frozen=True, repr=False)
+class SweepResult(Tabular):
     """What ``sweep`` found.
 
     Attributes:
@@ -66,6 +82,35 @@ class SweepResult:
 
     name: str
     points: list[SweepPoint]
+
+    @property
+    def measure(self) -> str:
+        """The key by which the points are ranked: the task's own, or ``positive_overlap`` where positives are rare."""
+        return common_measure(point.measure for point in self.points)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The estimates as a table.
+
+        Returns:
+            A row for each point's label and measure, with the columns ``mean``, ``std``, ``low`` and ``high``.
+        """
+        rows = [(point.label, *found) for point in self.points for found in point.estimates.items()]
+        return estimates_frame(rows, self.name)
+
+    def _caption(self) -> str:
+        return f"{len(self.points)} values of {self.name}"
+
+    def _overview(self) -> "pd.DataFrame":
+        frame = self.to_frame()
+        return frame[frame.index.isin([self.measure, "error_rate", "error", COLLAPSED_SHARE], level=1)]
+
+
+def estimates_frame(rows: Sequence[tuple[str, str, Estimate]], outer: str) -> "pd.DataFrame":
+    """Each row has its place in the index's ``outer`` level, its measure and its estimate."""
+    import pandas as pd
+
+    index = pd.MultiIndex.from_tuples([row[:2] for row in rows], names=[outer, "measure"])
+    return pd.DataFrame([vars(row[2]) for row in rows], index, ["mean", "std", "low", "high"], dtype=float)
 
 
 def sweep_settings(name: str, values: Sequence[Any] | None) -> SweepValues:
@@ -90,13 +135,16 @@ def split_setting(setting: Mapping[str, Any], factory: Any, data: Any) -> tuple[
 
 
 def _point(label: str, result: StabilityResult) -> SweepPoint:
-    estimates = dict(result.summary.estimates)
+    estimates, variances = dict(result.summary.estimates), jackknife_variances(result.summary)
     if "accuracy" in estimates:
         right = estimates["accuracy"]
         estimates["error_rate"] = Estimate(1 - right.mean, right.std, 1 - right.high, 1 - right.low)
+        variances["error_rate"] = variances["accuracy"]
     if collapsed := collapsed_members(result):
         estimates[COLLAPSED_SHARE] = Estimate(len(collapsed) / len(result.probs))
-    return SweepPoint(label, estimates, result.cka)
+    return SweepPoint(
+        label, estimates, result.cka, result.decision, leading_measure(result), variances, len(result.probs)
+    )
 
 
 def sweep(
@@ -119,7 +167,7 @@ def sweep(
         name: The argument. Without ``values``, a key of ``PAPER_SWEEPS``.
         values: Its values, or dicts that set several arguments at once.
         num_members: The members of each ensemble; the same seeds serve every value.
-        adapter: How to call the members.
+        adapter: How to call the members, and their task.
         ensemble_options: Arguments of ``EnsembleModule``, such as ``patience``.
         progress: Show a progress bar.
         **trainer_options: Go on to each Lightning ``Trainer``, such as ``max_epochs``.

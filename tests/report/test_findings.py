@@ -29,8 +29,8 @@ def test_a_class_or_a_statistic_is_named_only_beyond_the_intervals():
     assert "least stable" not in unclear and "degree" not in unclear
 
 
-@pytest.mark.parametrize(("half", "expected"), [(0.04, "wide is the steadiest: 10.0%"), (0.06, "no clear difference")])
-def test_a_sweep_has_a_winner_only_beyond_the_intervals(half, expected):
+@pytest.mark.parametrize(("half", "expected"), [(0.06, "wide is the steadiest: 10.0%"), (0.08, "no clear difference")])
+def test_a_sweep_has_a_winner_only_beyond_the_interval_of_the_difference(half, expected):
     means = {"narrow": 0.2, "wide": 0.1}
     points = [study.SweepPoint(k, {"disagreement": Estimate(m, 0, m - half, m + half)}, {}) for k, m in means.items()]
     assert expected in said(study.SweepResult("width", points))

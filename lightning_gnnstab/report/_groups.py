@@ -1,0 +1,66 @@
+"""The page's table of classes, labels, targets or degrees of relevance, and its figures of septiles."""
+
+from dataclasses import dataclass
+
+from ..stability import Group, StabilityResult
+from ..study import StudyResult, leading_measure
+from ._words import STATISTICS, class_name, percent
+
+_MOST_DEGREES = 10
+
+
+@dataclass(frozen=True)
+class GroupRow:
+    name: str
+    group: Group
+    shares: list[str]
+
+
+@dataclass(frozen=True)
+class GroupTable:
+    kind: str
+    heading: str
+    share_headings: list[str]
+    keys: list[str]
+    """The measures, with the one to judge by last."""
+    rows: list[GroupRow]
+
+
+def group_table(result: StudyResult, stability: StabilityResult) -> GroupTable | None:
+    task, target = stability.decision.task, stability.target
+    if task == "ranking":
+        if target is None or len(target.unique()) > _MOST_DEGREES:
+            return None
+        rows = [GroupRow(f"{group.low:g}", group, []) for group in stability.by_class()]
+        return GroupTable("relevance", "True relevance", [], ["top_k_overlap"], rows)
+    if stability.labels is None and (target is None or task == "regression"):
+        return None
+    rows = [GroupRow(class_name(result, g.low), g, _shares(stability, int(g.low))) for g in stability.by_class()]
+    if task == "regression":
+        keys = [key for key in ("error", "normalized", "disagreement", "mae") if key in stability.summary]
+        return GroupTable("target", "Target", [], keys, rows)
+    if stability.labels is None:
+        return GroupTable("class", "True class", ["Predicted share, across models"], ["accuracy", "disagreement"], rows)
+    keys = [key for key in ("accuracy", "disagreement", "positive_overlap") if key in stability.summary]
+    keys.sort(key=lambda key: key == leading_measure(stability))
+    headings = ["Truly positive"] * (target is not None) + ["Called positive, across models"]
+    return GroupTable("label", "Label", headings, keys, rows)
+
+
+def _shares(stability: StabilityResult, group: int) -> list[str]:
+    if stability.decision.task != "classification":
+        return []
+    if stability.labels is None:
+        true, predicted = [], stability.prevalence[:, group]
+    else:
+        own = stability.labels == group
+        true = [] if stability.target is None else [percent(float(stability.target[own].float().mean()))]
+        predicted = stability.decisions[:, own].mean(1)
+    return [*true, f"{percent(float(predicted.min()))} to {percent(float(predicted.max()))}"]
+
+
+def septile_statistics(stability: StabilityResult) -> dict[str, str]:
+    """Keys of ``by_statistic`` with their names. The true values of several targets have no common scale."""
+    has_one_target = stability.decision.task == "regression" and stability.labels is None
+    by_value = {"target": "true value"} if has_one_target and stability.target is not None else {}
+    return by_value | {key: STATISTICS.get(key, key) for key in stability.statistics}
