@@ -21,7 +21,8 @@ def draw_pairs(axes: Any, pairs: Tensor, measure: str = "disagreement") -> None:
     label, scale = _PAIR_MEASURES[measure]
     values = scale * pairs.clone().fill_diagonal_(torch.nan)
     highest = max(float(values.nan_to_num().max()), scale / 100 if scale > 1 else 1e-12)
-    image = axes.imshow(values.numpy(), cmap="Oranges_r" if "overlap" in measure else "Oranges", vmin=0, vmax=highest)
+    colours, highest = ("Oranges_r", scale) if "overlap" in measure else ("Oranges", highest)  # white is steady
+    image = axes.imshow(values.numpy(), cmap=colours, vmin=0, vmax=highest)
     axes.set(xlabel="Member", ylabel="Member")
     axes.locator_params(integer=True)
     axes.figure.colorbar(image, ax=axes, label=label, shrink=0.8)

@@ -45,6 +45,8 @@ def cautions(result: StudyResult) -> Iterator[str]:
     if task == "ranking":
         yield from _short_lists(stability)
         yield from _ties(stability, collapsed)
+        if stability.target is not None:
+            yield from _against_random_lists(stability, stability.target > 0)
     elif stability.target is not None and task == "regression":
         yield from _against_the_median(result, stability, stability.target)
     elif stability.target is not None:
@@ -117,12 +119,25 @@ def _against_a_constant(result: StudyResult, stability: StabilityResult, target:
         )
 
 
+def _precision_and_chance(stability: StabilityResult, is_true: torch.Tensor, part: torch.Tensor | None) -> list[float]:
+    """Of what the members choose. Each label or query has its own base rate, or favouring some would count as skill."""
+    part = torch.zeros_like(stability.ids) if part is None else part.unique(return_inverse=True)[1]
+    base_rate = (part.bincount(is_true.double()) / part.bincount())[part]
+    chosen = stability.decisions.double().sum(0)
+    return [float((chosen * truth).sum() / chosen.sum()) for truth in (is_true, base_rate)]
+
+
+def _against_random_lists(stability: StabilityResult, is_relevant: torch.Tensor) -> Iterator[str]:
+    precision, chance = _precision_and_chance(stability, is_relevant, stability.queries)
+    if 0 < chance < 1 - 1e-9 and precision <= chance + 1e-9:
+        yield (
+            f"The models' lists are no better than random ones: {percent(precision)} of their entries are relevant, "
+            f"and {percent(chance)} would be by chance. Agreement on them is no merit."
+        )
+
+
 def _against_random_positives(result: StudyResult, stability: StabilityResult, target: torch.Tensor) -> Iterator[str]:
-    """Each label has its own base rate, or a model would gain by favouring the common ones."""
-    label = torch.zeros_like(target) if stability.labels is None else stability.labels
-    base_rate = (label.bincount(target.double()) / label.bincount())[label]
-    called = stability.decisions.double().sum(0)
-    precision, chance = (float((called * truth).sum() / called.sum()) for truth in (target, base_rate))
+    precision, chance = _precision_and_chance(stability, target == 1, stability.labels)
     if precision <= chance + 1e-9:
         yield (
             f"The models' positives are no better than a random choice of {items(result)}: {percent(precision)} of "

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from ..stability import Group, StabilityResult
-from ..study import StudyResult, leading_measure
+from ..study import StudyResult
 from ._words import STATISTICS, class_name, percent
 
 _MOST_DEGREES = 10
@@ -42,7 +44,6 @@ def group_table(result: StudyResult, stability: StabilityResult) -> GroupTable |
     if stability.labels is None:
         return GroupTable("class", "True class", ["Predicted share, across models"], ["accuracy", "disagreement"], rows)
     keys = [key for key in ("accuracy", "disagreement", "positive_overlap") if key in stability.summary]
-    keys.sort(key=lambda key: key == leading_measure(stability))
     headings = ["Truly positive"] * (target is not None) + ["Called positive, across models"]
     return GroupTable("label", "Label", headings, keys, rows)
 
@@ -60,7 +61,17 @@ def _shares(stability: StabilityResult, group: int) -> list[str]:
 
 
 def septile_statistics(stability: StabilityResult) -> dict[str, str]:
-    """Keys of ``by_statistic`` with their names. The true values of several targets have no common scale."""
-    has_one_target = stability.decision.task == "regression" and stability.labels is None
-    by_value = {"target": "true value"} if has_one_target and stability.target is not None else {}
-    return by_value | {key: STATISTICS.get(key, key) for key in stability.statistics}
+    """Keys of ``by_statistic`` with their names."""
+    names = {key: STATISTICS.get(key, key) for key in stability.statistics}
+    if stability.decision.task != "regression":
+        return names
+    if stability.labels is not None:
+        return {key: name for key, name in names.items() if _groups_have_every_target(stability, stability.labels, key)}
+    return names if stability.target is None else {"target": "true value"} | names
+
+
+def _groups_have_every_target(stability: StabilityResult, targets: Tensor, statistic: str) -> bool:
+    """A group that lacks one would differ from the others by that target's unit."""
+    values, count = stability.statistics[statistic], len(targets.unique())
+    inside = ((values >= group.low) & (values <= group.high) for group in stability.by_statistic(statistic))
+    return all(len(targets[own].unique()) == count for own in inside)

@@ -8,8 +8,9 @@ from torch import Tensor
 from ..stability import StabilityResult
 from ..study import StudyResult, collapsed_members, compare_stability, leading_measure
 from ._contrasts import is_clear, mean_of, steadiest_first
+from ._groups import septile_statistics
 from ._measures import measures_of
-from ._words import STATISTICS, class_name, counted, items, list_sizes, listed, number, percent, with_interval
+from ._words import class_name, counted, items, list_sizes, listed, number, percent, with_interval
 
 
 def instability(result: StudyResult, stability: StabilityResult) -> Iterator[str]:
@@ -44,7 +45,7 @@ def _classification(result: StudyResult, stability: StabilityResult) -> Iterator
     changes = f"{percent(differ.mean)} of the predictions{with_interval(differ, True)}"
     if is_rare:
         yield _positives(result, stability)
-        yield f"Another seed changes {changes}. Most answers are a plain no, so that rate understates the change."
+        yield f"Another seed changes {changes}. Positives are rare, so a low rate is no comfort."
     else:
         yield (
             f"Another seed changes {changes}. All {len(stability.probs)} models agree on "
@@ -67,8 +68,8 @@ def _classification(result: StudyResult, stability: StabilityResult) -> Iterator
 def _positives(result: StudyResult, stability: StabilityResult) -> str:
     overlap = stability.summary["positive_overlap"]
     return (
-        f"Two seeds' positives overlap by {percent(overlap.mean)}{with_interval(overlap, True)}: of those that either "
-        f"calls positive, both do for that share. A model calls {percent(float(stability.decisions.mean()))} of the "
+        f"Two seeds' positives overlap by {percent(overlap.mean)}{with_interval(overlap, True)}, as a share of "
+        f"those that either has. A model calls {percent(float(stability.decisions.mean()))} of the "
         f"{_total(result, stability)} positive."
     )
 
@@ -84,7 +85,8 @@ def _caught(stability: StabilityResult, is_positive: Tensor) -> Iterator[str]:
 
 
 def _by_class(result: StudyResult, stability: StabilityResult) -> Iterator[str]:
-    key = "disagreement" if stability.labels is None else leading_measure(stability)
+    """By its disagreement, the rarest of several labels would pass for the most stable."""
+    key = "disagreement" if stability.labels is None else "positive_overlap"
     ranked = steadiest_first(stability.by_class(), key)
     if len(ranked) < 2:
         return
@@ -105,7 +107,7 @@ def _regression(result: StudyResult, stability: StabilityResult) -> Iterator[str
     if "disagreement" in summary:
         differ = summary["disagreement"]
         yield (
-            f"It moves {percent(differ.mean)} of the {_total(result, stability)}{with_interval(differ, True)} by more "
+            f"It moves {percent(differ.mean)} of the predictions{with_interval(differ, True)} by more "
             f"than the tolerance of {stability.decision.tolerance:g}."
         )
     if "error" in summary and summary["error"].mean:
@@ -130,15 +132,15 @@ def _ranking(result: StudyResult, stability: StabilityResult) -> Iterator[str]:
 
 
 def _by_statistic(result: StudyResult, stability: StabilityResult) -> Iterator[str]:
-    key, clear = leading_measure(stability), {}
-    for name in stability.statistics:
+    key, statistics, clear = leading_measure(stability), septile_statistics(stability), {}
+    for name in statistics:
         groups = stability.by_statistic(name)
-        if is_clear(compare_stability(groups[0], groups[-1], measure=key, paired=True), len(stability.statistics)):
+        if is_clear(compare_stability(groups[0], groups[-1], measure=key, paired=True), len(statistics)):
             clear[name] = mean_of(groups[0], key), mean_of(groups[-1], key)
     if clear:
         name, measure = max(clear, key=lambda name: abs(clear[name][0] - clear[name][1])), measures_of(stability)[key]
         low, high = map(measure.write, clear[name])
-        statistic = STATISTICS.get(name, name)
+        statistic = statistics[name]
         yield f"{measure.name} is {low} among the {items(result)} of lowest {statistic}, and {high} among the highest."
 
 

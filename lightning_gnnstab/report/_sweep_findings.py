@@ -44,4 +44,4 @@ def _price(difference: StabilityDifference, measures: dict[str, Measure]) -> str
             first, last = (measures[key].write(side[key].mean) for side in (difference.a, difference.b))
             cost = ", so the steadiness costs accuracy" if difference[key].low > 0 else ""
             return f" Their {measures[key].name.lower()}s are {first} and {last}{cost}."
-    return ""
+    return " Their quality was not measured, so check that it is alike."

@@ -4,11 +4,9 @@ from ..stability import Decision, StabilityResult
 from ..study import StudyResult, why_unexplainable
 from ._words import counted, listed
 
-_SETTINGS = (
-    ("regression", "task='regression'"),
-    ("a ranking", "task='ranking', top_k=20"),
-    ("a threshold on the probability", "threshold=0.2"),
-    ("one column of the output", "output_index=0"),
+OTHER_TASKS = (
+    "If you ship another decision, pass ModelAdapter(task='regression'), (task='ranking', top_k=20), (threshold=0.2) "
+    "or, for one column of the output, (output_index=0). The command takes the same, as --adapter '{threshold: 0.2}'."
 )
 
 
@@ -55,8 +53,3 @@ def task_note(result: StudyResult) -> str:
     column = "" if result.output_index is None else f", on column {result.output_index} of the output"
     why = None if result.stability is None else why_unexplainable(result.stability)
     return f"Measured as {measured}{column}." + (f" There are no explanations, since {why}." if why else "")
-
-
-def other_tasks() -> str:
-    settings = listed([f"{setting} for {what}" for what, setting in _SETTINGS], "or")
-    return f"If you ship something else, say so in ModelAdapter, or in --adapter of the command: {settings}."

@@ -58,7 +58,7 @@ def test_a_regression_is_told_in_its_unit():
     truth = torch.arange(20.0)
     text = text_of(regressed(truth + torch.tensor([[-1.0], [1.5]]), truth, tolerance=2), output_index=2)
     assert "moves a prediction by 2.500 on average" in text and "mean absolute error is 1.250" in text
-    assert "It moves 100.0% of the 20 graphs by more than the tolerance of 2" in text
+    assert "It moves 100.0% of the predictions by more than the tolerance of 2" in text
     assert "Measured as regression, where values within 2 agree, on column 2 of the output" in text
     assert "class" not in text and "probabilities" not in text
 
@@ -68,6 +68,15 @@ def test_each_target_of_a_regression_is_shown_and_doubted_alone():
     text = text_of(regressed(torch.stack([truth + 1, truth - torch.tensor([3, 1])]), truth), class_names=["a", HOSTILE])
     assert f"On “{HOSTILE}”, the models are no more accurate than always giving the median" in text
     assert f"4.000 for “a” and 2.000 for “{HOSTILE}”" in text
+
+
+def test_a_missing_target_does_not_make_a_group_look_steady():
+    values, size = torch.randn(6, 40, 2) * torch.tensor([1, 100]), (torch.arange(80) >= 40).double()
+    whole = regressed(values, statistics={"nodes": size})
+    kept = (size == 1) | (whole.labels == 0)
+    parts = {"probs": whole.probs[:, kept], "ids": whole.ids[kept], "labels": whole.labels[kept]}
+    assert "graph size" not in " ".join(report.findings(replace(whole, **parts, statistics={"nodes": size[kept]})))
+    assert "graph size" in " ".join(report.findings(replace(whole, probs=whole.probs * (1 + 9 * size).view(-1, 1))))
 
 
 def test_ranked_links_show_their_ends():
@@ -91,6 +100,7 @@ def test_ranked_links_show_their_ends():
         (ranked([[2.0, 2.0], [3.0, 3.0]], [0, 0], 1), "All 2 models have collapsed: each predicts one score"),
         (ranked([[2.0, 3.0], [3.0, 2.0]], [0, 0], 2), "No query has more than 2 candidates"),
         (ranked([[2.0, 3, 4], [3, 2, 4]], [0, 0, 1], 1), "1 of the 2 queries have no more than 1 candidate"),
+        (ranked([[2.0, 3, 1], [3, 2, 1]], [0, 0, 0], 1, [0.0, 0, 1]), "The models' lists are no better than random"),
         (ranked([[1.0, 1, 0.2], [1, 1, 0.3]], [0, 0, 0], 1), "Equal scores leave 100.0% of the lists"),
         (
             alerts([[0.6, 0.3], [0.7, 0.4]], thresholds=(0.9,)),

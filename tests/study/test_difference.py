@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy import stats
 from support.decided import alerts, ranked, regressed
+from support.interval_coverage import simulate
 from support.studies import voted
 
 from lightning_gnnstab import study
@@ -73,8 +74,12 @@ def test_groups_of_one_result_are_paired():
     assert_equals_test(found, stats.ttest_rel(*(over_pairs(outputs[..., t], TASKS["mae"][1]) for t in range(2))))
 
 
-@pytest.mark.parametrize(("members_a", "members_b"), [(5, 5), (4, 12)])
-def test_the_interval_covers_the_true_difference(members_a, members_b):
+def test_the_interval_finds_more_differences_than_two_separate_ones():
+    covered, found, apart = simulate("mae", 5, 5, runs=150)
+    assert 0.9 <= covered < 1 and found > apart + 0.1
+
+
+def test_the_interval_covers_a_known_difference():
     def ensemble(members, scale):
         """Each seed has a noise level of its own. The mean squared difference of two is ``2 * scale**2 * 13 / 12``."""
         outputs = scale * (0.5 + torch.rand(members, 1)) * torch.randn(members, 50)
@@ -82,7 +87,7 @@ def test_the_interval_covers_the_true_difference(members_a, members_b):
         mean = float(pairs.sum() / (members * (members - 1)))
         return StabilitySummary({"mae": Estimate(mean)}, {"mae": pairs}, 50)
 
-    found = [study.compare_stability(ensemble(members_a, 1.0), ensemble(members_b, 0.8)) for _ in range(600)]
+    found = [study.compare_stability(ensemble(4, 1.0), ensemble(12, 0.8)) for _ in range(600)]
     truth = 2 * 13 / 12 * (1 - 0.8**2)
     assert 0.9 <= np.mean([each.low <= truth <= each.high for each in found]) <= 0.98
 
