@@ -134,10 +134,11 @@ def _means_of(summary: StabilitySummary) -> dict[str, Mean]:
 
 
 def _side_of_point(point: SweepPoint) -> _Side:
-    means = {m: Mean(point.estimates[m].mean, var, point.num_members - 1) for m, var in point.variances.items()}
-    if not means:
+    if point.variances is None:
         without_interval = (COLLAPSED_SHARE, "stable_fraction")
         means = {m: Mean.from_interval(e) for m, e in point.estimates.items() if m not in without_interval}
+    else:
+        means = {m: Mean(point.estimates[m].mean, var, point.num_members - 1) for m, var in point.variances.items()}
     has_collapsed = COLLAPSED_SHARE in point.estimates
     return _Side(point.estimates, means, point.measure, decision=point.decision, has_collapsed=has_collapsed)
 

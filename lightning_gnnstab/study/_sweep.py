@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +59,7 @@ class SweepPoint:
         decision: The task, with its threshold, tolerance or length of lists.
         measure: The key to read first: the task's own, or ``positive_overlap`` where positives are rare.
         variances: The jackknife's for each mean, from which ``compare_stability`` makes its intervals.
+            ``None`` in a result of release 0.1.
         num_members: How many there were; 0 in a result of release 0.1.
     """
 
@@ -67,7 +68,7 @@ class SweepPoint:
     cka: dict[str, float]
     decision: Decision = _LIKELIEST_CLASS
     measure: str = "disagreement"
-    variances: dict[str, float] = field(default_factory=dict)
+    variances: dict[str, float] | None = None
     num_members: int = 0
 
 
