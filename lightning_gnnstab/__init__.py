@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         analyze_stability,
         fit_seeds,
     )
+    from .training import SupervisedModule
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "SimOARMetric",
     "SparseFeatures",
     "StabilityMetrics",
+    "SupervisedModule",
     "TrueDisagreement",
     "analyze_stability",
     "compare_explainers",
@@ -47,12 +49,12 @@ __all__ = [
     "fit_seeds",
     "score_explanations",
 ]
-_HOMES = ("core", "stability", "explanation", "callbacks")
+_HOMES = ("core", "stability", "training", "explanation", "callbacks")
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `gnnstab --help` does not wait for torch.
-    if name in (*_HOMES, "training", "zoo", "study", "report"):
+    if name in (*_HOMES, "zoo", "study", "report"):
         return import_module(f".{name}", __name__)
     for home in _HOMES if name in __all__ else ():
         package = import_module(f".{home}", __name__)

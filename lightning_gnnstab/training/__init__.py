@@ -4,5 +4,6 @@ from ._ensemble import EnsembleModule
 from ._member_hooks import overrides
 from ._seed_run import fit_quietly, same_split
 from ._seeds import fit_seeds
+from ._supervised import SupervisedModule
 
-__all__ = ["EnsembleModule", "fit_seeds"]
+__all__ = ["EnsembleModule", "SupervisedModule", "fit_seeds"]

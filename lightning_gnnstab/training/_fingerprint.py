@@ -18,6 +18,7 @@ from torchmetrics import Metric
 
 from .._compat import REGISTRIES
 from ..graph import dense
+from ..model import ModelAdapter
 from ._configuration import digest_of
 from ._sharing import is_opaque
 from ._user_code import names_used, only_appended_to, outside_variables, users_classes
@@ -30,6 +31,8 @@ OPTIONAL = "~"
 """Begins the keys of entries that cannot always be had. They count if both records have them, and one ``ORDER``."""
 _DEPTH, _WIDTH = 4, 64
 _ROUNDING = 1e-5
+_TRAINING_OPTIONS = ("level", "forward", "multilabel", "target", "mask", "ignore_index", "output_index")
+"""Those of an adapter that decide what a loss sees. Another threshold or tolerance needs no new seeds."""
 
 
 def roughly(value: float, margin: float) -> Any:
@@ -130,6 +133,8 @@ def settings_of(value: Any, depth: int = _DEPTH) -> Any:
         return _tensor(value)
     if isinstance(value, Data | HeteroData):
         value = value.to_dict()
+    if isinstance(value, ModelAdapter):
+        value = {name: option for name, option in vars(value).items() if name in _TRAINING_OPTIONS}
     if isinstance(value, Mapping | Set | list | tuple):
         return _container(value, depth) if depth else len(value)
     return _object(getattr(value, "__func__", value), depth)

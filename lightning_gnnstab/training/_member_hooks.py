@@ -69,7 +69,10 @@ def may_reset_weights(member: nn.Module) -> bool:
 
 def check_trainable(member: nn.Module) -> Any:
     if not is_lightning_module(member):
-        raise TypeError(f"To be trained, members must be `LightningModule`s; {type(member).__name__} is not.")
+        raise TypeError(
+            f"To be trained, members must be `LightningModule`s; {type(member).__name__} is not. Wrap it: "
+            "`SupervisedModule(model, loss)`."
+        )
     return member
 
 

@@ -20,16 +20,17 @@ from ._streams import RandomStreams
 
 
 def train_seeds(
-    run: SeedRun, seeds: Mapping[int, RandomStreams], n_jobs: int | None
+    seeds: Mapping[int, tuple[SeedRun, RandomStreams]], n_jobs: int | None
 ) -> Iterator[tuple[int, bytes | str]]:
     """Each seed as it finishes, with its checkpoint or, so that one failure ends no other seed, its traceback."""
     parallel = effective_n_jobs(n_jobs) > 1
     in_threads = getattr(get_active_backend()[0], "uses_threads", False)
     if parallel and in_threads:
         warn_ignored("n_jobs", "threads share one random generator, so the seeds train in turn; use joblib's processes")
-    job = cloudpickle.dumps(run) if parallel and not in_threads else run
+    runs = {id(run): run for run, _ in seeds.values()}  # seeds on the same data share one
+    sent = {key: cloudpickle.dumps(run) if parallel and not in_threads else run for key, run in runs.items()}
     start_method = multiprocessing.get_start_method(allow_none=True)
-    jobs = (delayed(_try_seed)(job, seed, streams, start_method) for seed, streams in seeds.items())
+    jobs = (delayed(_try_seed)(sent[id(run)], seed, streams, start_method) for seed, (run, streams) in seeds.items())
     return Parallel(n_jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)(jobs)
 
 

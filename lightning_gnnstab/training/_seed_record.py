@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -36,6 +36,8 @@ from ._streams import RandomStreams
 
 _PRESENTATION = ("logger", "enable_progress_bar", "enable_model_summary", "default_root_dir", "log_every_n_steps")
 _HARDWARE = ("accelerator", "devices")
+_OF_THE_DATA = (" data", " loader", " trial batch")
+"""How the keys of those entries end that change with the data."""
 _STREAMS = RandomStreams.of(0, (), 0)
 _TRIAL_ITEMS = 16
 _TOLERANCE = 1e-3
@@ -79,6 +81,23 @@ def recorder(run: SeedRun, arguments: dict[str, Any]) -> Callable[[], RunRecord]
         loaders = _loaders(run, datamodule) if _has_data(run) else None
         settings |= _described(loaders or {})
     return partial(_record, run, loaders, settings)
+
+
+def fold_recorder(runs: Sequence[SeedRun], arguments: dict[str, Any]) -> Callable[[], RunRecord]:
+    """The record of the first fold's run, and of each other fold the entries that its data decides."""
+    looks = [recorder(run, arguments | {"folds": len(runs)}) for run in runs]
+
+    def of_data(entries: dict[str, Any], fold: int) -> dict[str, Any]:
+        return {f"{key} of fold {fold}": value for key, value in entries.items() if key.endswith(_OF_THE_DATA)}
+
+    def look() -> RunRecord:
+        first, *others = (each() for each in looks)
+        for fold, other in enumerate(others, 1):
+            first.configuration.update(of_data(other.configuration, fold))
+            first.fingerprint.update(of_data(other.fingerprint, fold))
+        return first
+
+    return look
 
 
 def _has_data(run: SeedRun) -> bool:
@@ -159,6 +178,8 @@ def _sampling(loader: Any) -> Any:
     if not isinstance(loader, DataLoader):
         return UNKNOWN
     chosen = {name: settings_of(getattr(loader.sampler, name, None)) for name in ("indices", "weights")}
+    if hasattr(loader, "input_data"):  # the seed nodes or links of PyG's sampling loaders
+        chosen["seeds"] = settings_of(vars(loader.input_data))
     return {"drop_last": loader.drop_last, **chosen}
 
 

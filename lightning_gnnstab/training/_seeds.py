@@ -9,14 +9,15 @@ from torch import nn
 from tqdm.auto import tqdm
 
 from .._checks import warn_ignored
-from .._files import AnyPath
+from .._files import AnyPath, expanded
 from ..model import load_weights, read_checkpoint, weights_in
 from ._ensemble import EnsembleModule
+from ._folds import read_folds
 from ._late_weights import BUILDING_HOOKS, warn_if_built_alike
 from ._member_hooks import may_reset_weights, overrides
 from ._seed_folder import SeedFolder
 from ._seed_jobs import train_seeds
-from ._seed_record import recorder
+from ._seed_record import fold_recorder, recorder
 from ._seed_run import ONE_AT_A_TIME, SeedRun
 from ._stopping import StoppingRule
 from ._streams import RandomStreams, read_vary, warn_if_identical
@@ -37,6 +38,7 @@ def fit_seeds(
     mode: Literal["min", "max"] = "min",
     base_seed: int = 0,
     progress: bool = True,
+    folds: Iterable[tuple[Any, Any] | LightningDataModule] | None = None,
     **trainer_options: Any,
 ) -> EnsembleModule:
     """Train one module for each seed, each in a Trainer of its own, and return them as an ensemble.
@@ -58,6 +60,8 @@ def fit_seeds(
         mode: Whether a lower (``"min"``) or higher (``"max"``) ``monitor`` is better.
         base_seed: Changes every stream, the held ones too.
         progress: Show a progress bar.
+        folds: In place of the loaders, a pair ``(train_loader, val_loader)`` or a data module for each fold. Seed
+            ``s`` trains on ``folds[s]``. Compare the members on a test set that is in no fold.
         **trainer_options: Go on to each Lightning ``Trainer``, such as ``max_epochs``.
 
     Returns:
@@ -73,18 +77,23 @@ def fit_seeds(
         raise ValueError("Each seed trains on one device: leave `devices` out, and use `n_jobs` for more.")
     vary = read_vary(vary)
     data = {"train_dataloaders": train_dataloaders, "val_dataloaders": val_dataloaders, "datamodule": datamodule}
-    run = SeedRun(factory, data, StoppingRule(patience, monitor, mode), trainer_options)
-    for name in run.rule.ignored():
+    rule = StoppingRule(patience, monitor, mode)
+    sources = [data] if folds is None else read_folds(folds, data, chosen)
+    runs = [SeedRun(factory, source, rule, trainer_options) for source in sources]
+    run_of = {seed: runs[0 if folds is None else seed] for seed in chosen}
+    for name in rule.ignored():
         warn_ignored(name, "it needs `patience`")
     streams = {seed: RandomStreams.of(seed, vary, base_seed) for seed in chosen}
     with ONE_AT_A_TIME:
-        folder = SeedFolder(pathlib.Path(dirpath), recorder(run, {"vary": sorted(vary), "base_seed": base_seed}))
+        arguments = {"vary": sorted(vary), "base_seed": base_seed}
+        look = recorder(runs[0], arguments) if folds is None else fold_recorder(runs, arguments)
+        folder = SeedFolder(expanded(dirpath), look)
         if "init" in vary:
-            _warn_if_alike(run, *(streams[seed] for seed in chosen[:2]))
+            _warn_if_alike(runs[0], *(streams[seed] for seed in chosen[:2]))
 
     failures = {}
     with folder.claimed(chosen) as missing:
-        finished = train_seeds(run, {seed: streams[seed] for seed in missing}, n_jobs)
+        finished = train_seeds({seed: (run_of[seed], streams[seed]) for seed in missing}, n_jobs)
         done = len(chosen) - len(missing)
         for seed, outcome in tqdm(finished, "Seeds", len(chosen), initial=done, disable=not progress):
             if isinstance(outcome, str):
@@ -98,7 +107,7 @@ def fit_seeds(
             f"are kept in {dirpath}, and a rerun trains only the failed ones."
         ) from RuntimeError(f"Seed {first}:\n{failures[first]}")
     with ONE_AT_A_TIME:
-        members = [_load(run, streams[seed], folder.checkpoint(seed)) for seed in chosen]
+        members = [_load(run_of[seed], streams[seed], folder.checkpoint(seed)) for seed in chosen]
         if "init" in vary and may_reset_weights(members[0]):
             warn_if_identical(members[0], members[1])
         return EnsembleModule.from_members(members)

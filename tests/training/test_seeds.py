@@ -7,7 +7,7 @@ import lightning as L
 import pytest
 import torch
 from support.graphs import graphs, loaders
-from support.models import GraphNet, Reporting, make_trainer, same_weights
+from support.models import EdgeFeatureNet, GraphNet, Reporting, make_trainer, same_weights
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
@@ -46,6 +46,13 @@ def test_every_seed_sees_the_same_random_split(tmp_path):
 
     run(tmp_path, data=[None, None, Splitting()])
     assert len(splits) == 4 and all(split == splits[0] for split in splits)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    run("~/seeds", seeds=2, max_epochs=1)
+    assert set(stamps(tmp_path / "home" / "seeds")) == {"seed_0.ckpt", "seed_1.ckpt"} and not Path("~").exists()
 
 
 def test_manual_optimisation(tmp_path):
@@ -124,6 +131,10 @@ def test_on_cores_and_on_a_cluster(backend, tmp_path, monkeypatch, request):
 
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
 
+    def plain():
+        return gs.SupervisedModule(EdgeFeatureNet(), lambda out, y: torch.nn.functional.cross_entropy(out, y))
+
+    folds = [(DataLoader(graphs(8, start), 8), None) for start in (0, 8)]
     if backend == "dask":
         cluster = {
             "host": "127.0.0.1",
@@ -136,6 +147,9 @@ def test_on_cores_and_on_a_cluster(backend, tmp_path, monkeypatch, request):
         spread = run(tmp_path / "spread", Reporting, with_workers(), n_jobs=2)
         with pytest.raises(RuntimeError, match="failed: ZeroDivisionError"):
             run(tmp_path / "lost", partial(Reporting, lr=Unloadable(0.1)), n_jobs=2)
+        wrapped = run(tmp_path / "wrapped", plain, [None], folds=folds, seeds=2, n_jobs=2)
+    expected = run(tmp_path / "wrapped here", plain, [None], folds=folds, seeds=2)
+    torch.testing.assert_close(wrapped.state_dict(), expected.state_dict(), atol=1e-4, rtol=1e-3)
     for far, near in zip(spread.members, run(tmp_path / "here", Reporting, with_workers()).members, strict=True):
         assert far.process != near.process == os.getpid()
         torch.testing.assert_close(list(far.parameters()), list(near.parameters()), atol=1e-4, rtol=1e-3)
