@@ -1,6 +1,7 @@
 """Training several seeds of one module: in lock-step, or each in a Trainer of its own."""
 
 from ._ensemble import EnsembleModule
+from ._logged_mean import log_mean
 from ._member_hooks import overrides
 from ._seed_run import fit_quietly, same_split
 from ._seeds import fit_seeds

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ..model import ModelAdapter, Stage, or_default, raw_output, unwrap
 from ._labelled_loss import labelled_rows, mean_loss
+from ._logged_mean import count_ranks, log_mean
 from ._member_hooks import overrides
 
 
@@ -95,13 +96,12 @@ class SupervisedModule(LightningModule):
         rows = labelled_rows(self.adapter, batch, output.shape, stage)
         self.adapter = replace(rows.adapter, mask=self.adapter.mask)  # a later batch may be too small to tell
         loss, count = mean_loss(self.loss, output, rows)
-        self.log(f"{stage}_loss", loss, on_step=False, on_epoch=True, batch_size=count, sync_dist=True)
+        log_mean(self, f"{stage}_loss", loss, count)
         return loss, count
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
         loss, count = self._step(batch, "train")
-        others_wait = torch.distributed.is_available() and torch.distributed.is_initialized()
-        return loss if count or others_wait else None
+        return loss if count or count_ranks() > 1 else None  # the other ranks wait for a gradient
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._step(batch, "val")

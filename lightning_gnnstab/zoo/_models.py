@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GATConv, GCNConv, GINConv, global_add_pool
 
 from .._checks import check_choice, check_count, check_share, warn_ignored
+from ..training import log_mean
 
 OptimizerName = Literal["adam", "sgd", "sgd_momentum"]
 
@@ -29,8 +30,8 @@ class _Classifier(LightningModule):
 
     def _evaluate(self, data: Data, stage: str) -> None:
         logits, y = self._outputs(data, stage)
-        self.log(f"{stage}_loss", cross_entropy(logits, y), batch_size=len(y), sync_dist=True)
-        self.log(f"{stage}_accuracy", (logits.argmax(1) == y).float().mean(), batch_size=len(y), sync_dist=True)
+        log_mean(self, f"{stage}_loss", cross_entropy(logits, y), len(y))
+        log_mean(self, f"{stage}_accuracy", (logits.argmax(1) == y).float().mean(), len(y))
 
     def training_step(self, data: Data) -> Tensor:
         """Compute the loss.
