@@ -1,30 +1,83 @@
+import os
+import runpy
+import sys
 from pathlib import Path
+from statistics import mean
+from types import SimpleNamespace
+from unittest.mock import patch
 
+import pytest
+import torch
 from support.processes import run_script
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch_geometric.data import Batch
 
 from lightning_gnnstab import study
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Run an example in this process, and give its variables and what it ``printed``."""
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        with patch.dict(os.environ):  # `seed_everything` writes to it
+            variables = runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return SimpleNamespace(**variables, printed=capsys.readouterr().out)
+
+    return run
+
+
 def curve(key):
     return [event.value for event in EventAccumulator("lightning_logs/version_0").Reload().Scalars(key)]
 
 
-def test_citeseer(real_data):
-    assert "Another seed changes" in run_script(EXAMPLES / "citeseer_ensemble.py", "--epochs", 5)
+def test_citeseer(real_data, run):
+    assert "Another seed changes" in run("citeseer_ensemble.py", "--epochs", 5).printed
     for key in ("val/churn", "val/disagreement"):
         assert len(curve(key)) == 5 and 0 < curve(key)[-1] < curve(key)[0]
 
 
-def test_mutagenicity(real_data):
-    assert "oar lift" in run_script(EXAMPLES / "mutagenicity_oar.py", "--epochs", 2)
+def test_mutagenicity(real_data, run):
+    assert "oar lift" in run("mutagenicity_oar.py", "--epochs", 2).printed
     assert len(curve("val/oar/saliency")) == 2 and curve("val/oar/saliency") != curve("val/oar/random")
 
 
-def test_existing_checkpoints():
-    run_script(EXAMPLES / "existing_checkpoints.py")
+def test_esol(real_data, run):
+    found = run("esol_regression.py", "--members", 2, "--epochs", 3, "--molecules", 150)
+    batch = Batch.from_data_list(found.test)
+    first, second = found.ensemble.eval()(batch.x, batch.edge_index, batch.edge_attr, batch.batch).detach()
+    change, summary = (first - second).abs(), found.result.summary
+    assert summary["mae"].mean == pytest.approx(float(change.mean()), abs=1e-5)
+    assert 0 < summary["disagreement"].mean == pytest.approx(float((change > 0.5).float().mean()))
+    assert found.test[int(change.argmax())].smiles.strip() in found.printed
+    assert curve("val_loss")[-1] < curve("val_loss")[0] and len(curve("val/disagreement_mae")) == 3
+
+
+def test_tox21(real_data, run):
+    found = run("tox21_hit_lists.py", "--members", 2, "--epochs", 2, "--molecules", 400)
+    batch = Batch.from_data_list(found.test)
+    probs = found.ensemble.eval()(batch.x, batch.edge_index, batch.batch).sigmoid()
+    first, second = (probs >= torch.tensor(found.thresholds))[:, ~batch.y.isnan()]
+    summary = found.result.summary
+    assert summary.num_items == len(first) < batch.y.numel()
+    assert summary["disagreement"].mean == pytest.approx(float((first != second).float().mean()))
+    assert 0 < summary["positive_overlap"].mean == pytest.approx(float((first & second).sum() / (first | second).sum()))
+
+
+def test_lastfm(real_data, run):
+    found = run("lastfm_top_ten.py", "--members", 2, "--epochs", 2, "--artists", 60)
+    every_pair = found.graph(found.train, found.test, torch.ones_like(found.train))
+    scores = found.ensemble.eval()(every_pair).view(2, -1, 60).masked_fill(found.train | found.val, -torch.inf)
+    shared = [len({*first} & {*second}) / 10 for first, second in zip(*scores.topk(10).indices.tolist(), strict=True)]
+    assert 1 > found.result.summary["top_k_overlap"].mean == pytest.approx(mean(shared), abs=1e-3)
+    assert found.recall.min() > 0.3  # ten artists drawn from about fifty would find a fifth
+
+
+def test_existing_checkpoints(run):
+    run("existing_checkpoints.py")
     assert study.load_result("runs/study").stability.probs.shape == (3, 30, 3)
 
 
@@ -38,7 +91,7 @@ def test_ddp():
     assert are_counts_among(31) and not are_counts_among(32)
 
 
-def test_lightning_cli():
-    run_script(EXAMPLES / "lightning_cli" / "main.py", "fit", "--config", EXAMPLES / "lightning_cli" / "config.yaml")
+def test_lightning_cli(run):
+    run("lightning_cli/main.py", "fit", "--config", EXAMPLES / "lightning_cli" / "config.yaml")
     assert max(curve("val/disagreement")) > 0
     assert len(curve("val/oar/gnnexplainer")) == len(curve("val/simoar/saliency")) == 5
