@@ -1,6 +1,6 @@
 """A user's model: how it is called, what its output means, and leaving it as it was."""
 
-from ._adapter import ModelAdapter, TaskName, classification_of, or_default, task_of
+from ._adapter import ModelAdapter, TaskName, adapter_for, classification_of, or_default, task_of
 from ._binding import attributes_read
 from ._checkpoints import check_fit, load_weights, read_checkpoint, weights_in
 from ._classification import Classification, check_thresholds_fit, is_positive

@@ -1,7 +1,7 @@
 """What a user tells us about a model that we cannot see for ourselves."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from torch import Tensor
@@ -105,6 +105,17 @@ def or_default(adapter: ModelAdapter | None) -> ModelAdapter:
     if adapter is not None and not isinstance(adapter, ModelAdapter):
         raise TypeError(f"`adapter` must be a ModelAdapter; got {type(adapter).__name__}.")
     return adapter or ModelAdapter()
+
+
+def adapter_for(model: Any, adapter: ModelAdapter | None) -> ModelAdapter:
+    """What the caller has set, and for the rest what a ``SupervisedModule`` was built with."""
+    given = or_default(adapter)
+    if not getattr(type(model), "carries_adapter", False):
+        return given
+    own, defaults = model.adapter, vars(ModelAdapter())
+    chosen = {name: value for name, value in vars(given).items() if value != defaults[name]}
+    of_another_task = _OPTIONS_OF[own.task] if own.task and given.task not in (None, own.task) else ()
+    return replace(own, **dict.fromkeys(of_another_task) | chosen)
 
 
 def task_of(adapter: ModelAdapter) -> Task:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 
 from ..graph import as_given, as_one_graph, device_of_batch, graph_in, private_copy
-from ._adapter import ModelAdapter, task_of
+from ._adapter import ModelAdapter, adapter_for, task_of
 from ._binding import call_forward
 from ._isolation import dtype_of
 from ._queries import queries_of
@@ -159,6 +159,7 @@ def interpret(adapter: ModelAdapter, data: Any, out: Tensor, stage: Stage | None
 
 def predict(adapter: ModelAdapter, model: nn.Module, data: Any, stage: Stage | None) -> Predictions:
     """Call an isolated model and read its output."""
+    adapter = adapter_for(model, adapter)
     return interpret(adapter, data, raw_output(adapter, model, data), stage)
 
 

@@ -66,6 +66,7 @@ class SupervisedModule(LightningModule):
     """
 
     forward = _ModelsForward()
+    carries_adapter = True
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from torch_geometric.loader import DataLoader
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation, stability
 from support.graphs import batch_of, graphs, node_graph, sampled
-from support.models import GraphNet, NodeNet, make_trainer
+from support.models import EdgeFeatureNet, GraphNet, NodeNet, make_trainer
 
 DEVICES, OUT = int(sys.argv[1]), Path(sys.argv[2])
 torch.set_num_threads(1)
@@ -42,6 +42,11 @@ validate("full batch", NodeNet, DataLoader([nodes]), nodes, max_explanations=6)
 validate("node graphs", NodeNet, DataLoader([node_graph(seed) for seed in range(3)], 2), nodes, max_explanations=9)
 share = DistributedSampler(range(13), DEVICES, rank, shuffle=False)
 validate("sampled", NodeNet, sampled(nodes, nodes.val_mask, sampler=share), nodes, max_explanations=6)
+
+# Seven labels, which do not divide by two.
+torch.manual_seed(0)
+plain = gs.SupervisedModule(EdgeFeatureNet(), torch.nn.functional.cross_entropy)
+seen["plain"] = trainer_with().validate(plain, DataLoader([halves[1], *graphs(7)], 3), verbose=False)[0]
 
 # Metrics, with one rank never updated.
 torch.manual_seed(0)

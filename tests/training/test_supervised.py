@@ -242,3 +242,19 @@ def test_seeds_from_the_test_mask_draw_a_warning():
 def test_weights_by_label_need_an_unreduced_loss_where_labels_are_missing():
     with pytest.raises(ValueError, match="reduction='none'"):
         make_trainer().fit(member(nn.BCEWithLogitsLoss(pos_weight=WEIGHTS)), labelled(some_missing)[0])
+
+
+def test_its_adapter_serves_the_callbacks_the_analysis_and_explanations():
+    adapter = gs.ModelAdapter(forward=lambda module, data: of_graphs(module, data)[:, :2], threshold=0.9)
+    ensemble, val = gs.EnsembleModule(partial(member, adapter=adapter), 2), labelled(lambda n: torch.tensor([n % 2]))[1]
+    batch = batch_of(7, start=12).update({"y": torch.arange(12, 19) % 2})
+    probs = torch.stack([of_graphs(each.model, batch)[:, :2].softmax(1)[:, 1] for each in ensemble.members])
+    assert torch.equal(gs.analyze_stability(ensemble, val).decisions.bool(), probs >= 0.9)
+    own = gs.analyze_stability(ensemble, val, adapter=gs.ModelAdapter(threshold=0.1))
+    assert torch.equal(own.decisions.bool(), probs >= 0.1) and not torch.equal(probs >= 0.1, probs >= 0.9)
+    (logged,) = make_trainer(gs.DisagreementCallback()).validate(ensemble, val, verbose=False)
+    assert logged["val/disagreement"] == pytest.approx(float((probs >= 0.9).diff(dim=0).float().mean()))
+    first = ensemble.members[0]
+    assert torch.equal(
+        gs.explain(first, batch, "saliency"), gs.explain(first.model, batch, "saliency", adapter=adapter)
+    )

@@ -21,7 +21,17 @@ from ...graph import (
     is_sampled,
     named_as_edges,
 )
-from ...model import UNLABELLED, ModelAdapter, device_of, interpret, isolated, or_default, raw_output, recorded_steps
+from ...model import (
+    UNLABELLED,
+    ModelAdapter,
+    adapter_for,
+    device_of,
+    interpret,
+    isolated,
+    raw_output,
+    recorded_steps,
+    unwrap,
+)
 from ..masks import AnchoredGraphs, EdgeUnits
 from ._attempts import attempt
 from ._batch import ExplainedBatch
@@ -171,7 +181,7 @@ def forward_pass(
     chunk_size: int | None = None,
 ) -> Iterator[ForwardPass]:
     """Isolate the model and run it on the batch. ``likely_level`` settles a level that shapes leave open."""
-    adapter = or_default(adapter)
+    adapter = adapter_for(unwrap(model), adapter)
     data = explainable(data, adapter.target)
     if chunk_size is not None:
         check_count("chunk_size", chunk_size)
