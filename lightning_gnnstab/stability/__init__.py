@@ -20,6 +20,7 @@ from ._functional import (
     symmetric_kl,
     true_disagreement,
 )
+from ._ids import Column, IdIndex, IdKey, as_array, take
 from ._metrics import (
     Disagreement,
     FalseDisagreement,
@@ -32,6 +33,8 @@ from ._metrics import (
 )
 from ._overlap import positive_overlap, shared_counts, top_k_overlap
 from ._overlap_metrics import PositiveOverlap, TopKOverlap
+from ._recorded import RecordedPredictions, RecordedReference, adapter_after, id_columns
+from ._recording import Recording, record
 from ._regression import regression_flips, regression_metrics
 from ._regression_metrics import RegressionFlipMetrics, RegressionMetrics
 from ._result import EnsembleSize, Group, Item, StabilityResult, item_instability, vote_counts
@@ -50,6 +53,7 @@ __all__ = [
     "NormalizedDisagreement",
     "OutputMAE",
     "PositiveOverlap",
+    "RecordedPredictions",
     "RegressionFlipMetrics",
     "RegressionMetrics",
     "StabilityMetrics",

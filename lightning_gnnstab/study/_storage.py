@@ -17,7 +17,7 @@ from torch import Tensor
 from .._files import AnyPath, check_version, expanded, replacing
 from ..explanation import Drawing, ExplainerTable, ExplanationAgreement, ExplanationScores, Lift, MinimumPerturbation
 from ..numerics import Estimate
-from ..stability import Decision, StabilityResult, StabilitySummary
+from ..stability import Decision, RecordedPredictions, StabilityResult, StabilitySummary
 from ._result import StudyResult
 from ._sweep import SweepPoint, SweepResult
 
@@ -30,6 +30,7 @@ _TYPES: dict[str, Any] = {
     for cls in (
         *(StudyResult, SweepResult, SweepPoint, Estimate, StabilityResult, StabilitySummary, Decision),
         *(ExplainerTable, ExplanationAgreement, ExplanationScores, Drawing, Lift, MinimumPerturbation),
+        *(RecordedPredictions,),
     )
 }
 
