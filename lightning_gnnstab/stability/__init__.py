@@ -20,7 +20,7 @@ from ._functional import (
     symmetric_kl,
     true_disagreement,
 )
-from ._ids import Column, IdIndex, IdKey, as_array, take
+from ._ids import Column, as_array, take
 from ._metrics import (
     Disagreement,
     FalseDisagreement,
@@ -31,13 +31,14 @@ from ._metrics import (
     SymmetricKL,
     TrueDisagreement,
 )
-from ._overlap import positive_overlap, shared_counts, top_k_overlap
+from ._overlap import positive_overlap, shared_counts, top_k_overlap, warn_if_all_are_listed
 from ._overlap_metrics import PositiveOverlap, TopKOverlap
-from ._recorded import RecordedPredictions, RecordedReference, adapter_after, id_columns
+from ._recorded import RecordedPredictions, RecordedReference, adapter_after, id_columns, recorded_adapter
 from ._recording import Recording, record
 from ._regression import regression_flips, regression_metrics
 from ._regression_metrics import RegressionFlipMetrics, RegressionMetrics
 from ._result import EnsembleSize, Group, Item, StabilityResult, item_instability, vote_counts
+from ._structure import quantile_groups
 from ._summary import StabilitySummary, jackknife_variance, merged
 
 __all__ = [

@@ -53,7 +53,7 @@ class RecordedPredictions(Tabular):
 
     outputs: Tensor
     ids: list[Column]
-    level: str
+    level: Literal["node", "edge", "graph"]
     decision: Decision
     target: Tensor | None = None
     id_key: str | dict[str, str] | None = None
@@ -77,7 +77,7 @@ class RecordedPredictions(Tabular):
         """
         import pandas as pd
 
-        task = task_of(_adapter_of(self))
+        task = task_of(recorded_adapter(self))
         values = torch.stack([task.values(task.read(own)) for own in self.outputs])
         rows, labels = torch.ones_like(values[0, ..., 0]).nonzero().t()
         queries = None if self.queries is None else self.queries[rows]
@@ -95,9 +95,11 @@ class RecordedPredictions(Tabular):
         return f"{self.decision.task} of {rows:,} {level}s by {models} model(s)"
 
 
-def _adapter_of(recorded: RecordedPredictions) -> ModelAdapter:
+def recorded_adapter(recorded: RecordedPredictions) -> ModelAdapter:
     decision = recorded.decision
     return ModelAdapter(
+        level=recorded.level,
+        output_index=recorded.output_index,
         output=recorded.output,
         multilabel=recorded.multilabel,
         task=decision.task,
@@ -110,7 +112,7 @@ def _adapter_of(recorded: RecordedPredictions) -> ModelAdapter:
 
 def adapter_after(recorded: RecordedPredictions, adapter: ModelAdapter) -> ModelAdapter:
     """The adapter of a model that follows the recorded one: what it leaves open about the task is as recorded."""
-    old = _adapter_of(recorded)
+    old = recorded_adapter(recorded)
     if adapter.task not in (None, old.task):
         return adapter
     names = ("threshold", "multilabel", "tolerance", "top_k", "query", "task")
@@ -122,7 +124,7 @@ class RecordedReference:
     """Recorded predictions, read as the counterpart of a model with this settled adapter."""
 
     def __init__(self, recorded: RecordedPredictions, adapter: ModelAdapter) -> None:
-        self.recorded, old = recorded, _adapter_of(recorded)
+        self.recorded, old = recorded, recorded_adapter(recorded)
         if adapter.level != recorded.level:
             raise ValueError(f"The recorded items are {recorded.level}s, and the model's are {adapter.level}s.")
         if adapter.task != old.task and recorded.task_was_given:

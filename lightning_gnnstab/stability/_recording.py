@@ -114,7 +114,7 @@ def record(
     predictions = RecordedPredictions(
         outputs=whole["outputs"].transpose(0, 1).contiguous(),
         ids=columns,
-        level=str(adapter.level),
+        level=adapter.level or "node",
         decision=decision_of(adapter),
         target=whole.get("target"),
         id_key=dict(id_key) if isinstance(id_key, Mapping) else id_key,

@@ -1,29 +1,22 @@
 """Limits on a study's results, for a release check."""
 
+import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping
+from statistics import fmean
+
+import torch
 
 from .._checks import check_choice, check_share, warn_ignored
 from ..explanation import RANDOM_ROW
+from ..stability import Answers, Decision, StabilityResult, StabilitySummary
+from ._change import is_invalid
 from ._collapse import collapsed_members
+from ._limits import MIN_GROUP_SIZE, Limit, Verdict, limits_in, range_in_words, read_group_limits, worst_group
+from ._quality import places_by, quality, quality_names
 from ._result import Result, StudyResult, as_study
 
-
-@dataclass(frozen=True)
-class Verdict:
-    """One value of a result against its limit.
-
-    Attributes:
-        what: What was measured, in words.
-        value: Its mean.
-        limit: The most that is allowed; for a lift, the least.
-        passed: Whether the value keeps the limit. A value of NaN never does.
-    """
-
-    what: str
-    value: float
-    limit: float
-    passed: bool
+_OF_GROUPS = ("max_disagreement", "min_positive_overlap", "min_top_k_overlap", "max_mae", "min_accuracy", "max_error")
 
 
 def _negative_flips(result: StudyResult) -> tuple[str, float]:
@@ -31,10 +24,71 @@ def _negative_flips(result: StudyResult) -> tuple[str, float]:
         return "negative flips against the reference", result.flips["negative_flips"]
     if result.stability is None or result.stability.target is None:
         raise ValueError("`max_negative_flips` cannot be checked: the result has no labelled predictions.")
+    stability, target, decision = result.stability, result.stability.target, result.stability.decision
+    if decision.task == "classification":
+        right = stability.votes.gather(1, target.unsqueeze(1))[:, 0].double()
+    elif decision.tolerance is not None:
+        errors = (stability.decisions.double() - target).abs()
+        right = (errors <= decision.tolerance).double().where(errors.isfinite(), math.nan).sum(0)
+    else:
+        raise ValueError("`max_negative_flips` cannot be checked: it needs classification, or a `tolerance`.")
     # Over ordered pairs, the share that the first gets right and the second wrong.
-    right = (result.stability.votes.gather(1, result.stability.target.unsqueeze(1))).double()
-    members = len(result.stability.probs)
-    return "negative flips between seeds", float((right * (members - right)).mean() / (members * (members - 1)))
+    members = len(stability.probs)
+    shares = right * (members - right) / (members * (members - 1))
+    if decision.task == "regression" and stability.labels is not None:  # every target weighs the same
+        shares = torch.stack([shares[own].mean() for _, own in places_by(stability.labels)])
+    return "negative flips between seeds", float(shares.mean())
+
+
+def _fault(stability: StabilityResult | None) -> str:
+    if stability is None:
+        return ""
+    broken = is_invalid(stability.probs, stability.decision.task).flatten(1).any(1).nonzero().flatten().tolist()
+    return f"member(s) {broken} returned NaN or infinity" if broken else ""
+
+
+def _means(summary: StabilitySummary) -> dict[str, float]:
+    return {measure: estimate.mean for measure, estimate in summary.items()}
+
+
+def _predictions(result: StudyResult, limit: Limit) -> StabilityResult:
+    if result.stability is None:
+        raise ValueError(f"`{limit.name}` cannot be checked: the result has no predictions.")
+    return result.stability
+
+
+def _on_all_items(result: StudyResult, limit: Limit) -> Verdict:
+    stability = _predictions(result, limit)
+    values = _means(stability.summary)
+    answers = Answers(stability.decision, stability.probs, stability.target, stability.labels, stability.queries)
+    if limit.measure in quality_names(answers) and limit.measure not in values:
+        values[limit.measure] = fmean(quality(limit.measure, answers, member) for member in range(len(answers.values)))
+    return limit.verdict(values, _fault(stability))
+
+
+def _groups(stability: StabilityResult) -> dict[str, tuple[int, dict[str, float]]]:
+    groupings = {name: stability.by_statistic(name) for name in stability.statistics}
+    if stability.labels is not None and stability.decision.task != "ranking":
+        groupings["label"] = stability.by_class()
+    elif stability.target is not None and stability.decision.task == "classification":
+        groupings["class"] = stability.by_class()
+    elif stability.target is not None and stability.decision.task == "regression":
+        groupings["target"] = stability.by_statistic("target")
+    return {
+        f"{name} {range_in_words(group.low, group.high)}": (group.summary.num_items, _means(group.summary))
+        for name, groups in groupings.items()
+        for group in groups
+    }
+
+
+def _lifts(result: StudyResult, min_lift: float, explainer: str | None) -> list[Verdict]:
+    table = result.explainers
+    names = [] if table is None else [name for name in table.lifts if name != RANDOM_ROW]
+    if table is None or not names:
+        raise ValueError("`min_lift` cannot be checked: the result has no explainers.")
+    check_choice("explainer", explainer or names[0], names)
+    lifts = {name: float(table.lifts[name][table.scores[0]].mean()) for name in ([explainer] if explainer else names)}
+    return [Verdict(f"{table.scores[0]} lift of {name}", v, min_lift, v >= min_lift) for name, v in lifts.items()]
 
 
 def check_limits(
@@ -44,6 +98,15 @@ def check_limits(
     max_negative_flips: float | None = None,
     min_lift: float | None = None,
     explainer: str | None = None,
+    min_positive_overlap: float | None = None,
+    min_top_k_overlap: float | None = None,
+    max_mae: float | None = None,
+    min_accuracy: float | None = None,
+    min_average_precision: float | None = None,
+    max_error: float | None = None,
+    group_limits: Mapping[str, float] | None = None,
+    min_group_size: int = MIN_GROUP_SIZE,
+    fail_collapsed: bool = False,
 ) -> list[Verdict]:
     """Compare the means in a result with limits. A limit on something that the result lacks is an error, never a pass.
 
@@ -54,38 +117,57 @@ def check_limits(
             reference model, or else between two seeds.
         min_lift: The lowest lift over random explanations that passes, in the first score of the explainer table.
         explainer: Apply ``min_lift`` to this explainer alone, not to every one.
+        min_positive_overlap: The lowest Jaccard index of two seeds' positives.
+        min_top_k_overlap: The lowest share of a top-k list that two seeds have in common.
+        max_mae: The highest mean absolute difference between two seeds' values, or probabilities.
+        min_accuracy: The members' lowest mean accuracy.
+        min_average_precision: Their lowest mean average precision.
+        max_error: Their highest mean absolute error, in regression.
+        group_limits: Limits for the worst class, label or quantile of a statistic, as ``{"max_disagreement": 0.2}``:
+            on disagreement, an overlap, ``mae``, accuracy or error.
+        min_group_size: Groups with fewer items are not judged.
+        fail_collapsed: Fail if a member gives every item the same answer. That is so anyway for a threshold, a
+            regression or a ranking, and with any limit but the first three; otherwise it only draws a warning.
 
     Returns:
-        A verdict for each limit, in the order above, and for ``min_lift`` one for each explainer.
+        A verdict for each limit, in the order above, and for ``min_lift`` one for each explainer. Then a failed one
+        for collapsed members, if there are any and they fail.
     """
     result, verdicts = as_study(result), []
     if explainer is not None and min_lift is None:
         warn_ignored("explainer", "it needs `min_lift`")
+    further = limits_in(
+        {
+            "min_positive_overlap": min_positive_overlap,
+            "min_top_k_overlap": min_top_k_overlap,
+            "max_mae": max_mae,
+            "min_accuracy": min_accuracy,
+            "min_average_precision": min_average_precision,
+            "max_error": max_error,
+        }
+    )
+    of_groups, stability = read_group_limits(group_limits, _OF_GROUPS, min_group_size), result.stability
     if max_disagreement is not None:
-        check_share("max_disagreement", max_disagreement, allow_zero=True)
-        if result.stability is None:
-            raise ValueError("`max_disagreement` cannot be checked: the result has no predictions.")
-        value = result.stability.summary["disagreement"].mean
-        verdicts.append(Verdict("disagreement", value, max_disagreement, value <= max_disagreement))
+        verdicts.append(_on_all_items(result, Limit("max_disagreement", max_disagreement)))
     if max_negative_flips is not None:
         check_share("max_negative_flips", max_negative_flips, allow_zero=True)
         what, value = _negative_flips(result)
-        verdicts.append(Verdict(what, value, max_negative_flips, value <= max_negative_flips))
+        reason = _fault(stability) * math.isnan(value)
+        verdicts.append(Verdict(what, value, max_negative_flips, value <= max_negative_flips, reason))
     if min_lift is not None:
-        table = result.explainers
-        names = [] if table is None else [name for name in table.lifts if name != RANDOM_ROW]
-        if table is None or not names:
-            raise ValueError("`min_lift` cannot be checked: the result has no explainers.")
-        check_choice("explainer", explainer or names[0], names)
-        for name in [explainer] if explainer else names:
-            value = float(table.lifts[name][table.scores[0]].mean())
-            verdicts.append(Verdict(f"{table.scores[0]} lift of {name}", value, min_lift, value >= min_lift))
+        verdicts += _lifts(result, min_lift, explainer)
+    verdicts += [_on_all_items(result, limit) for limit in further]
+    if of_groups:
+        groups = _groups(_predictions(result, of_groups[0]))
+        verdicts += [worst_group(limit, groups, min_group_size, _fault(stability)) for limit in of_groups]
     if not verdicts:
-        raise ValueError("No limit was given. Set `max_disagreement`, `max_negative_flips` or `min_lift`.")
-    if result.stability is not None and (collapsed := collapsed_members(result.stability)):
-        warnings.warn(
-            f"Member(s) {collapsed} have collapsed: each gives every item the same answer. A limit that such models "
-            "keep says nothing about them.",
-            stacklevel=2,
-        )
+        raise ValueError("No limit was given. Set `max_disagreement`, `max_negative_flips`, `min_lift` or another.")
+    if stability is None:
+        if fail_collapsed:
+            raise ValueError("`fail_collapsed` cannot be checked: the result has no predictions.")
+    elif collapsed := collapsed_members(stability):
+        reason = f"Member(s) {collapsed} have collapsed: each gives every item the same answer"
+        if fail_collapsed or further or of_groups or stability.decision != Decision():
+            return [*verdicts, Verdict("collapsed members", len(collapsed), 0, False, reason)]
+        warnings.warn(f"{reason}. A limit that such models keep says nothing about them.", stacklevel=2)
     return verdicts

@@ -18,10 +18,12 @@ from .._files import AnyPath, check_version, expanded, replacing
 from ..explanation import Drawing, ExplainerTable, ExplanationAgreement, ExplanationScores, Lift, MinimumPerturbation
 from ..numerics import Estimate
 from ..stability import Decision, RecordedPredictions, StabilityResult, StabilitySummary
+from ._change import ChangeSummary
+from ._comparison import ReleaseComparison
 from ._result import StudyResult
 from ._sweep import SweepPoint, SweepResult
 
-VERSION = 1
+VERSION = 2
 _INDEX = "result.json"
 _LOCK = ".result.lock"
 # The names of these classes and of their fields are part of the format.
@@ -30,7 +32,7 @@ _TYPES: dict[str, Any] = {
     for cls in (
         *(StudyResult, SweepResult, SweepPoint, Estimate, StabilityResult, StabilitySummary, Decision),
         *(ExplainerTable, ExplanationAgreement, ExplanationScores, Drawing, Lift, MinimumPerturbation),
-        *(RecordedPredictions,),
+        *(RecordedPredictions, ReleaseComparison, ChangeSummary),
     )
 }
 
@@ -71,7 +73,7 @@ def save_result(result: Any, dirpath: AnyPath) -> None:
     Saves into one folder take turns, and the last one stays.
 
     Args:
-        result: A ``StudyResult``, or any result that is part of one.
+        result: A ``StudyResult`` or any result that is part of one, recorded predictions, or a comparison.
         dirpath: The folder, which is made if need be. A result that it already holds is replaced.
     """
     if type(result) not in _TYPES.values():

@@ -1,0 +1,67 @@
+"""``gnnstab record`` and ``gnnstab gate``: from options to recorded predictions, and to a comparison."""
+
+from typing import Any
+
+from torch import nn
+
+from .._checks import warn_ignored
+from ..model import ModelAdapter
+from ..study import (
+    RecordedPredictions,
+    ReleaseComparison,
+    compare_release,
+    held_out_stage,
+    load_result,
+    read_reference,
+    record_predictions,
+)
+from ..training import same_split
+from ._classes import Builder, split_spec
+from ._study import _DATASETS, _data_factory, _model_factory
+
+_TO_RUN = ("model", "checkpoints", "data")
+
+
+def _listed(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value
+
+
+def _models_and_data(options: Any) -> tuple[list[nn.Module], Any]:
+    if options.root != "data" and split_spec(options.data, "data")[0] not in _DATASETS:
+        warn_ignored("--root", "--data is not a built-in data set")
+    if not options.checkpoints:
+        raise ValueError("`--checkpoints` is empty. Name the trained weights.")
+    with same_split():
+        data = _data_factory(options, None)()
+    factory = _model_factory(options, data)
+    return [read_reference(path, factory(), factory) for path in _listed(options.checkpoints)], data
+
+
+def _adapter(options: Any) -> ModelAdapter | None:
+    return Builder(ModelAdapter, options.adapter, "adapter")() if options.adapter else None
+
+
+def _recorded_in(path: str) -> RecordedPredictions:
+    found = load_result(path)
+    if not isinstance(found, RecordedPredictions):
+        raise ValueError(f"{path} holds a {type(found).__name__}. Give a folder that `gnnstab record` wrote.")
+    return found
+
+
+def run_record(options: Any) -> RecordedPredictions:
+    adapter, (models, data) = _adapter(options), _models_and_data(options)
+    stage = options.stage or held_out_stage(data)
+    return record_predictions(models, data, id_key=options.id_key, stage=stage, adapter=adapter)
+
+
+def run_comparison(options: Any) -> ReleaseComparison:
+    release, adapter = _recorded_in(options.dir), _adapter(options)
+    retrainings = [_recorded_in(path) for path in _listed(options.retrainings)] or None
+    given = [name for name in _TO_RUN if options[name]]
+    if len(given) != (0 if options.candidate else len(_TO_RUN)):
+        raise ValueError("Give the candidate either as --model, --checkpoints and --data, or as --candidate alone.")
+    if options.candidate and options.groups:
+        raise ValueError("`--groups` are read from the data, so they need --model, --checkpoints and --data.")
+    candidate, data = (_recorded_in(options.candidate), None) if options.candidate else _models_and_data(options)
+    choices = {name: options[name] for name in ("id_key", "stage", "groups", "ensemble")}
+    return compare_release(candidate, release, data, adapter=adapter, retrainings=retrainings, **choices)

@@ -1,0 +1,117 @@
+"""Verdicts as a line each, as JSON and as Markdown, and the changed items as CSV."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from .._files import AnyPath, expanded, replacing
+from .._numbers import decimal
+from ..study import ReleaseComparison, Verdict
+
+_JSON_VERSION = 1
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#@!:]")
+
+
+def _shown(verdict: Verdict) -> str:
+    """With as many decimals as it takes to tell a value that fails from its limit."""
+    if isinstance(verdict.value, int):
+        return f"{verdict.value:,}"
+    apart = (n for n in range(4, 17) if verdict.passed or decimal(verdict.value, n) != decimal(verdict.limit, n))
+    return decimal(verdict.value, next(apart, 17))
+
+
+def as_line(verdict: Verdict) -> str:
+    line = f"{'ok  ' if verdict.passed else 'FAIL'} {verdict.what}: {_shown(verdict)} (limit {verdict.limit:g})"
+    return f"{line}; {' '.join(verdict.reason.split())}" if verdict.reason else line
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def as_json(verdicts: Sequence[Verdict], change: ReleaseComparison | None) -> str:
+    content: dict[str, Any] = {"version": _JSON_VERSION, "passed": all(verdict.passed for verdict in verdicts)}
+    content["verdicts"] = [asdict(verdict) for verdict in verdicts]
+    if change is not None:
+        summary = change.summary
+        content |= {
+            "task": change.decision.task,
+            "items": {kind: getattr(change, f"num_{kind}") for kind in ("matched", "new", "vanished", "unlabelled")},
+            "measures": {name: {"mean": e.mean, "low": e.low, "high": e.high} for name, e in summary.items()},
+            "quality": {"reference": summary.reference_quality, "candidate": summary.candidate_quality},
+            "seed_noise": {name: asdict(noise) for name, noise in change.seed_noise.items()},
+        }
+    return json.dumps(_without_nan(content), indent=1, allow_nan=False) + "\n"
+
+
+def _plain(text: str) -> str:
+    """Markdown reads a character reference as the character, never as markup."""
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", " ".join(text.split()))
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [heads, ["---"] * len(heads), *([_plain(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _tables_of(change: ReleaseComparison) -> list[str]:
+    summary = change.summary
+    counts = f"{change.num_matched:,} items matched, {change.num_new:,} are new and {change.num_vanished:,} vanished."
+    measures = [
+        (name.replace("_", " "), decimal(e.mean, 4), f"{decimal(e.low, 4)} to {decimal(e.high, 4)}")
+        for name, e in summary.items()
+    ]
+    quality = [
+        (name.replace("_", " "), decimal(old, 4), decimal(summary.candidate_quality[name], 4))
+        for name, old in summary.reference_quality.items()
+    ]
+    parts = [counts, _table(("Change", "Value", "95% interval"), measures)]
+    return [*parts, _table(("Quality", "Release", "Candidate"), quality)] if quality else parts
+
+
+def as_markdown(verdicts: Sequence[Verdict], change: ReleaseComparison | None) -> str:
+    failed = sum(not verdict.passed for verdict in verdicts)
+    outcome = f"failed {failed} of {len(verdicts)} checks" if failed else "passed"
+    rows = [("ok" if v.passed else "FAIL", v.what, _shown(v), f"{v.limit:g}", v.reason) for v in verdicts]
+    parts = [f"### The {'study' if change is None else 'candidate'} {outcome}"]
+    parts.append(_table(("Result", "Check", "Value", "Limit", "Note"), rows))
+    return "\n\n".join(parts + ([] if change is None else _tables_of(change))) + "\n"
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def changed_as_csv(change: ReleaseComparison) -> str:
+    """A spreadsheet would run a text such as ``=1+1``, so it gets an apostrophe."""
+    table = change.changed()
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        table[name] = table[name].map(_as_text)
+    return table.rename(columns=_as_text).to_csv(index=False, lineterminator="\r\n")
+
+
+def write_text(path: AnyPath, text: str) -> None:
+    file = expanded(path)
+    if file.exists() and not file.is_file():  # such as /dev/stdout, which must not be replaced
+        file.write_bytes(text.encode())
+        return
+    with replacing(file.resolve()) as scratch:
+        scratch.write_bytes(text.encode())
+
+
+def announce(verdicts: Sequence[Verdict], options: Any, change: ReleaseComparison | None = None) -> int:
+    """Write the files that were asked for, print the verdicts, and return the exit status."""
+    for path, render in ((options.json, as_json), (options.markdown, as_markdown)):
+        if path is not None:
+            write_text(path, render(verdicts, change))
+    for verdict in verdicts:
+        print(as_line(verdict))
+    return 0 if all(verdict.passed for verdict in verdicts) else 1
