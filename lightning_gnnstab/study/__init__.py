@@ -2,7 +2,14 @@
 
 from ..stability import RecordedPredictions
 from ._change import ChangeSummary
-from ._collapse import COLLAPSED_SHARE, collapsed_labels, collapsed_members, constant_accuracy
+from ._collapse import (
+    COLLAPSED_SHARE,
+    collapsed_labels,
+    collapsed_members,
+    constant_accuracy,
+    constant_errors,
+    diverged_members,
+)
 from ._comparison import ReleaseComparison, SeedNoise
 from ._demo import run_demo
 from ._examine import examine, with_explanations
