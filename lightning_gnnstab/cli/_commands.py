@@ -1,9 +1,10 @@
 """What each command does. Each returns its exit status."""
 
+import inspect
 import pathlib
 import textwrap
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -13,10 +14,20 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import distributed
 
 from .._files import expanded
-from .._numbers import decimal
 from ..report import findings, write_report
-from ..study import StudyResult, Verdict, check_limits, load_result, run_demo, save_result
+from ..study import (
+    ReleaseComparison,
+    StudyResult,
+    check_limits,
+    check_release,
+    holds_result,
+    load_result,
+    run_demo,
+    save_result,
+)
+from ._release import run_comparison, run_record
 from ._study import run_study
+from ._summaries import announce, changed_as_csv, write_text
 
 _PAGE = "report.html"
 _LOCK = ".run.lock"
@@ -82,15 +93,33 @@ def report(options: Any) -> int:
     return 0
 
 
-def _shown(verdict: Verdict) -> str:
-    """With as many decimals as it takes to tell a value that fails from its limit."""
-    apart = (n for n in range(4, 17) if verdict.passed or decimal(verdict.value, n) != decimal(verdict.limit, n))
-    return decimal(verdict.value, next(apart, 17))
+def _limits_for(judge: Callable[..., Any], options: Any) -> dict[str, Any]:
+    """Each of its keywords is a flag."""
+    _, *names = inspect.signature(judge).parameters
+    return {name: options[name] for name in names}
 
 
 def check(options: Any) -> int:
-    limits = {key: options[key] for key in ("max_disagreement", "max_negative_flips", "min_lift", "explainer")}
-    verdicts = check_limits(load_result(options.dir), **limits)
-    for verdict in verdicts:
-        print(f"{'ok  ' if verdict.passed else 'FAIL'} {verdict.what}: {_shown(verdict)} (limit {verdict.limit:g})")
-    return 0 if all(verdict.passed for verdict in verdicts) else 1
+    return announce(check_limits(load_result(options.dir), **_limits_for(check_limits, options)), options)
+
+
+def record(options: Any) -> int:
+    out = expanded(options.out)
+    if holds_result(out) and not options.overwrite:
+        raise ValueError(f"{out} holds a result already. Choose another `--out`, or pass `--overwrite true`.")
+    recorded = run_record(options)
+    save_result(recorded, out)
+    print(f"Recorded {len(recorded.ids[0]):,} items of {len(recorded.outputs)} model(s) in {out}.")
+    return 0
+
+
+def gate(options: Any) -> int:
+    out = None if options.out is None else expanded(options.out)
+    if out is not None and holds_result(out) and not isinstance(load_result(out), ReleaseComparison):
+        raise ValueError(f"{out} holds a result that is no comparison, and would lose it. Choose another `--out`.")
+    change = run_comparison(options)
+    if out is not None:
+        save_result(change, out)
+    if options.changed is not None:
+        write_text(options.changed, changed_as_csv(change))
+    return announce(check_release(change, **_limits_for(check_release, options)), options, change)

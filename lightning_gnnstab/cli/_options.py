@@ -108,6 +108,17 @@ class CheckOptions:
         max_negative_flips: A share; against the study's reference, or else between seeds.
         min_lift: Over random explanations, in OAR or SimOAR.
         explainer: Apply --min_lift to this one alone.
+        min_positive_overlap: Jaccard's index of two seeds' positives.
+        min_top_k_overlap: The share of a top-k list that two seeds have in common.
+        max_mae: The mean absolute difference between two seeds.
+        min_accuracy: Of the members, on average.
+        min_average_precision: Of the members, on average.
+        max_error: The members' mean absolute error, in regression.
+        group_limits: Limits for the worst class, label or quantile, as {max_disagreement: 0.2}.
+        min_group_size: Groups with fewer items are not judged.
+        fail_collapsed: Fail on a collapsed member even where it would only draw a warning.
+        json: A file for the verdicts as JSON.
+        markdown: A file for a summary in Markdown.
     """
 
     dir: str
@@ -115,3 +126,14 @@ class CheckOptions:
     max_negative_flips: float | None = None
     min_lift: float | None = None
     explainer: str | None = None
+    min_positive_overlap: float | None = None
+    min_top_k_overlap: float | None = None
+    max_mae: float | None = None
+    min_accuracy: float | None = None
+    min_average_precision: float | None = None
+    max_error: float | None = None
+    group_limits: dict[str, float] = field(default_factory=dict)
+    min_group_size: PositiveInt = 30
+    fail_collapsed: bool = False
+    json: str | None = None
+    markdown: str | None = None

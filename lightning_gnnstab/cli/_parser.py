@@ -12,8 +12,16 @@ from .. import __version__
 from .._files import expanded
 from ._config import as_yaml, read_config, with_texts_quoted
 from ._options import CheckOptions, DemoOptions, ReportOptions, StudyOptions
+from ._release_options import GateOptions, RecordOptions
 
-_COMMANDS = {"demo": DemoOptions, "study": StudyOptions, "report": ReportOptions, "check": CheckOptions}
+_COMMANDS = {
+    "demo": DemoOptions,
+    "study": StudyOptions,
+    "report": ReportOptions,
+    "check": CheckOptions,
+    "record": RecordOptions,
+    "gate": GateOptions,
+}
 
 
 class _CommandParser(ArgumentParser):
@@ -38,7 +46,7 @@ def build_parser() -> ArgumentParser:
         command = _CommandParser(description=summary, exit_on_error=False, allow_abbrev=False)
         command.add_argument("--config", action="config", help="A YAML file with any of these options.")
         command.add_argument("--traceback", action="store_true", help="On an error, show where it arose.")
-        command.add_class_arguments(options, as_group=False, as_positional=name in ("report", "check"))
+        command.add_class_arguments(options, as_group=False, as_positional=name in ("report", "check", "gate"))
         commands.add_subcommand(name, command, help=summary)
     return parser
 

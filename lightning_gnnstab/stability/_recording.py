@@ -16,10 +16,10 @@ from ..model import (
     Stage,
     device_of,
     evaluated,
+    interpret,
     isolated,
     raw_output,
     read_rows,
-    task_of,
 )
 from ..numerics import forked_rng
 from ._decision import decision_of
@@ -47,10 +47,11 @@ def _outputs(models: Sequence[nn.Module], adapter: ModelAdapter, batch: Any) -> 
     return torch.stack(outputs)
 
 
-def _rows_of_stage(adapter: ModelAdapter, batch: Any, shape: Sequence[int], stage: Stage) -> Rows:
+def _rows_of_stage(adapter: ModelAdapter, batch: Any, outputs: Tensor, stage: Stage) -> Rows:
     """With the unlabelled ones, since their labels may be known by the time of a comparison."""
-    adapter = read_rows(adapter, batch, shape, stage).adapter
-    every = read_rows(adapter, batch, shape, None)
+    for own in outputs:
+        adapter = interpret(adapter, batch, own, stage).adapter
+    every = read_rows(adapter, batch, outputs.shape[1:], None)
     assert adapter.level is not None
     return every.keeping(evaluated(every.store, adapter.level, every.rows, stage, adapter.mask))
 
@@ -89,10 +90,8 @@ def record(
     with forked_rng(torch.device("cpu"), 0):
         for batch in batches(data, "data"):
             outputs, batch = _outputs(models, adapter, batch), on_device(batch, torch.device("cpu"))
-            found = _rows_of_stage(adapter, batch, outputs.shape[1:], stage)
+            found = _rows_of_stage(adapter, batch, outputs, stage)
             adapter, graph = found.adapter, as_one_graph(batch, adapter.target)
-            for own in outputs if adapter.task else ():
-                task_of(adapter).check(own)
             queries = None if found.queries is None else numbers.of(found.queries, found.queries_are_shared)
             part = {"outputs": outputs.transpose(0, 1)[found.rows], "target": known_labels(found), "queries": queries}
             answers.append({name: values for name, values in part.items() if values is not None})

@@ -21,7 +21,7 @@ from ._reference import changed_hyperparameters, read_reference
 from ._release import compare_release, record_predictions
 from ._release_gate import check_release
 from ._result import Correlation, Link, Result, StudyResult, as_study
-from ._storage import load_result, save_result
+from ._storage import holds_result, load_result, save_result
 from ._sweep import PAPER_SWEEPS, SweepPoint, SweepResult, split_setting, sweep, sweep_settings, sweep_with
 
 __all__ = [

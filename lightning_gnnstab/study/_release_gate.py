@@ -144,4 +144,4 @@ def check_release(
             for key, summary in change.by_group(name).items()
         }
         verdicts += [worst_group(limit, groups, min_group_size, fault) for limit in of_groups]
-    return verdicts + [_against_seeds(change, fault)] if within_seed_noise else verdicts
+    return [*verdicts, _against_seeds(change, fault)] if within_seed_noise else verdicts

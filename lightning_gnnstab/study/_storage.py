@@ -93,6 +93,10 @@ def save_result(result: Any, dirpath: AnyPath) -> None:
                 earlier.unlink()
 
 
+def holds_result(dirpath: AnyPath) -> bool:
+    return (expanded(dirpath) / _INDEX).is_file()
+
+
 def load_result(dirpath: AnyPath) -> Any:
     """Load what ``save_result`` wrote. Nothing is unpickled, and no model is needed.
 
