@@ -42,3 +42,13 @@ def test_a_seed_folder_of_version_1_is_not_trained_again(tmp_path):
     sums = [float(member.head.weight.detach().sum()) for member in ensemble.members]
     assert sums[:2] == pytest.approx([0.1593668, -0.2905185], abs=1e-6) and len(sums) == 3
     assert all(path.read_bytes() == (folder / path.name).read_bytes() for path in (STORED / "v1" / "seeds").iterdir())
+
+
+def test_results_of_version_2():
+    folders = (STORED / "v2" / name for name in ("study", "release", "comparison"))
+    ranked, release, change = map(study.load_result, folders)
+    assert ranked.stability.summary["top_k_overlap"].mean == 0.75 and ranked.stability.ends[2].tolist() == [0, 3]
+    listed = release.to_frame().query("answer == 1")[["source", "destination"]].values.tolist()
+    assert listed == [["ann", "bo"], ["ann", "=cy"], ["bo", "=cy"], ["bo", "dé"]]
+    assert {team: own["top_k_overlap"].mean for team, own in change.by_group("team").items()} == {"x": 0.5, "y": 1}
+    assert change.seed_noise["top_k_overlap"].mean == 0.875

@@ -27,14 +27,17 @@ def _listed(value: str | list[str]) -> list[str]:
 
 
 def _models_and_data(options: Any) -> tuple[list[nn.Module], Any]:
-    if options.root != "data" and split_spec(options.data, "data")[0] not in _DATASETS:
-        warn_ignored("--root", "--data is not a built-in data set")
     if not options.checkpoints:
         raise ValueError("`--checkpoints` is empty. Name the trained weights.")
     with same_split():
         data = _data_factory(options, None)()
     factory = _model_factory(options, data)
     return [read_reference(path, factory(), factory) for path in _listed(options.checkpoints)], data
+
+
+def _warn_of_unused_root(options: Any) -> None:
+    if options.root != "data" and not (options.data and split_spec(options.data, "data")[0] in _DATASETS):
+        warn_ignored("--root", "--data is not a built-in data set")
 
 
 def _adapter(options: Any) -> ModelAdapter | None:
@@ -49,12 +52,14 @@ def _recorded_in(path: str) -> RecordedPredictions:
 
 
 def run_record(options: Any) -> RecordedPredictions:
+    _warn_of_unused_root(options)
     adapter, (models, data) = _adapter(options), _models_and_data(options)
     stage = options.stage or held_out_stage(data)
     return record_predictions(models, data, id_key=options.id_key, stage=stage, adapter=adapter)
 
 
 def run_comparison(options: Any) -> ReleaseComparison:
+    _warn_of_unused_root(options)
     release, adapter = _recorded_in(options.dir), _adapter(options)
     retrainings = [_recorded_in(path) for path in _listed(options.retrainings)] or None
     given = [name for name in _TO_RUN if options[name]]

@@ -1,5 +1,6 @@
 """Recording what a release answered, and comparing a candidate with it."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -23,7 +24,8 @@ Source = nn.Module | RecordedPredictions | AnyPath
 
 def _models_in(given: Any, name: str) -> list[nn.Module]:
     if isinstance(given, nn.Module):
-        return list(unwrap(given).members) if isinstance(unwrap(given), EnsembleModule) else [given]
+        inner = unwrap(given)
+        return list(inner.members) if isinstance(inner, EnsembleModule) else [given]
     if isinstance(given, list | tuple) and given and all(isinstance(each, nn.Module) for each in given):
         return list(given)
     raise TypeError(f"`{name}` must be a module, an ensemble or a list of modules; got {type(given).__name__}.")
@@ -142,6 +144,12 @@ def compare_release(
         raise ValueError("`retrainings` needs at least two models, to tell how much a seed's change varies.")
     if ensemble == "pairs" and (len(old_models) if old is None else len(old.outputs)) == 1:
         warn_ignored("ensemble", "the reference is one model")
+    if old is not None and old.id_key is None:
+        warnings.warn(
+            "The reference was recorded without `id_key`, so items are matched by their numbers. That is right only "
+            "for the same data in the same order.",
+            stacklevel=2,
+        )
 
     if new is not None:
         if old is None or other_models:

@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import t as student
+from support.graphs import sampled
 from support.releases import Reads, Scorer, customers
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import stability, study
+from lightning_gnnstab.study._change import Change
 from lightning_gnnstab.study._comparison import _seed_noise
 from lightning_gnnstab.study._ratios import estimate_ratio
 
@@ -191,9 +193,9 @@ def test_an_ensemble_is_its_average_or_every_pair():
     members, new = [OLD, Reads("other")], graph.new.argmax(1)
     averaged = (graph.old.softmax(1) + graph.other.softmax(1)).argmax(1)
     pairs = fmean(float((own.argmax(1) != new).float().mean()) for own in (graph.old, graph.other))
-    for reference in (members, study.record_predictions(gs.EnsembleModule.from_members(members), graph)):
+    for reference in (members, study.record_predictions(gs.EnsembleModule.from_members(members), graph, id_key="uid")):
         found = [
-            study.compare_release(NEW, reference, graph, ensemble=how).summary["churn"].mean
+            study.compare_release(NEW, reference, graph, id_key="uid", ensemble=how).summary["churn"].mean
             for how in ("average", "pairs")
         ]
         assert found == pytest.approx([float((averaged != new).float().mean()), pairs]) and found[0] != found[1]
@@ -241,10 +243,12 @@ def test_labels_of_one_item_do_not_narrow_the_interval():
     assert (first.low, first.high) == pytest.approx((second.low, second.high))
 
 
+@pytest.mark.filterwarnings("ignore:The reference was recorded without")
 def test_items_are_never_paired_by_mere_position():
     graph = nodes(torch.randint(3, (120,)), 3)
     numbered, named = study.record_predictions(OLD, graph), study.record_predictions(OLD, graph, id_key="uid")
-    assert study.compare_release(OLD, numbered, graph).summary["churn"].mean == 0
+    with pytest.warns(UserWarning, match="matched by their numbers"):
+        assert study.compare_release(OLD, numbered, graph).summary["churn"].mean == 0
     for reference, data, options, message in (
         (numbered, graph.subgraph(torch.randperm(120)), {}, "not the recorded one"),
         (numbered, graph, {"id_key": "uid"}, "only their positions"),
@@ -255,6 +259,26 @@ def test_items_are_never_paired_by_mere_position():
     ):
         with pytest.raises((ValueError, TypeError), match=message):
             study.compare_release(NEW, reference, data, **options)
+
+
+def test_a_sampled_loader_gives_the_seeds_ids():
+    graph = nodes(torch.randint(3, (120,)), 3)
+    seeds, later = graph.team > 0, graph.subgraph(torch.randperm(120))
+    old = study.record_predictions(OLD, sampled(graph, seeds, shuffle=True), id_key="uid")
+    change = study.compare_release(NEW, old, sampled(later, later.team > 0, shuffle=True), groups="team")
+    differ = graph.old.argmax(1) != graph.new.argmax(1)
+    assert sorted(change.changed()["id"]) == graph.uid[seeds & differ].tolist() and change.num_matched == 80
+    assert list(change.by_group("team")) == [1, 2]
+
+
+@pytest.mark.parametrize(("lists", "length", "k"), [(1, 400, 20), (40, 20, 5)])
+def test_the_interval_of_top_k_overlap_covers(lists, length, k):
+    queries, decision, found = torch.arange(lists).repeat_interleave(length), stability.Decision("ranking", top_k=k), []
+    for old in torch.randn(300, 1, len(queries), 1):
+        sides = (stability.Answers(decision, v, None, None, queries) for v in (old, old + 0.5 * torch.randn_like(old)))
+        found.append(Change(*sides, torch.arange(len(queries))).estimates()["top_k_overlap"])
+    truth = fmean(estimate.mean for estimate in found)
+    assert 0.92 < fmean(estimate.low <= truth <= estimate.high for estimate in found) < 0.995
 
 
 def test_an_old_module_on_a_grown_graph_names_the_remedy():
