@@ -57,9 +57,10 @@ def measure(kind, size):
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--sizes", type=int, nargs="+", default=[1_000_000, 10_000_000])
-sizes = parser.parse_args().sizes
+parser.add_argument("--ids", nargs="+", default=["integers"], choices=["integers", "strings", "links"])
+options = parser.parse_args()
 torch.manual_seed(0)
 measure("integers", 1000)  # loads the libraries
-for kind in ("integers", "strings", "links"):
-    for size in sizes:
+for kind in options.ids:
+    for size in options.sizes:
         print(measure(kind, size), flush=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .._checks import check_choice
-from ..graph import as_one_graph, batches, dataset_order, on_device
+from ..graph import as_one_graph, batches, dataset_order, graphs_in, on_device
 from ..model import (
     ModelAdapter,
     QueryNumbers,
@@ -36,11 +36,18 @@ class Recording:
     groups: dict[str, Column]
 
 
+def _moved(batch: Any, device: torch.device) -> Any:
+    """PyG tries to move each string of a list, which is slow for a million ids. From CPU to CPU there is no need."""
+    values = (value for graph in graphs_in(batch) for store in graph.stores for value in store.values())
+    stays = device.type == "cpu" and all(value.is_cpu for value in values if isinstance(value, Tensor))
+    return batch if stays else on_device(batch, device)
+
+
 def _outputs(models: Sequence[nn.Module], adapter: ModelAdapter, batch: Any) -> Tensor:
     outputs = []
     for model in models:
         with isolated(model) as running:
-            outputs.append(raw_output(adapter, running, on_device(batch, device_of(model))).detach().cpu())
+            outputs.append(raw_output(adapter, running, _moved(batch, device_of(model))).detach().cpu())
     shapes = sorted({tuple(own.shape) for own in outputs})
     if len(shapes) > 1:
         raise ValueError(f"The models' outputs differ in shape, as [rows, columns]: {shapes}.")
@@ -89,7 +96,7 @@ def record(
     answers, ids, statistics, grouped, candidates = [], [], [], [], list[Column | None]()
     with forked_rng(torch.device("cpu"), 0):
         for batch in batches(data, "data"):
-            outputs, batch = _outputs(models, adapter, batch), on_device(batch, torch.device("cpu"))
+            outputs, batch = _outputs(models, adapter, batch), _moved(batch, torch.device("cpu"))
             found = _rows_of_stage(adapter, batch, outputs, stage)
             adapter, graph = found.adapter, as_one_graph(batch, adapter.target)
             queries = None if found.queries is None else numbers.of(found.queries, found.queries_are_shared)
