@@ -1,5 +1,7 @@
 """Experiments that join both halves, and their results on disk."""
 
+from ..stability import RecordedPredictions
+from ._change import ChangeSummary
 from ._collapse import (
     COLLAPSED_SHARE,
     collapsed_labels,
@@ -8,31 +10,42 @@ from ._collapse import (
     constant_errors,
     diverged_members,
 )
+from ._comparison import ReleaseComparison, SeedNoise
 from ._demo import run_demo
 from ._difference import StabilityDifference, compare_stability
 from ._examine import examine, why_unexplainable, with_explanations
-from ._gate import Verdict, check_limits
+from ._gate import check_limits
 from ._kept_members import fit_or_resume
 from ._leading import HIGHER_IS_STEADIER, has_rare_positives, leading_measure
+from ._limits import Verdict
 from ._loaders import held_out_loader, held_out_stage, set_up
 from ._reference import changed_hyperparameters, read_reference
+from ._release import compare_release, record_predictions
+from ._release_gate import check_release
 from ._result import Correlation, Link, Result, StudyResult, as_study
-from ._storage import load_result, save_result
+from ._storage import holds_result, load_result, save_result
 from ._sweep import PAPER_SWEEPS, SweepPoint, SweepResult, split_setting, sweep, sweep_settings, sweep_with
 
 __all__ = [
     "PAPER_SWEEPS",
+    "ChangeSummary",
     "Correlation",
     "Link",
+    "RecordedPredictions",
+    "ReleaseComparison",
+    "SeedNoise",
     "StabilityDifference",
     "StudyResult",
     "SweepPoint",
     "SweepResult",
     "Verdict",
     "check_limits",
+    "check_release",
+    "compare_release",
     "compare_stability",
     "examine",
     "load_result",
+    "record_predictions",
     "save_result",
     "sweep",
 ]

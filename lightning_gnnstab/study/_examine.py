@@ -31,7 +31,7 @@ from ..explanation import (
     warn_if_none_learns,
     warn_unused,
 )
-from ..model import ModelAdapter, Stage, members_of, or_default
+from ..model import ModelAdapter, Stage, adapter_for, members_of
 from ..stability import StabilityResult, analyze_stability
 from ..training import EnsembleModule
 from ._loaders import held_out_stage, is_data_module, users_loader
@@ -109,7 +109,9 @@ def examine(
     stability = analyze_stability(members, data, stage=stage, adapter=adapter)
     names = [str(name) for name in class_names]
     _check_names(names, stability)
-    result = StudyResult(title, stability, class_names=names, output_index=or_default(adapter).output_index)
+    result = StudyResult(
+        title, stability, class_names=names, output_index=adapter_for(members[0], adapter).output_index
+    )
     if reference is not None:
         both = analyze_stability([reference, *members], data, stage=stage, adapter=adapter, layers=[], statistics=False)
         result = replace(result, flips=flips_from_first(both))

@@ -17,11 +17,14 @@ from torch import Tensor
 from .._files import AnyPath, check_version, expanded, replacing
 from ..explanation import Drawing, ExplainerTable, ExplanationAgreement, ExplanationScores, Lift, MinimumPerturbation
 from ..numerics import Estimate
-from ..stability import Decision, StabilityResult, StabilitySummary
+from ..stability import Decision, RecordedPredictions, StabilityResult, StabilitySummary
+from ._change import ChangeSummary
+from ._comparison import ReleaseComparison
+from ._difference import StabilityDifference
 from ._result import StudyResult
 from ._sweep import SweepPoint, SweepResult
 
-VERSION = 1
+VERSION = 2
 _INDEX = "result.json"
 _LOCK = ".result.lock"
 # The names of these classes and of their fields are part of the format.
@@ -30,6 +33,7 @@ _TYPES: dict[str, Any] = {
     for cls in (
         *(StudyResult, SweepResult, SweepPoint, Estimate, StabilityResult, StabilitySummary, Decision),
         *(ExplainerTable, ExplanationAgreement, ExplanationScores, Drawing, Lift, MinimumPerturbation),
+        *(RecordedPredictions, ReleaseComparison, ChangeSummary, StabilityDifference),
     )
 }
 
@@ -70,7 +74,7 @@ def save_result(result: Any, dirpath: AnyPath) -> None:
     Saves into one folder take turns, and the last one stays.
 
     Args:
-        result: A ``StudyResult``, or any result that is part of one.
+        result: A ``StudyResult`` or any result that is part of one, recorded predictions, or a comparison.
         dirpath: The folder, which is made if need be. A result that it already holds is replaced.
     """
     if type(result) not in _TYPES.values():
@@ -88,6 +92,10 @@ def save_result(result: Any, dirpath: AnyPath) -> None:
         for earlier in folder.glob(f"result-{'[0-9a-f]' * 16}.safetensors"):
             if earlier.name != name:
                 earlier.unlink()
+
+
+def holds_result(dirpath: AnyPath) -> bool:
+    return (expanded(dirpath) / _INDEX).is_file()
 
 
 def load_result(dirpath: AnyPath) -> Any:
