@@ -44,7 +44,8 @@ class _AsPyG(nn.Module):
         if batch.decisions.size(1) > 1:
             raise NotImplementedError(f"{explainer} cannot explain multi-label outputs. Use 'gnnexplainer'.")
         self.model, self.masked = batch.caller.model, MaskedModel(batch, explainer)
-        self.embeddings = _Embeddings()
+        # In a node task, PyG would count it as one more hop.
+        self.embeddings = _Embeddings() if batch.graphs.anchor_nodes is None else nn.Identity()
         self.training = False  # algorithms hand this mode on to the model
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
