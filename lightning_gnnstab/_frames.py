@@ -1,13 +1,35 @@
 """Results as tables: a pandas frame, and short text and HTML made of it."""
 
 import html
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS_SHOWN = 20
 _DIGITS = "{:.4g}".format
+
+
+def frame_of(columns: Mapping[str, Any]) -> "pd.DataFrame":
+    """From lists and tensors, of any device and precision. A column that is ``None`` is left out."""
+    import pandas as pd
+
+    return pd.DataFrame({name: _plain(values) for name, values in columns.items() if values is not None})
+
+
+def frame_of_rows(rows: Mapping[Any, Mapping[str, Any]]) -> "pd.DataFrame":
+    """The keys become the index."""
+    import pandas as pd
+
+    return pd.DataFrame.from_dict(dict(rows), orient="index")
+
+
+def _plain(values: Any) -> Any:
+    if not hasattr(values, "numpy"):
+        return values
+    is_half = values.is_floating_point() and values.element_size() < 4  # NumPy has no bfloat16
+    return (values.float() if is_half else values).numpy(force=True)
 
 
 class Tabular:

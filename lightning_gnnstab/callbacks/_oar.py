@@ -100,6 +100,11 @@ class OARCallback(StatefulCallback):
     ) -> None:
         super().__init__(adapter, name)
         self._remember_arguments(locals())
+        if self.adapter.task in ("regression", "ranking"):
+            raise ValueError(
+                f"OARCallback cannot score {self.adapter.task}: its scores follow the probability of a class. "
+                "ChurnCallback and DisagreementCallback measure that task."
+            )
         check_count("every_n_epochs", every_n_epochs)
         if max_explanations is not None:
             check_count("max_explanations", max_explanations)

@@ -135,7 +135,7 @@ class Agreement:
     def _add_classes(self, outputs: Tensor, first: Predictions) -> None:
         if self._decision.thresholds:
             labels = None if first.labels is None else first.labels.where(first.labels != UNLABELLED, math.nan)
-            self._metric.update(Classification.probabilities(outputs)[..., 1], labels)
+            self._metric.update(classification_of(first.adapter).values(outputs)[..., 1], labels)
         else:
             self._metric.update(*_labelled(outputs, first.labels))
         if self._overlap is not None or self.histogram is not None:

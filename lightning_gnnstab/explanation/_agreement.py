@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
+from .._frames import Tabular, frame_of, frame_of_rows
 from ..model import ModelAdapter, Stage, members_of
-from ..numerics import joined, segment_sum
+from ..numerics import estimate_mean, joined, segment_sum
 from ._explain import explained_by_each
 from ._functional import Columns
 from .engine import ExplainedClass, ForwardPass, forward_passes
@@ -17,9 +18,12 @@ from .explainers import Explainer, ReadyExplainer, fitted_copy, name_of, resolve
 from .masks import TopK
 from .scores import OOD, EdgeFill, Protect, Ratio, ScoreOptions, Scorer, Weighting, options_in, takes_options
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-@dataclass(frozen=True)
-class ExplanationAgreement:
+
+@dataclass(frozen=True, repr=False)
+class ExplanationAgreement(Tabular):
     """What ``explanation_agreement`` found.
 
     Attributes:
@@ -39,6 +43,26 @@ class ExplanationAgreement:
     chance: Tensor
     scores: Tensor
     lifts: Tensor
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The items as a table.
+
+        Returns:
+            A row for each item: its ``id``, ``overlap`` and ``chance``, and for each member ``score_0``, ``lift_0``
+            and so on.
+        """
+        columns = {"id": self.ids, "overlap": self.overlap, "chance": self.chance}
+        for name, values in (("score", self.scores), ("lift", self.lifts)):
+            columns |= {f"{name}_{member}": own for member, own in enumerate(values)}
+        return frame_of(columns)
+
+    def _caption(self) -> str:
+        return f"{self.explainer} on {len(self.ids):,} items by {len(self.scores)} members"
+
+    def _overview(self) -> "pd.DataFrame":
+        by_item = {"overlap": self.overlap, "chance": self.chance}
+        by_item |= {self.score: self.scores.nanmean(0), "lift": self.lifts.nanmean(0)}
+        return frame_of_rows({name: vars(estimate_mean(values)) for name, values in by_item.items()})
 
 
 @takes_options()

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.explain import Explanation
 
 from .._checks import check_count
+from .._frames import Tabular, frame_of, frame_of_rows
 from ..model import ModelAdapter
 from ..numerics import Estimate, estimate_mean, joined
 from ._user_masks import check_cut, read_mask, unpack_explanation
@@ -33,6 +34,9 @@ from .scores import (
     options_in,
     takes_options,
 )
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Mask: TypeAlias = Tensor | Explanation
 Index = Tensor | Sequence[int] | int | None
@@ -333,8 +337,8 @@ def minimum_perturbation(
     return MinimumPerturbation(found["changes"], found["lower_bound"])
 
 
-@dataclass(frozen=True)
-class Lift:
+@dataclass(frozen=True, repr=False)
+class Lift(Tabular):
     """How much better than chance the explanations are. Higher is better, whatever the score.
 
     Attributes:
@@ -344,6 +348,20 @@ class Lift:
 
     values: Tensor
     estimate: Estimate
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The values as a table.
+
+        Returns:
+            A row for each explanation, with its ``lift``.
+        """
+        return frame_of({"lift": self.values})
+
+    def _caption(self) -> str:
+        return f"{len(self.values):,} explanations"
+
+    def _overview(self) -> "pd.DataFrame":
+        return frame_of_rows({"lift": vars(self.estimate)})
 
 
 @takes_options()

@@ -2,19 +2,25 @@
 
 import math
 from dataclasses import dataclass
+from itertools import product
+from typing import TYPE_CHECKING
 
 from torch import Tensor
 
 from .._checks import check_choice
+from .._frames import Tabular, frame_of_rows
 from .._numbers import decimal
 from ..numerics import Estimate, estimate_mean
 from ._drawing import Drawing
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 RANDOM_ROW = "random"
 
 
-@dataclass(frozen=True)
-class ExplainerTable:
+@dataclass(frozen=True, repr=False)
+class ExplainerTable(Tabular):
     """What ``compare_explainers`` found. Printing it gives the table.
 
     Attributes:
@@ -65,6 +71,23 @@ class ExplainerTable:
             The mean lift. Its 95% interval is paired, and so narrower than those of the two means.
         """
         return self._pick(self.lifts, explainer, score)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Every cell with its interval.
+
+        Returns:
+            A row for each ``explainer`` and ``score``, which are its index, with ``mean``, ``std``, ``low`` and
+            ``high``, and ``lift``, ``lift_low`` and ``lift_high``.
+        """
+        rows = {}
+        for name, score in product(self.values, self.scores):
+            lift = self.lift(name, score) if name in self.lifts else Estimate(math.nan)
+            lifts = {"lift": lift.mean, "lift_low": lift.low, "lift_high": lift.high}
+            rows[name, score] = vars(self.estimate(name, score)) | lifts
+        return frame_of_rows(rows).rename_axis(["explainer", "score"])
+
+    def _caption(self) -> str:
+        return f"{len(self.ids):,} {self.level}s"
 
     def __str__(self) -> str:
         def cell(estimate: Estimate) -> str:

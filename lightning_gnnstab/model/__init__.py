@@ -10,6 +10,5 @@ from ._labels import UNLABELLED, class_labels
 from ._members import MAX_MEMBERS, members_of
 from ._predictions import Predictions, Rows, interpret, predict, raw_output, read_rows, stack_outputs
 from ._queries import QueryNumbers, link_ends
-from ._regression import real_labels
 from ._rows import Stage
 from ._task import ExplainableTask, Task

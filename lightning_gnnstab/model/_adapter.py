@@ -33,12 +33,13 @@ class ModelAdapter:
         target: The attribute with the labels; by default ``y``, or ``edge_label`` for links. In a batch that is
             a tuple or a dict, it may also be the labels' position or key.
         mask: The attribute with the rows to evaluate, in place of ``val_mask`` or ``test_mask``.
-        ignore_index: The label of rows that are not evaluated. NaN labels never are.
+        ignore_index: The label of rows that are not evaluated. NaN labels never are. In regression, the
+            default is a value like any other.
         edge_keys: Attributes with one row per edge, where their size and name do not tell.
         directed: Count ``u -> v`` and ``v -> u`` as two edges when explaining.
         num_hops: The depth of a node classifier. By default it is measured.
         task: ``"classification"``, ``"regression"`` or ``"ranking"``. By default it follows from the options below,
-            or else it is regression where the labels hold fractions.
+            or else it is regression where the labels have the output's shape and are not just 0 and 1.
         threshold: An item is positive from this probability on, in a binary or multi-label task; there also one
             for each label. By default the likelier class is predicted.
         tolerance: In regression, two values agree if they differ by no more, in the target's unit.

@@ -61,7 +61,7 @@ class Classification(ExplainableTask):
         if columns > 1 and y.numel() == rows * columns and rows and y.size(-1) in (columns, y.numel()):
             labels = class_labels(y.reshape(rows, columns), 2, ignore_index, name)
             if self.multilabel is False:
-                return self.decide(labels).where((labels == 1).any(1), UNLABELLED).unsqueeze(1)
+                return Classification.decide(labels).where((labels == 1).any(1), UNLABELLED).unsqueeze(1)
             if self.multilabel is None and rows > 1 and bool((labels.sum(1) == 1).all()):
                 warnings.warn(
                     f"{name} looks one-hot but is read as multi-label. Pass `ModelAdapter(multilabel=False)` "
@@ -144,7 +144,18 @@ class Thresholded(Classification):
         return outputs
 
     def decide(self, outputs: Tensor) -> Tensor:  # type: ignore[override]
-        return is_positive(self.probabilities(outputs)[..., 1], outputs.new_tensor(self.thresholds)).long()
+        thresholds = outputs.new_tensor(self.thresholds)
+        if self.from_probabilities:  # the way back from a logarithm can end just under the threshold that was met
+            return (outputs[..., 1] >= thresholds.log()).long()
+        return is_positive(self.probabilities(outputs)[..., 1], thresholds).long()
+
+    def values(self, outputs: Tensor) -> Tensor:
+        """Probabilities that rounding has not carried across the threshold."""
+        probs, thresholds = self.probabilities(outputs), outputs.new_tensor(self.thresholds)
+        if self.from_probabilities:
+            own, just_under = probs[..., 1], thresholds * (1 - torch.finfo(outputs.dtype).eps)
+            probs[..., 1] = torch.where(self.decide(outputs) == 1, own.clamp(min=thresholds), own.clamp(max=just_under))
+        return probs
 
     def margin(self, outputs: Tensor, decisions: Tensor) -> Tensor:
         above = outputs[..., 1] - outputs[..., 0] - outputs.new_tensor(self.thresholds).logit()

@@ -15,6 +15,7 @@ from ._binding import call_forward
 from ._isolation import dtype_of
 from ._queries import queries_of
 from ._rows import Level, Stage, evaluated, is_one_row, label_key, locate
+from ._task_inference import warn_if_unlike_classes, with_task
 
 
 @dataclass(frozen=True)
@@ -73,43 +74,27 @@ def _find_labels(adapter: ModelAdapter, store: Any, level: Level, rows: int) -> 
             raise ValueError(f"`target` names {adapter.target!r}; the batch has only {sorted(store.keys())}.")
         return "", None
     y = store[key][:rows] if level == "node" and "batch_size" in store else store[key]
-    if adapter.output_index is not None and rows and y.numel() > rows and not y.numel() % rows:
-        columns = y.reshape(rows, -1)
-        if adapter.output_index >= columns.size(1):
-            raise ValueError(f"`output_index` is {adapter.output_index}, but `{key}` has {columns.size(1)} columns.")
-        y = columns[:, adapter.output_index]
     return f"`{key}`", y
 
 
-def _with_task(adapter: ModelAdapter, name: str, y: Tensor | None, shape: Sequence[int]) -> ModelAdapter:
-    """Settle what the user has left open, with a warning where that is a guess."""
-    if adapter.threshold is not None and adapter.multilabel is None:
-        one_for_each = isinstance(adapter.threshold, tuple)
-        has_classes = y is not None and y.numel() == shape[0]
-        return replace(adapter, multilabel=True) if one_for_each or (shape[1] > 2 and not has_classes) else adapter
-    if adapter.task is not None:
-        return adapter
-    if adapter.output == "probs":
-        return replace(adapter, task="classification")
-    known = y[~y.isnan()] if y is not None and y.is_floating_point() else y
-    if y is not None and known is not None and y.is_floating_point() and y.numel() == shape[0] * shape[1]:
-        if bool((known != known.round()).any()):
-            if bool(((known >= 0) & (known <= 1)).all()):
-                _warn_of_guess(f"{name} holds fractions from 0 to 1", "regression")
-            return replace(adapter, task="regression")
-        if not len(known):  # a later batch may tell, and this one has no row to evaluate
-            return adapter
-    if y is None and shape[1] == 1:
-        _warn_of_guess("The output has one column and the batch no labels", "the logit of a binary classifier")
-    return replace(adapter, task="classification")
+def _label_column(y: Tensor | None, name: str, rows: int, index: int | None) -> Tensor | None:
+    if y is None or index is None or not rows or y.numel() <= rows or y.numel() % rows:
+        return y
+    columns = y.reshape(rows, -1)
+    if index >= columns.size(1):
+        raise ValueError(f"`output_index` is {index}, but {name} has {columns.size(1)} columns.")
+    return columns[:, index]
 
 
-def _warn_of_guess(evidence: str, guess: str) -> None:
-    warnings.warn(
-        f"{evidence}, so it is read as {guess}. Say what it is with `adapter=ModelAdapter(task=...)`: "
-        "'classification', 'regression' or 'ranking'.",
-        stacklevel=2,
-    )
+def _with_column(adapter: ModelAdapter, name: str, labels_had_one: bool) -> ModelAdapter:
+    """``output_index`` on class scores, as if to choose the positive class, would give a wrong probability."""
+    if labels_had_one and adapter.target is None and adapter.output == "logits":
+        warnings.warn(
+            f"{name} has one column, so column {adapter.output_index} of the output is read as a binary logit on its "
+            "own. If the columns are classes, leave out `output_index`; to confirm, pass `multilabel=True`.",
+            stacklevel=2,
+        )
+    return replace(adapter, multilabel=True)
 
 
 def _read_labels(
@@ -135,10 +120,13 @@ def read_rows(adapter: ModelAdapter, data: Any, shape: Sequence[int], stage: Sta
             f"{type(data).__name__}."
         )
     level, store = locate(data, shape[0], adapter.level, adapter.target)
-    name, y = _find_labels(adapter, store, level, shape[0])
-    adapter = _with_task(replace(adapter, level=level) if adapter.level is None else adapter, name, y, shape)
+    name, whole = _find_labels(adapter, store, level, shape[0])
+    y = _label_column(whole, name, shape[0], adapter.output_index)
+    adapter = with_task(replace(adapter, level=level) if adapter.level is None else adapter, name, y, shape)
+    if adapter.output_index is not None and adapter.task == "classification" and adapter.multilabel is None:
+        adapter = _with_column(adapter, name, labels_had_one=y is not None and y is whole)
     labels, task = _read_labels(adapter, name, y, shape, needed=stage is not None), task_of(adapter)
-    if labels is not None and labels.size(1) > 1 and adapter.task == "classification":
+    if labels is not None and labels.size(1) > 1 and adapter.task == "classification" and not adapter.multilabel:
         adapter = replace(adapter, multilabel=True)
     ranks = adapter.task == "ranking"
     queries = queries_of(data, store, level, (shape[0], shape[1]), adapter.query) if ranks else (None, True)
@@ -154,6 +142,8 @@ def interpret(adapter: ModelAdapter, data: Any, out: Tensor, stage: Stage | None
     found = read_rows(adapter, data, out.shape, stage)
     task = task_of(found.adapter)
     task.check(out)
+    if adapter.task is None and adapter.output == "logits" and found.labels is None and stage is not None:
+        warn_if_unlike_classes(out)
     return Predictions(**vars(found), outputs=task.read(out[found.rows]))
 
 

@@ -11,9 +11,13 @@ from ..graph import device_of_batch
 from ._rows import Level
 
 
+def _links(store: Any) -> Any:
+    return store["edge_label_index"] if "edge_label_index" in store else store.get("edge_index")
+
+
 def link_ends(data: Data | HeteroData, store: Any, rows: int, id_key: str = "n_id") -> Tensor | None:
     """``[rows, 2]``: both nodes of each link, by ``id_key`` where they have one. ``None`` if the model chose them."""
-    links = store["edge_label_index"] if "edge_label_index" in store else store.get("edge_index")
+    links = _links(store)
     if links is None or links.size(1) != rows:
         return None
     edge_type = edge_type_of(store)
@@ -40,7 +44,9 @@ def queries_of(
                 "The model chooses its own links, so their queries are unknown. Name an attribute with one query for "
                 "each row: `ModelAdapter(query=...)`."
             )
-        return ends[:, 0], not is_collated
+        if is_collated:  # a graph's own `n_id` may recur in its batch mates
+            return _links(store)[0], False
+        return ends[:, 0], True
     if level == "node" and is_collated:
         return store["batch"][:rows], False
     return torch.zeros(rows, dtype=torch.long, device=device), True

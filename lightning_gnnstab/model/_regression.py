@@ -1,6 +1,7 @@
 """The tasks whose outputs are taken as they are: regression, and the scores of a ranking."""
 
 import math
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -9,12 +10,6 @@ from torch import Tensor
 from ._task import Task
 
 _DEFAULT_IGNORE_INDEX = -100
-
-
-def real_labels(y: Tensor, ignore_index: int | None) -> Tensor:
-    """Floats, with NaN for a missing one. The default ignore index is a value like any other."""
-    y = y.to(torch.promote_types(y.dtype, torch.float32))
-    return y if ignore_index in (None, _DEFAULT_IGNORE_INDEX) else y.masked_fill(y == ignore_index, math.nan)
 
 
 class Regression(Task):
@@ -32,7 +27,20 @@ class Regression(Task):
                 f"{name} has shape {list(y.shape)}, which does not fit an output of shape {list(shape)}. Name the "
                 "labels with `ModelAdapter(target=...)`, or one column of both with `output_index=`."
             )
-        return real_labels(y.reshape(*shape), ignore_index)
+        labels = y.reshape(*shape).to(torch.promote_types(y.dtype, torch.float32))
+        return labels if ignore_index is None else self._without(labels, ignore_index, name)
+
+    def _without(self, labels: Tensor, ignore_index: int, name: str) -> Tensor:
+        """NaN in place of the ignore index, unless that is the default, which a measurement may equal."""
+        if ignore_index != _DEFAULT_IGNORE_INDEX:
+            return labels.masked_fill(labels == ignore_index, math.nan)
+        if bool((labels == ignore_index).any()):
+            warnings.warn(
+                f"{name} holds {ignore_index}, which regression takes as a value. Mark missing labels with NaN, or "
+                "confirm with `ModelAdapter(ignore_index=None)`.",
+                stacklevel=2,
+            )
+        return labels
 
     def is_labelled(self, labels: Tensor) -> Tensor:
         return ~labels.isnan()
@@ -43,3 +51,13 @@ class Regression(Task):
 
 class Ranking(Regression):
     """Outputs are scores ``[rows, 1, 1]``, or ``[queries, candidates, 1]``. Labels say how relevant each is."""
+
+    def check(self, raw: Tensor) -> None:
+        if raw.size(1) == 2:
+            raise ValueError(
+                "A ranking needs one score for each item, and the output has two columns. If they are classes, pass "
+                "their difference: `ModelAdapter(forward=lambda module, data: module(data).diff(dim=1))`."
+            )
+
+    def _without(self, labels: Tensor, ignore_index: int, name: str) -> Tensor:
+        return labels.masked_fill(labels == ignore_index, math.nan)

@@ -52,6 +52,7 @@ def flips(
         Scalars, as shares of all items: ``churn``, and with a target ``negative_flips`` and ``positive_flips``.
 
     Example:
+        >>> import torch
         >>> flips(torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 1, 1]), torch.tensor([0, 1, 1, 0]))
         {'churn': tensor(0.2500), 'negative_flips': tensor(0.2500), 'positive_flips': tensor(0.)}
     """
@@ -75,6 +76,7 @@ class FlipMetrics(TallyMetric):
         **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
 
     Example:
+        >>> import torch
         >>> FlipMetrics()(torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 1, 1]), torch.tensor([0, 1, 1, 0]))
         {'churn': tensor(0.2500), 'negative_flips': tensor(0.2500), 'positive_flips': tensor(0.)}
     """

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from ._inputs import InputFormat, Preds, Threshold, read_predictions
-from ._measures import StabilitySummary, applicable_measures, mean_measures, summarize
+from ._measures import StabilitySummary, applicable_measures, mean_measures, summarize, warn_if_threshold_is_unused
 from ._tally import Tally, tally
 
 
@@ -13,6 +13,7 @@ def tally_predictions(
     preds: Preds, target: Tensor | None, measures: Sequence[str] | None, form: InputFormat
 ) -> tuple[Tally, list[str]]:
     """The tally, and the measures that it serves."""
+    warn_if_threshold_is_unused(measures, form.threshold)
     scores = read_predictions(preds, target, form)
     served = applicable_measures(measures, target is not None, scores.preds.dim() == 3)
     return tally(scores, form.from_logits, served), served
@@ -255,7 +256,7 @@ def output_mae(
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
-        threshold: The probability from which an item is positive, or one for each label; by default over half.
+        threshold: Has no effect on this measure, and draws a warning.
 
     Returns:
         A scalar in [0, 1]; lower is steadier.
@@ -288,7 +289,7 @@ def symmetric_kl(
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
-        threshold: The probability from which an item is positive, or one for each label; by default over half.
+        threshold: Has no effect on this measure, and draws a warning.
 
     Returns:
         A scalar in nats, from 0 up; lower is steadier.

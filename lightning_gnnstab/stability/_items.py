@@ -40,6 +40,10 @@ class EvaluatedItems:
     def add(self, batch: Any, predictions: list[Predictions]) -> None:
         first = predictions[0]
         self.level, rows = str(first.adapter.level), first.rows.cpu()
+        has_edges = self.statistics and isinstance(batch, Data) and ("edge_index" in batch or "adj_t" in batch)
+        is_whole_graph = has_edges and self.level == "node" and not is_sampled(batch)
+        if is_whole_graph:
+            self.edges.append(edges_of(batch).cpu() + self.seen)
         if self.parts and not len(rows):  # a batch without labels has not settled the task
             self.seen += first.num_rows
             return
@@ -56,13 +60,11 @@ class EvaluatedItems:
             part["queries"] = self._queries.of(first.queries, first.queries_are_shared).cpu()
         if self.level == "edge" and batch is not None:
             part |= self._of_links(batch, first)
-        if self.statistics and isinstance(batch, Data) and ("edge_index" in batch or "adj_t" in batch):
-            if self.level == "graph":
-                nodes = batch.ptr.diff().cpu() if "ptr" in batch else torch.tensor([batch.num_nodes])
-                part["nodes"] = nodes[rows].double()
-            elif self.level == "node" and not is_sampled(batch):
-                self.edges.append(edges_of(batch).cpu() + self.seen)
-                part["place"] = rows + self.seen
+        if has_edges and self.level == "graph":
+            nodes = batch.ptr.diff().cpu() if "ptr" in batch else torch.tensor([batch.num_nodes])
+            part["nodes"] = nodes[rows].double()
+        if is_whole_graph:
+            part["place"] = rows + self.seen
         self.parts.append(part)
         self.seen += first.num_rows
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from .._checks import check_choice
+from .._checks import check_choice, warn_ignored
 from ..model import Classification
 from ._summary import PairValues, StabilitySummary
 from ._tally import Tally
@@ -27,6 +27,11 @@ def applicable_measures(named: Sequence[str] | None, labelled: bool, graded: boo
         if measure not in Classification.measures(graded=graded):
             raise ValueError(f"The measure {measure!r} needs `preds` as [members, items, classes]; got labels.")
     return list(named or Classification.measures(labelled, graded))
+
+
+def warn_if_threshold_is_unused(named: Sequence[str] | None, threshold: object) -> None:
+    if threshold is not None and named and not set(named) & set(Classification.measures(graded=False)):
+        warn_ignored("threshold", f"{' and '.join(named)} compares probabilities, not decisions")
 
 
 def _values(total: Tally, measure: str) -> Tensor:

@@ -8,7 +8,14 @@ from torch import Tensor
 
 from .._checks import check_choice
 from ._inputs import InputFormat, Preds, Threshold, read_predictions
-from ._measures import MEASURES, StabilitySummary, applicable_measures, mean_measures, summarize
+from ._measures import (
+    MEASURES,
+    StabilitySummary,
+    applicable_measures,
+    mean_measures,
+    summarize,
+    warn_if_threshold_is_unused,
+)
 from ._member_metric import MemberMetric
 from ._tally import FLOAT_SUMS, Tally, tally
 
@@ -29,6 +36,7 @@ class TallyMetric(MemberMetric):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        warn_if_threshold_is_unused(self._measures, threshold)
         self._form = InputFormat(from_logits, multilabel, ignore_index, threshold)
         self._configure(type(self).__name__, self._measures, self._form)
         for field in fields(Tally):
@@ -237,7 +245,7 @@ class OutputMAE(_OneMeasure):
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
-        threshold: The probability from which an item is positive, or one for each label; by default over half.
+        threshold: Has no effect on this measure, and draws a warning.
         **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
 
     Example:
@@ -260,7 +268,7 @@ class SymmetricKL(_OneMeasure):
         multilabel: Each column is a yes-or-no label, and each pair of item and label counts as an item. By default
             it is so when ``target`` is ``[items, columns]``; pass ``False`` for a one-hot target.
         ignore_index: Items with this target, or a NaN target, are left out.
-        threshold: The probability from which an item is positive, or one for each label; by default over half.
+        threshold: Has no effect on this measure, and draws a warning.
         **kwargs: Go on to ``torchmetrics.Metric``, such as ``sync_on_compute``.
 
     Example:

@@ -24,6 +24,7 @@ from ._overlap import (
 from ._summary import PairValues, StabilitySummary
 
 _FEWEST_TO_PRUNE = 4096
+_MOST_PIECES = 64
 
 
 class _Overlap(MemberMetric):
@@ -167,7 +168,12 @@ class TopKOverlap(_Overlap):
         Returns:
             What ``compute`` would give for this batch.
         """
-        value = super().forward(*args, **kwargs)
+        earlier = list(self.scores), list(self.queries)  # torchmetrics empties the lists themselves meanwhile
+        try:
+            value = super().forward(*args, **kwargs)
+        except BaseException:
+            self.scores, self.queries = earlier
+            raise
         self._prune()
         return value
 
@@ -177,6 +183,8 @@ class TopKOverlap(_Overlap):
             scores, queries = self._kept()
             listed = top_k_flags(scores, queries, self.k)[0].any(0)
             self.scores, self.queries = [scores.t()[listed].flatten()], [queries[listed]]
+        elif len(self.queries) > _MOST_PIECES:
+            self.scores, self.queries = ([own[0], torch.cat(own[1:])] for own in (self.scores, self.queries))
 
     def _kept(self) -> tuple[Tensor, Tensor]:
         self._fill_empty_lists()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._checks import check_choice, check_count
-from .._frames import Tabular
+from .._frames import Tabular, frame_of
 from ._decision import Answers, Decision
 from ._structure import quantile_groups
 from ._summary import StabilitySummary
@@ -255,14 +255,12 @@ class StabilityResult(Tabular):
             A row for each item: its ``id``; where there are such, its link's ``source`` and ``destination``, its
             ``label`` column, ``query`` and ``target``; its ``instability``, the statistics, and each member's decision.
         """
-        import pandas as pd
-
         ends = {} if self.ends is None else {"source": self.ends[:, 0], "destination": self.ends[:, 1]}
         columns = {"id": self.ids} | ends | {"label": self.labels, "query": self.queries, "target": self.target}
         columns |= {"instability": self.instability} | self.statistics
         is_whole = self.decision.task != "regression" and not bool(self.decisions.isnan().any())
         columns |= {f"member_{m}": own.long() if is_whole else own for m, own in enumerate(self.decisions)}
-        return pd.DataFrame({name: values.numpy(force=True) for name, values in columns.items() if values is not None})
+        return frame_of(columns)
 
     def _caption(self) -> str:
         (members, items, _), level = self.probs.shape, "link" if self.level == "edge" else self.level

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from .._frames import Tabular
+from .._frames import Tabular, frame_of_rows
 from ..numerics import Estimate, t_quantile
 
 if TYPE_CHECKING:
@@ -60,10 +60,7 @@ class StabilitySummary(Tabular):
         Returns:
             A row for each measure, with the columns ``mean``, ``std``, ``low`` and ``high``.
         """
-        import pandas as pd
-
-        rows = {measure: vars(estimate) for measure, estimate in self.items()}
-        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("measure")
+        return frame_of_rows({measure: vars(estimate) for measure, estimate in self.items()}).rename_axis("measure")
 
     def _caption(self) -> str:
         return f"{self.num_items:,} items"

@@ -52,4 +52,5 @@ def test_the_analysis():
     members = [GraphNet(), GraphNet()]
     found, expected = (vars(gs.analyze_stability(members, loader(form, 7))) for form in ("tuple", "plain"))
     assert found.pop("level") == expected.pop("level") and expected["cka"] and expected["statistics"]
+    assert found.pop("decision") == expected.pop("decision")
     torch.testing.assert_close(found, expected)

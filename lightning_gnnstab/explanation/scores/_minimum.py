@@ -4,18 +4,22 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from ..._frames import Tabular, frame_of
 from ...numerics import pointers
 from ..engine import ExplainedBatch, evaluate, every_subset, free_units, num_subsets
 from ..masks import non_edges, with_candidates
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-@dataclass(frozen=True)
-class MinimumPerturbation:
+
+@dataclass(frozen=True, repr=False)
+class MinimumPerturbation(Tabular):
     """What ``minimum_perturbation`` found: one value for each explanation; higher is better.
 
     Attributes:
@@ -33,6 +37,17 @@ class MinimumPerturbation:
             "no flip found" if not math.isfinite(found) else "exact" if found == bound else "upper bound"
             for found, bound in zip(self.changes.tolist(), self.lower_bound.tolist(), strict=True)
         ]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The result as a table.
+
+        Returns:
+            A row for each explanation, with ``changes``, ``lower_bound`` and ``status``.
+        """
+        return frame_of(vars(self) | {"status": self.status})
+
+    def _caption(self) -> str:
+        return f"{len(self.changes):,} explanations"
 
 
 def _margins(batch: ExplainedBatch, size: int, count: int) -> Tensor:

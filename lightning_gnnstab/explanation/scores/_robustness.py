@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from ..._frames import Tabular, frame_of
 from ...graph import Graphs
 from ...numerics import derive
 from ..engine import (
@@ -28,9 +29,12 @@ from ..ood import OODScorer
 from ._options import ScoreOptions
 from ._score import Score
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-@dataclass(frozen=True)
-class ExplanationScores:
+
+@dataclass(frozen=True, repr=False)
+class ExplanationScores(Tabular):
     """What ``score_explanations`` found. Each field is ``[explanations]``.
 
     Attributes:
@@ -46,6 +50,17 @@ class ExplanationScores:
     stderr: Tensor
     simoar: Tensor
     ess: Tensor
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The scores as a table.
+
+        Returns:
+            A row for each explanation, and a column for each field.
+        """
+        return frame_of(vars(self))
+
+    def _caption(self) -> str:
+        return f"{len(self.score):,} explanations"
 
 
 class _SamplingPlan:
