@@ -96,6 +96,13 @@ def _decided(outputs: Tensor, found: Predictions) -> Tensor:
     return classification_of(found.adapter).decide(outputs).to(classes).where(~classes.isnan(), math.nan)
 
 
+def _decided_by_each(outputs: Tensor, models: Sequence[Predictions]) -> Tensor:
+    """Recorded predictions keep their own scale and threshold."""
+    if all(found.adapter.threshold is None for found in models):
+        return _decided(outputs, models[0])
+    return torch.cat([_decided(own, found) for own, found in zip(outputs.split(1), models, strict=True)])
+
+
 def _ranked(outputs: Tensor, found: Predictions, queries: Tensor) -> tuple[Tensor, Tensor]:
     scores = _labelled(outputs[..., 0], found.labels)[0]
     return scores, _labelled(queries.view(1, -1, 1).expand(1, *outputs.shape[1:3]), found.labels)[0][0]
@@ -154,14 +161,14 @@ class Agreement:
 
 
 class Changes:
-    """Of each model against its reference, averaged over the models."""
+    """Within pairs of a model and a reference, averaged over the pairs."""
 
-    def __init__(self, trainer: Trainer, device: torch.device, num_models: int, kind: Kind) -> None:
-        self._trainer, self._kind, self._num_models = trainer, kind, num_models
+    def __init__(self, trainer: Trainer, device: torch.device, num_pairs: int, kind: Kind) -> None:
+        self._trainer, self._kind, self._num_pairs = trainer, kind, num_pairs
         self._queries = QueryNumbers(trainer.global_rank, trainer.world_size)
         self._pending: list[tuple[Tensor, Tensor | None]] = []
-        self._positives = torch.zeros(num_models, 2, device=device, dtype=torch.long)
-        """For each model, the items that both it and its reference call positive, and that either does."""
+        self._positives = torch.zeros(num_pairs, 2, device=device, dtype=torch.long)
+        """For each pair, the items that both call positive, and that either does."""
         if kind.decision.task == "regression":
             self._metric: RegressionFlipMetrics | TopKOverlap | FlipMetrics = RegressionFlipMetrics(
                 kind.decision.tolerance
@@ -174,17 +181,17 @@ class Changes:
         """One batch, as each model and then its reference answers it."""
         first = pairs[0][0]
         queries = None if first.queries is None else self._queries.of(first.queries, first.queries_are_shared)
-        for model, pair in enumerate(pairs):
+        for number, pair in enumerate(pairs):
             outputs = stack_outputs(pair)
-            if queries is not None:  # each model has lists of its own
-                self._metric.update(*_ranked(outputs, first, queries * self._num_models + model))
+            if queries is not None:  # each pair has lists of its own
+                self._metric.update(*_ranked(outputs, first, queries * self._num_pairs + number))
             elif isinstance(self._metric, RegressionFlipMetrics):
                 self._metric.update(outputs[0, ..., 0], outputs[1, ..., 0], first.labels)
             else:
-                self._pending.append(_labelled(_decided(outputs, first), first.labels))
+                self._pending.append(_labelled(_decided_by_each(outputs, pair), first.labels))
                 if self._kind.is_binary:
                     is_positive = self._pending[-1][0] == 1
-                    self._positives[model] += torch.stack([is_positive.all(0), is_positive.any(0)]).sum(1)
+                    self._positives[number] += torch.stack([is_positive.all(0), is_positive.any(0)]).sum(1)
         if len(self._pending) >= _BATCHES_PER_UPDATE:
             self._count_pending()
 

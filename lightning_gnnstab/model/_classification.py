@@ -82,6 +82,9 @@ class Classification(ExplainableTask):
     def values(self, outputs: Tensor) -> Tensor:
         return self.probabilities(outputs)
 
+    def average(self, outputs: Tensor) -> Tensor:
+        return self.log_probabilities(outputs).logsumexp(0) - math.log(len(outputs))
+
     @staticmethod
     def probabilities(logits: Tensor, dim: int = -1) -> Tensor:
         return logits.softmax(dim)

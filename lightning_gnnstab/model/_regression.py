@@ -48,6 +48,9 @@ class Regression(Task):
     def values(self, outputs: Tensor) -> Tensor:
         return outputs
 
+    def average(self, outputs: Tensor) -> Tensor:
+        return outputs.mean(0)
+
 
 class Ranking(Regression):
     """Outputs are scores ``[rows, 1, 1]``, or ``[queries, candidates, 1]``. Labels say how relevant each is."""

@@ -24,6 +24,9 @@ class Task(Protocol):
     def values(self, outputs: Tensor) -> Tensor:
         """``[rows, labels, classes]``: what results keep, which is probabilities or one value for each label."""
 
+    def average(self, outputs: Tensor) -> Tensor:
+        """The outputs of an ensemble that averages the values of the models along the first dimension."""
+
 
 class ExplainableTask(Task, Protocol):
     """A task whose decision for a row can be followed under perturbations."""

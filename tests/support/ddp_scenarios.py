@@ -1,7 +1,9 @@
 """Runs each scenario on the given number of processes, and writes what every rank saw."""
 
 import json
+import math
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -9,9 +11,10 @@ from torch.utils.data import DistributedSampler
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
-from lightning_gnnstab import explanation, stability
+from lightning_gnnstab import explanation, stability, study
 from support.graphs import batch_of, graphs, node_graph, sampled
 from support.models import GraphNet, NodeNet, make_trainer
+from support.tasks import LinkNet, PropertyNet, candidate_links, labelled_graphs, link_graph
 
 DEVICES, OUT = int(sys.argv[1]), Path(sys.argv[2])
 torch.set_num_threads(1)
@@ -43,6 +46,26 @@ validate("node graphs", NodeNet, DataLoader([node_graph(seed) for seed in range(
 share = DistributedSampler(range(13), DEVICES, rank, shuffle=False)
 validate("sampled", NodeNet, sampled(nodes, nodes.val_mask, sampler=share), nodes, max_explanations=6)
 
+
+def validate_task(name, build, items, record=False, **options):
+    torch.manual_seed(0)
+    adapter, old = gs.ModelAdapter(**options), build()
+    old = study.record_predictions(old, items[2:], id_key="name") if record else old
+    callbacks = gs.ChurnCallback(old, adapter=adapter), gs.DisagreementCallback([build(), build()], adapter=adapter)
+    seen[name] = trainer_with(*callbacks).validate(build(), DataLoader(items, 2), verbose=False)[0]
+
+
+torch.manual_seed(0)
+values, flags = torch.randn(9, 3), torch.randint(2, (9, 3)).float()
+on_second_rank, three = (torch.arange(9) % 2 == 1).unsqueeze(1), partial(PropertyNet, 3)
+validate_task("regression, a rank without labels", three, labelled_graphs(values.masked_fill(on_second_rank, math.nan)))
+validate_task("regression, a rank of padding", three, labelled_graphs(values[:1]), tolerance=1.0)
+validate_task("labels, a rank without any", three, labelled_graphs(flags.masked_fill(on_second_rank, math.nan)))
+validate_task("thresholds", three, labelled_graphs(flags), threshold=[0.3, 0.4, 0.5])
+validate_task("a list across ranks", PropertyNet, labelled_graphs(9), top_k=3)
+validate_task("lists of links", LinkNet, [link_graph(candidate_links(), seed) for seed in range(3)], top_k=3)
+validate_task("recorded", three, labelled_graphs(values), record=True)
+
 # Metrics, with one rank never updated.
 torch.manual_seed(0)
 probs, target, model, batch = torch.randn(3, 20, 4).softmax(-1), torch.randint(4, (20,)), GraphNet(), batch_of(4)
@@ -51,6 +74,10 @@ updates = {
     gs.Disagreement: (probs,),
     stability.FlipMetrics: (probs[0], probs[1], target),
     stability.LinearCKA: (probs,),
+    stability.RegressionMetrics: (probs, probs[0] + 0.1),
+    stability.RegressionFlipMetrics: (probs[0], probs[1]),
+    stability.PositiveOverlap: (probs,),
+    stability.TopKOverlap: (probs[..., 0],),
     gs.SimOARMetric: (model, batch, batch.edge_truth),
 }
 for build, arguments in updates.items():
