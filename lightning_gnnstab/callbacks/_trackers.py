@@ -84,6 +84,8 @@ def _labelled(values: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor | N
     values = values.flatten(1, 2)
     if labels is None:
         return values, None
+    if labels.size(1) == 1:  # rows without any label were dropped when they were read
+        return values, labels.flatten()
     known = ~labels.flatten().isnan() if labels.is_floating_point() else labels.flatten() != UNLABELLED
     return values[:, known], labels.flatten()[known]
 
