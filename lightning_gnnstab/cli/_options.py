@@ -46,7 +46,7 @@ class StudyOptions:
         mode: Which way --monitor improves.
         trainer: Further arguments of the Trainer.
         checkpoints: Measure these trained models instead of training.
-        reference: A checkpoint of the model against which to count flips.
+        reference: A checkpoint, or a folder of recorded predictions, against which to count flips.
         sweeps: Values for arguments of the model or data, as {width: [16, 64]}; null takes the paper's.
         explainers: Of saliency, gradcam, gnnexplainer, pgexplainer, cxplain and refine; [] for none.
         max_explanations: How many graphs or nodes to explain.

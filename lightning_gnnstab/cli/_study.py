@@ -16,9 +16,9 @@ from ..model import ModelAdapter
 from ..study import (
     StudyResult,
     examine,
+    flips_reference,
     held_out_loader,
     held_out_stage,
-    read_reference,
     set_up,
     split_setting,
     sweep_settings,
@@ -121,7 +121,7 @@ def run_study(options: Any) -> Iterator[StudyResult]:
     for argument, values in options.sweeps.items():
         for setting in sweep_settings(argument, values):
             factory.build_arguments(**split_setting(setting, factory, make_data)[0])
-    reference = None if options.reference is None else read_reference(options.reference, untrained, factory)
+    reference = None if options.reference is None else flips_reference(options.reference, untrained, factory)
     _warn_of_ignored_flags(options)
     if adapter.task == "ranking" and adapter.top_k is None and options.top_k != StudyOptions.top_k:
         raise ValueError("--top_k is the size of an explanation. Set the length of lists with --adapter '{top_k: 20}'.")

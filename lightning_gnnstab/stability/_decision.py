@@ -12,7 +12,7 @@ from .._checks import check_thresholds
 from ..model import Classification, ModelAdapter, TaskName
 from ._inputs import ClassScores
 from ._measures import pair_values
-from ._overlap import overlap_of, top_k_flags, top_k_values
+from ._overlap import overlap_of, top_k_flags, top_k_values, warn_if_all_are_listed
 from ._regression import RegressionTally, regression_values
 from ._summary import StabilitySummary, merged
 from ._tally import positives, tally
@@ -93,6 +93,8 @@ class Answers:
         values, target = self.values[:, among], None if self.target is None else self.target[among]
         if self.decision.task == "ranking":
             flags, lengths = self._lists
+            if warn:
+                warn_if_all_are_listed(flags.size(1), int(flags[0].sum()), self.decision.top_k or DEFAULT_TOP_K)
             return top_k_values(flags[:, among], lengths[among], values[..., 0].isnan().sum(1)).summary(warn=warn)
         if self.decision.task == "regression":
             total = self.regression_tally(among)

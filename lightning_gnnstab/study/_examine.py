@@ -32,11 +32,10 @@ from ..explanation import (
     warn_unused,
 )
 from ..model import ModelAdapter, Stage, adapter_for, members_of
-from ..stability import StabilityResult, analyze_stability
+from ..stability import RecordedPredictions, StabilityResult, analyze_stability
 from ..training import EnsembleModule
 from ._loaders import held_out_stage, is_data_module, users_loader
-from ._reference import read_reference
-from ._reference_flips import flips_from_first
+from ._reference_flips import flips_from_first, flips_from_record, flips_reference
 from ._result import StudyResult
 
 _EXPLAINING_MEMBERS = 10
@@ -50,7 +49,7 @@ def examine(
     *,
     explainers: Sequence[Explainer] | Mapping[str, Explainer] = _DEFAULT_EXPLAINERS,
     train_graphs: Any = None,
-    reference: nn.Module | AnyPath | None = None,
+    reference: nn.Module | RecordedPredictions | AnyPath | None = None,
     stage: Stage = "test",
     max_explanations: int | None = 256,
     title: str = StudyResult.title,
@@ -83,7 +82,7 @@ def examine(
         train_graphs: For OAR's VGAE and the explainers that learn. Without them or ``ood``, the score is SimOAR.
             A data module gives its training loader.
         reference: A model, such as the last release, against which to count flips; or the path of its checkpoint,
-            if it is of the members' class.
+            if it is of the members' class; or its recorded predictions, or their folder.
         stage: Whose mask selects the nodes of a node task.
         max_explanations: How many graphs or nodes to explain.
         title: Of the report.
@@ -99,7 +98,7 @@ def examine(
     warn_if_none_learns(named.values(), None if named and ood is None else train_graphs)
     if isinstance(class_names, str | Mapping):
         raise TypeError(f"`class_names` must be a list of names in the order of the classes; got {class_names!r}.")
-    reference = None if reference is None else read_reference(reference, members[0])
+    reference = None if reference is None else flips_reference(reference, members[0])
     if is_data_module(train_graphs):
         train_graphs = users_loader(train_graphs, "train")
     if is_data_module(data):
@@ -112,7 +111,9 @@ def examine(
     result = StudyResult(
         title, stability, class_names=names, output_index=adapter_for(members[0], adapter).output_index
     )
-    if reference is not None:
+    if isinstance(reference, RecordedPredictions):
+        result = replace(result, flips=flips_from_record(reference, members, data, adapter, stage))
+    elif reference is not None:
         both = analyze_stability([reference, *members], data, stage=stage, adapter=adapter, layers=[], statistics=False)
         result = replace(result, flips=flips_from_first(both))
     if not named:

@@ -1,14 +1,24 @@
 """What changed between a reference model and the members, in the terms of the task."""
 
 import math
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..stability import Answers, StabilityResult, flips, regression_flips
+from .._files import expanded
+from ..model import ModelAdapter, Stage
+from ..stability import Answers, RecordedPredictions, StabilityResult, flips, regression_flips
 from ._collapse import diverged_members
+from ._reference import read_reference
+from ._release import compare_release
+from ._storage import load_result
 
 _OVERLAPS = ("positive_overlap", "top_k_overlap")
+_KEYS = {name: name for name in ("churn", "negative_flips", "positive_flips")}
+_KEYS |= {name: f"churn_{name}" for name in ("mae", *_OVERLAPS)}
 
 
 def flips_from_first(joined: StabilityResult) -> dict[str, float]:
@@ -38,3 +48,22 @@ def _regression_flips(joined: StabilityResult, new: Tensor, old: Tensor) -> dict
 
 def _means(found: list[dict[str, Tensor]] | list[dict[str, float]]) -> dict[str, float]:
     return {key: sum(float(each[key]) for each in found) / len(found) for key in found[0]}
+
+
+def flips_from_record(
+    record: RecordedPredictions, members: Sequence[nn.Module], data: Any, adapter: ModelAdapter | None, stage: Stage
+) -> dict[str, float]:
+    """The same keys, over the items that match by id."""
+    summaries = [compare_release(member, record, data, adapter=adapter, stage=stage).summary for member in members]
+    return _means([{_KEYS[m]: found[m].mean for m in _KEYS if m in found.estimates} for found in summaries])
+
+
+def flips_reference(
+    reference: Any, like: nn.Module, build: Callable[..., nn.Module] | None = None
+) -> nn.Module | RecordedPredictions:
+    """A folder holds recorded predictions, and a file a checkpoint."""
+    if isinstance(reference, str | PathLike) and expanded(reference).is_dir():
+        path, reference = reference, load_result(reference)
+        if not isinstance(reference, RecordedPredictions):
+            raise ValueError(f"{path} holds a {type(reference).__name__}, and `reference` needs recorded predictions.")
+    return reference if isinstance(reference, RecordedPredictions) else read_reference(reference, like, build)

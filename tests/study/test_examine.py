@@ -115,3 +115,11 @@ def test_class_names_that_do_not_fit_are_named():
         measured(graphs(3), class_names=["a", "b"])
     with pytest.raises(TypeError, match="list of names"):
         measured(graphs(3), class_names={1: "a", 0: "b"})
+
+
+def test_recorded_predictions_give_the_flips_of_their_model():
+    items = [item.update({"name": f"graph {n}", "y": item.y % 2}) for n, item in enumerate(graphs(20))]
+    old, members, adapter = GraphNet(2), [GraphNet(2), GraphNet(2)], gs.ModelAdapter(threshold=0.3)
+    study.save_result(study.record_predictions(old, items[::-1], id_key="name", adapter=adapter), "old")
+    found, expected = (study.examine(members, items, explainers=[], reference=r, adapter=adapter) for r in ("old", old))
+    assert found.flips == pytest.approx(expected.flips) and len(found.flips) == 4 and found.flips["churn"] > 0
