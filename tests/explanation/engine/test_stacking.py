@@ -205,9 +205,13 @@ def test_ties_that_only_a_deletion_makes(seed):
     assert scores(model, items).tolist() == pytest.approx(expected(model, items), abs=1e-5)
 
 
+class InSequence(G.SAGEConv):
+    """PyG compiles one ``propagate`` for a class, which after an LSTM aggregation takes no sparse adjacency."""
+
+
 def test_inserted_edges_keep_the_order_of_destinations():
     model, batch = Pooled(lambda m, d: m.conv(d.x, d.edge_index)), Batch.from_data_list(graphs(2))
-    model.conv, batch.edge_index = G.SAGEConv(4, 4, aggr="lstm"), sort_edge_index(batch.edge_index, sort_by_row=False)
+    model.conv, batch.edge_index = InSequence(4, 4, aggr="lstm"), sort_edge_index(batch.edge_index, sort_by_row=False)
     model(batch)
     options = {"insert_ratio": 0.2, "edge_fill": {"edge_attr": 0}}
     assert gs.score_explanations(model, batch, batch.edge_truth, **options).score.abs().min() > 0

@@ -261,7 +261,7 @@ def test_labels_matter_only_when_they_are_the_target():
     assert torch.equal(gs.score_explanations(model, batch, batch.edge_truth).score, expected)
     with pytest.raises(ValueError, match="`target` is 'label'"):
         gs.score_explanations(model, batch, batch.edge_truth, target="label")
-    with pytest.raises(ValueError, match="regression"):
+    with pytest.raises(ValueError, match="Regression"):
         gs.score_explanations(GraphNet(1), batch, batch.edge_truth)
 
 
