@@ -87,3 +87,12 @@ def test_sampling_is_unbiased_and_its_intervals_cover(edges, ratio):
     assert (error.mean(0).abs() < 4 * error.std(0) / 60**0.5).all()
     assert 0.9 <= (error.abs() <= 1.96 * stderr).float().mean() <= 0.995
     assert stderr.square().mean().sqrt() < 2.5 * error.square().mean().sqrt()
+
+
+def test_the_error_shrinks_as_single_edges_run_out():
+    """Of 20 edges, 17 are drawn without replacement. Independent samples would claim 2.6 times the real spread."""
+    model, data = GraphNet(), graph(0, nodes=12, edges=20)
+    mask = torch.zeros(data.num_edges).bool()
+    found = [gs.score_explanations(model, data, mask, ratio=0.01, num_samples=17, seed=seed) for seed in range(40)]
+    spread, claimed = torch.cat([each.score for each in found]).std(), torch.cat([each.stderr for each in found]).mean()
+    assert 0.7 < claimed / spread < 1.5
