@@ -9,17 +9,11 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from ..graph import on_device, private_copy
-from ..model import ModelAdapter, Predictions, Stage, device_of, isolated, or_default, predict, unwrap
-from ..training import EnsembleModule
+from ..model import ModelAdapter, Predictions, Stage, device_of, isolated, or_default, predict
+from ..training import models_in
 from ._loaders import Loaders
 from ._mlflow import rename_clashing_keys
 from ._ranks import Padding, check_strategy, without_padding
-
-
-def models_in(module: nn.Module) -> list[nn.Module]:
-    """An ensemble's members, or the module itself."""
-    module = unwrap(module)
-    return list(module.members) if isinstance(module, EnsembleModule) else [module]
 
 
 class EvaluationCallback(Callback):

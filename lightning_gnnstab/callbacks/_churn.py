@@ -25,7 +25,7 @@ from ..model import (
     weights_of,
 )
 from ..stability import RecordedPredictions, RecordedReference, adapter_after
-from ._base import models_in
+from ..training import models_in
 from ._pairing import Pairing, count_pairs, paired, weights_by_member
 from ._ranks import gathered
 from ._state_keys import StatefulCallback

@@ -9,7 +9,8 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
 from ..model import ModelAdapter
-from ._base import EvaluationCallback, models_in
+from ..training import models_in
+from ._base import EvaluationCallback
 from ._boards import Boards
 from ._ranks import gathered
 from ._trackers import Agreement, PerLoader

@@ -37,7 +37,7 @@ from ..explanation import (
 )
 from ..graph import count_graphs, explainable
 from ..model import ModelAdapter, Snapshot, Stage, read_rows
-from ._base import models_in
+from ..training import models_in
 from ._boards import Boards
 from ._ranks import gathered, without_padding
 from ._reservoir import Reservoir

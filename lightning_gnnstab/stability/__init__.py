@@ -39,7 +39,7 @@ from ._regression import regression_flips, regression_metrics
 from ._regression_metrics import RegressionFlipMetrics, RegressionMetrics
 from ._result import EnsembleSize, Group, Item, StabilityResult, item_instability, vote_counts
 from ._structure import quantile_groups
-from ._summary import StabilitySummary, jackknife_variance, merged
+from ._summary import Estimates, StabilitySummary, jackknife_variance, merged
 
 __all__ = [
     "Decision",

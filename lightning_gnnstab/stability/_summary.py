@@ -16,20 +16,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True, repr=False)
-class StabilitySummary(Tabular):
-    """Every measure with its spread. ``summary["disagreement"]`` is an ``Estimate``, and ``dict(summary)`` has all.
-
-    Attributes:
-        estimates: By measure. ``std`` is over pairs (over members for ``accuracy`` and ``error``). Pairs share
-            members, so the interval comes from a jackknife over members; it covers the choice of seeds, not of items.
-        pairs: ``[members, members]`` for each pairwise measure, NaN where undefined. Row i of ``true`` and
-            ``false`` conditions on member i.
-        num_items: How many items were counted.
-    """
+class Estimates(Tabular):
+    """A result that reads as a dict from each measure to its ``Estimate``."""
 
     estimates: dict[str, Estimate]
-    pairs: dict[str, Tensor]
     num_items: int
 
     def __getitem__(self, measure: str) -> Estimate:
@@ -54,6 +44,26 @@ class StabilitySummary(Tabular):
         """
         return self.estimates.items()
 
+    def _caption(self) -> str:
+        return f"{self.num_items:,} items"
+
+
+@dataclass(frozen=True, repr=False)
+class StabilitySummary(Estimates):
+    """Every measure with its spread. ``summary["disagreement"]`` is an ``Estimate``, and ``dict(summary)`` has all.
+
+    Attributes:
+        estimates: By measure. ``std`` is over pairs (over members for ``accuracy`` and ``error``). Pairs share
+            members, so the interval comes from a jackknife over members; it covers the choice of seeds, not of items.
+        pairs: ``[members, members]`` for each pairwise measure, NaN where undefined. Row i of ``true`` and
+            ``false`` conditions on member i.
+        num_items: How many items were counted.
+    """
+
+    estimates: dict[str, Estimate]
+    pairs: dict[str, Tensor]
+    num_items: int
+
     def to_frame(self) -> "pd.DataFrame":
         """The estimates as a table.
 
@@ -61,9 +71,6 @@ class StabilitySummary(Tabular):
             A row for each measure, with the columns ``mean``, ``std``, ``low`` and ``high``.
         """
         return frame_of_rows({measure: vars(estimate) for measure, estimate in self.items()}).rename_axis("measure")
-
-    def _caption(self) -> str:
-        return f"{self.num_items:,} items"
 
 
 def merged(first: StabilitySummary, second: StabilitySummary) -> StabilitySummary:

@@ -1,7 +1,6 @@
 """The measures of a change from a reference to a candidate, on any part of the matched items."""
 
 import math
-from collections.abc import ItemsView, Iterator, KeysView
 from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -9,9 +8,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from .._frames import Tabular
 from ..numerics import Estimate
-from ..stability import Answers
+from ..stability import Answers, Estimates
 from ._quality import quality, quality_names, says_relevance
 from ._ratios import estimate_ratio
 
@@ -23,7 +21,7 @@ _ALL = slice(None)
 
 
 @dataclass(frozen=True, repr=False)
-class ChangeSummary(Tabular):
+class ChangeSummary(Estimates):
     """What changed on some items. ``summary["churn"]`` is an ``Estimate``, and ``dict(summary)`` has all.
 
     Attributes:
@@ -37,28 +35,6 @@ class ChangeSummary(Tabular):
     reference_quality: dict[str, float]
     candidate_quality: dict[str, float]
     num_items: int
-
-    def __getitem__(self, measure: str) -> Estimate:
-        return self.estimates[measure]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.estimates)
-
-    def keys(self) -> KeysView[str]:
-        """As a dict's.
-
-        Returns:
-            The measures.
-        """
-        return self.estimates.keys()
-
-    def items(self) -> ItemsView[str, Estimate]:
-        """As a dict's.
-
-        Returns:
-            Each measure with its ``Estimate``.
-        """
-        return self.estimates.items()
 
     def to_frame(self) -> "pd.DataFrame":
         """The measures and the quality as a table.
@@ -74,9 +50,6 @@ class ChangeSummary(Tabular):
             rows[f"candidate_{name}"] = Estimate(self.candidate_quality[name])
         table = pd.DataFrame.from_dict({name: vars(row) for name, row in rows.items()}, orient="index")
         return table[["mean", "low", "high"]].rename_axis("measure")
-
-    def _caption(self) -> str:
-        return f"{self.num_items:,} items"
 
 
 def is_invalid(values: Tensor, task: str) -> Tensor:

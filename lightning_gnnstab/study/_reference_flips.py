@@ -14,7 +14,7 @@ from ..stability import Answers, RecordedPredictions, StabilityResult, flips, re
 from ._collapse import diverged_members
 from ._reference import read_reference
 from ._release import compare_release
-from ._storage import load_result
+from ._storage import load_recorded
 
 _OVERLAPS = ("positive_overlap", "top_k_overlap")
 _KEYS = {name: name for name in ("churn", "negative_flips", "positive_flips")}
@@ -63,7 +63,5 @@ def flips_reference(
 ) -> nn.Module | RecordedPredictions:
     """A folder holds recorded predictions, and a file a checkpoint."""
     if isinstance(reference, str | PathLike) and expanded(reference).is_dir():
-        path, reference = reference, load_result(reference)
-        if not isinstance(reference, RecordedPredictions):
-            raise ValueError(f"{path} holds a {type(reference).__name__}, and `reference` needs recorded predictions.")
+        return load_recorded(reference, "reference")
     return reference if isinstance(reference, RecordedPredictions) else read_reference(reference, like, build)

@@ -12,20 +12,19 @@ from .._checks import check_choice, warn_ignored
 from .._files import AnyPath, expanded
 from ..model import ModelAdapter, Stage, adapter_for, unwrap
 from ..stability import RecordedPredictions, Recording, adapter_after, record, recorded_adapter
-from ..training import EnsembleModule
+from ..training import models_in
 from ._comparison import ReleaseComparison
 from ._loaders import is_data_module, users_loader
 from ._matching import matched
 from ._reference import read_reference
-from ._storage import load_result
+from ._storage import load_recorded
 
 Source = nn.Module | RecordedPredictions | AnyPath
 
 
 def _models_in(given: Any, name: str) -> list[nn.Module]:
     if isinstance(given, nn.Module):
-        inner = unwrap(given)
-        return list(inner.members) if isinstance(inner, EnsembleModule) else [given]
+        return models_in(given)
     if isinstance(given, list | tuple) and given and all(isinstance(each, nn.Module) for each in given):
         return list(given)
     raise TypeError(f"`{name}` must be a module, an ensemble or a list of modules; got {type(given).__name__}.")
@@ -67,9 +66,7 @@ def _resolved(given: Any, name: str, like: nn.Module | None) -> list[nn.Module |
     if isinstance(given, list | tuple) and given:
         return [each for part in given for each in _resolved(part, name, like)]
     if isinstance(given, str | PathLike) and expanded(given).is_dir():
-        path, given = given, load_result(given)
-        if not isinstance(given, RecordedPredictions):
-            raise ValueError(f"{path} holds a {type(given).__name__}, and `{name}` needs recorded predictions.")
+        given = load_recorded(given, name)
     if isinstance(given, str | PathLike):
         if not expanded(given).exists():
             raise FileNotFoundError(f"`{name}` names {given}, which does not exist.")

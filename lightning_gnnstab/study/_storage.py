@@ -125,6 +125,14 @@ def load_result(dirpath: AnyPath) -> Any:
                     raise
 
 
+def load_recorded(dirpath: AnyPath, name: str) -> RecordedPredictions:
+    """``name`` is the argument that gave the folder."""
+    found = load_result(dirpath)
+    if not isinstance(found, RecordedPredictions):
+        raise ValueError(f"{dirpath} holds a {type(found).__name__}, and `{name}` needs recorded predictions.")
+    return found
+
+
 def _read(path: pathlib.Path, text: bytes) -> Any:
     try:
         index = dict(json.loads(text))

@@ -1,6 +1,6 @@
 """Training several seeds of one module: in lock-step, or each in a Trainer of its own."""
 
-from ._ensemble import EnsembleModule
+from ._ensemble import EnsembleModule, models_in
 from ._logged_mean import log_mean
 from ._member_hooks import overrides
 from ._seed_run import fit_quietly, same_split

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .._checks import check_count, warn_ignored
 from .._files import AnyPath, check_version
-from ..model import MAX_MEMBERS, members_of, read_checkpoint, weights_of
+from ..model import MAX_MEMBERS, members_of, read_checkpoint, unwrap, weights_of
 from ..numerics import derive, reseed
 from ._late_weights import warn_if_built_alike
 from ._loading import build_missing_layers, load_member
@@ -341,3 +341,9 @@ def _passed_on(hook: str) -> Callable[..., None]:
 # The ensemble has nothing of its own to do in the remaining hooks.
 for _hook in PASSED_ON_HOOKS - vars(EnsembleModule).keys() - {"configure_model"}:
     setattr(EnsembleModule, _hook, _passed_on(_hook))
+
+
+def models_in(module: nn.Module) -> list[nn.Module]:
+    """An ensemble's members, or the module itself."""
+    module = unwrap(module)
+    return list(module.members) if isinstance(module, EnsembleModule) else [module]
