@@ -5,14 +5,13 @@ from typing import Any
 from torch import nn
 
 from .._checks import warn_ignored
-from ..model import ModelAdapter
+from ..model import ModelAdapter, read_reference
 from ..study import (
     RecordedPredictions,
     ReleaseComparison,
     compare_release,
     held_out_stage,
     load_result,
-    read_reference,
     record_predictions,
 )
 from ..training import same_split

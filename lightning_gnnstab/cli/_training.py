@@ -12,8 +12,8 @@ from torch import nn
 
 from .._files import expanded
 from ..callbacks import DisagreementCallback
-from ..model import ModelAdapter, read_checkpoint
-from ..study import changed_hyperparameters, fit_or_resume, read_reference
+from ..model import ModelAdapter, changed_hyperparameters, read_checkpoint, read_reference
+from ..study import fit_or_resume
 from ..training import EnsembleModule, fit_seeds
 from ._classes import Builder
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 
 from ..graph import device_of_batch, graphs_in, label_part, parts_of
+from ._composite import Composite
 
 _REMEDY = "Say how to call it: `adapter=ModelAdapter(forward=lambda module, data: ...)`."
 _FEATURES = ("x", "x_dict", "pos", "z")
@@ -23,6 +24,8 @@ def _signature(function: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
 
 
 def _parameters(model: nn.Module) -> list[inspect.Parameter]:
+    if isinstance(model, Composite):
+        return _parameters(model.models[0])
     if isinstance(model, torch.jit.ScriptModule):  # its methods have a schema in place of a signature
         kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
         arguments = model.forward.schema.arguments[1:]  # type: ignore[attr-defined]
@@ -52,8 +55,25 @@ def _takes_data(parameters: list[inspect.Parameter], data: Container[str]) -> bo
 
 def attributes_read(model: nn.Module, available: Container[str]) -> set[str] | None:
     """What :func:`call_forward` can hand to the model; ``None`` if that is the whole batch."""
+    if isinstance(model, Composite):
+        each = [None] if model._takes_whole_batch() else [attributes_read(part, available) for part in model.models]
+        return None if None in each else set().union(*filter(None, each))
     parameters = _parameters(model)
     return None if _takes_data(parameters, available) else {*_ALIASES, *(p.name for p in parameters)}
+
+
+def parameter_names(model: nn.Module) -> list[str]:
+    return [parameter.name for parameter in _parameters(model)]
+
+
+def takes_whole_batch(model: nn.Module, batch: Any) -> bool:
+    """Whether ``model(batch)`` is the way to call it."""
+    if isinstance(model, Composite):
+        return all(takes_whole_batch(part, batch) for part in model.models)
+    parameters = _parameters(model)
+    is_graph = isinstance(batch, Data | HeteroData)
+    is_alone = all(parameter.default is not parameter.empty for parameter in parameters[1:])
+    return is_graph and bool(parameters) and is_alone and _takes_data(parameters, batch)
 
 
 def _call_on_parts(model: nn.Module, batch: Any, target: str | None) -> Any:

@@ -12,6 +12,7 @@ from torch_geometric.data import Data, HeteroData
 from ..graph import as_given, as_one_graph, device_of_batch, graph_in, private_copy
 from ._adapter import ModelAdapter, adapter_for, task_of
 from ._binding import call_forward
+from ._composite import Composite
 from ._isolation import dtype_of
 from ._queries import queries_of
 from ._rows import Level, Stage, evaluated, is_one_row, label_key, locate
@@ -48,8 +49,20 @@ class Predictions(Rows):
 
 def raw_output(adapter: ModelAdapter, model: nn.Module, data: Any) -> Tensor:
     """The output as ``[rows, columns]``, in at least float32."""
+    if isinstance(model, Composite):
+        return model._raw_output(adapter, data)
     batch = private_copy(as_given(data), dtype_of(model))
     out = call_forward(model, batch, adapter.target) if adapter.forward is None else adapter.forward(model, batch)
+    out = as_matrix(out, adapter, data)
+    if adapter.output_index is not None:
+        if adapter.output_index >= out.size(1):
+            raise ValueError(f"`output_index` is {adapter.output_index}, but the output has {out.size(1)} column(s).")
+        out = out[:, adapter.output_index : adapter.output_index + 1]
+    return out
+
+
+def as_matrix(out: Any, adapter: ModelAdapter, data: Any) -> Tensor:
+    """What a model returned as ``[rows, columns]``, in at least float32."""
     if not isinstance(out, Tensor) or not out.is_floating_point() or out.dim() > 2:
         tensor = isinstance(out, Tensor)
         came = f"a {out.dtype} tensor of shape {list(out.shape)}" if tensor else f"a {type(out).__name__}"
@@ -60,10 +73,6 @@ def raw_output(adapter: ModelAdapter, model: nn.Module, data: Any) -> Tensor:
     if out.dim() < 2:  # binary logits, or one row that `squeeze()` has flattened
         one_row = out.numel() > 1 and is_one_row(graph_in(data), len(out), adapter.level, adapter.target)
         out = out.reshape(1, -1) if one_row else out.reshape(-1, 1)
-    if adapter.output_index is not None:
-        if adapter.output_index >= out.size(1):
-            raise ValueError(f"`output_index` is {adapter.output_index}, but the output has {out.size(1)} column(s).")
-        out = out[:, adapter.output_index : adapter.output_index + 1]
     return out.to(torch.promote_types(out.dtype, torch.float32))
 
 
@@ -135,6 +144,25 @@ def read_rows(adapter: ModelAdapter, data: Any, shape: Sequence[int], stage: Sta
         return found
     keep = evaluated(store, level, found.rows, stage, adapter.mask)
     return found.keeping(keep if labels is None else keep & task.is_labelled(labels).any(1))
+
+
+def settle_task(adapter: ModelAdapter, data: Any, out: Tensor) -> ModelAdapter:
+    """With the task that this raw output serves. Without a batch, or labels in it, that may be a guess."""
+    graph = as_one_graph(data, adapter.target)
+    keys = [adapter.target] if adapter.target else ["y", "edge_label"]
+    labels = [store[key] for store in getattr(graph, "stores", ()) for key in keys if key in store]
+    labels = [y for y in labels if isinstance(y, Tensor)]
+    may_be_multilabel = adapter.task == "classification" and adapter.multilabel is None and out.size(1) > 1
+    has_label_for_each = any(y.shape[1:] == out.shape[1:] or y.numel() == out.numel() for y in labels)
+    if labels and (adapter.task is None or (may_be_multilabel and has_label_for_each)):
+        settled = read_rows(adapter, data, out.shape, None).adapter
+        if settled.task is not None:
+            return settled
+    if adapter.task is None and adapter.output == "logits":
+        warn_if_unlike_classes(out.detach())
+    adapter = with_task(adapter, "", None, out.shape) if not labels or adapter.task is None else adapter
+    is_one_column = adapter.output_index is not None and adapter.task == "classification"
+    return replace(adapter, multilabel=True) if is_one_column and adapter.multilabel is None else adapter
 
 
 def interpret(adapter: ModelAdapter, data: Any, out: Tensor, stage: Stage | None) -> Predictions:

@@ -6,6 +6,7 @@ The measures are those of Klabunde and Lemmerich, "On the Prediction Instability
 
 from ..training import EnsembleModule, fit_seeds
 from ._analysis import analyze_stability
+from ._average import Average, average
 from ._cka import LinearCKA
 from ._decision import Answers, Decision, decision_of
 from ._flips import FlipMetrics, flips
@@ -42,6 +43,7 @@ from ._structure import quantile_groups
 from ._summary import Estimates, StabilitySummary, jackknife_variance, merged
 
 __all__ = [
+    "Average",
     "Decision",
     "Disagreement",
     "EnsembleModule",
@@ -65,6 +67,7 @@ __all__ = [
     "TopKOverlap",
     "TrueDisagreement",
     "analyze_stability",
+    "average",
     "disagreement",
     "false_disagreement",
     "fit_seeds",

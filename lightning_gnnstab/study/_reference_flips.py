@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from .._files import expanded
-from ..model import ModelAdapter, Stage
+from ..model import ModelAdapter, Stage, read_reference
 from ..stability import Answers, RecordedPredictions, StabilityResult, flips, regression_flips
 from ._collapse import diverged_members
-from ._reference import read_reference
 from ._release import compare_release
 from ._storage import load_recorded
 

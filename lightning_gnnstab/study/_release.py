@@ -10,13 +10,12 @@ from torch import nn
 
 from .._checks import check_choice, warn_ignored
 from .._files import AnyPath, expanded
-from ..model import ModelAdapter, Stage, adapter_for, unwrap
+from ..model import ModelAdapter, Stage, adapter_for, read_reference, unwrap
 from ..stability import RecordedPredictions, Recording, adapter_after, record, recorded_adapter
 from ..training import models_in
 from ._comparison import ReleaseComparison
 from ._loaders import is_data_module, users_loader
 from ._matching import matched
-from ._reference import read_reference
 from ._storage import load_recorded
 
 Source = nn.Module | RecordedPredictions | AnyPath

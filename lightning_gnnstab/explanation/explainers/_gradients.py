@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
 from ...graph import dense
+from ...model import check_single_network
 from ...numerics import segment_mean
 from ..engine import ExplainedBatch
 from ._base import BatchedExplainer
@@ -56,6 +57,7 @@ class SA(BatchedExplainer):
             inputs.append(dense(x).to_dense().detach().requires_grad_())
             data.x = inputs[0]
         else:  # the isolation removes these hooks
+            check_single_network(batch.caller.model, "Without float features, saliency", "the first layer")
             for layer in layers:
                 layer.register_forward_pre_hook(watch, with_kwargs=True)
             for module in () if layers else modules[1:]:

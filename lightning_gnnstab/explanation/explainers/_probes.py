@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.nn import MessagePassing
 
-from ...model import dtype_of
+from ...model import check_single_network, dtype_of
 from ..engine import ExplainedBatch
 
 _REMEDY = "Use 'saliency', or a callable of your own; scoring needs no masks."
@@ -26,6 +26,7 @@ def graph_layers(model: nn.Module, explainer: str) -> list[MessagePassing]:
 @contextmanager
 def layer_outputs(batch: ExplainedBatch, explainer: str) -> Iterator[list[Tensor]]:
     """Yield a list whose last entry is the latest node activations that a graph layer returned."""
+    check_single_network(batch.caller.model, explainer, "the last graph layer")
     outputs: list[Tensor] = []
 
     def keep(layer: nn.Module, inputs: Any, out: Any) -> Tensor | None:

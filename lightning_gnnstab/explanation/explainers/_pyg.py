@@ -15,7 +15,7 @@ from torch_geometric.nn import MessagePassing
 from ..._checks import warn_ignored
 from ..._compat import is_trained
 from ...graph import dense
-from ...model import dtype_of, isolated
+from ...model import check_single_network, dtype_of, isolated
 from ...numerics import derive
 from ..engine import ExplainedBatch
 from ..networks import minibatches
@@ -43,6 +43,8 @@ class _AsPyG(nn.Module):
         super().__init__()
         if batch.decisions.size(1) > 1:
             raise NotImplementedError(f"{explainer} cannot explain multi-label outputs. Use 'gnnexplainer'.")
+        if explainer == "PGExplainer":
+            check_single_network(batch.caller.model, explainer, "the last graph layer")
         self.model, self.masked = batch.caller.model, MaskedModel(batch, explainer)
         # In a node task, PyG would count it as one more hop.
         self.embeddings = _Embeddings() if batch.graphs.anchor_nodes is None else nn.Identity()

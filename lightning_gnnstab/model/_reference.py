@@ -10,8 +10,9 @@ import torch
 from torch import nn
 
 from .._files import AnyPath, expanded
-from ..model import load_weights, read_checkpoint, unwrap, weights_in
 from ..numerics import forked_rng
+from ._checkpoints import load_weights, read_checkpoint, weights_in
+from ._isolation import unwrap
 
 
 def read_reference(
