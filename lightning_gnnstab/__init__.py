@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .callbacks import ChurnCallback, DisagreementCallback, OARCallback
+    from .callbacks import ChurnCallback, DisagreementCallback, DistillationCallback, OARCallback
     from .core import CropToMask, ModelAdapter, SparseFeatures
     from .explanation import OARMetric, SimOARMetric, compare_explainers, explain, fit_ood, score_explanations
     from .stability import (
@@ -30,6 +30,7 @@ __all__ = [
     "CropToMask",
     "Disagreement",
     "DisagreementCallback",
+    "DistillationCallback",
     "EnsembleModule",
     "FalseDisagreement",
     "ModelAdapter",

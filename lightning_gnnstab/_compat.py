@@ -79,6 +79,12 @@ def collated_slices_of(store: Any) -> dict[str, Any]:
     return slices if store._key is None else slices.get(store._key, {})
 
 
+def collated_offsets_of(store: Any) -> dict[str, Any]:
+    """:func:`collated_offsets` for a batch, or for one node or edge type of it."""
+    offsets = collated_offsets(store._parent())
+    return offsets if store._key is None else offsets.get(store._key, {})
+
+
 def collated_offsets(data: Data) -> dict[str, Any]:
     """What collation added to each graph's values of each attribute."""
     return getattr(data, "_inc_dict", {})

@@ -3,5 +3,6 @@
 from ._churn import ChurnCallback
 from ._disagreement import DisagreementCallback
 from ._oar import OARCallback
+from .distillation import DistillationCallback
 
-__all__ = ["ChurnCallback", "DisagreementCallback", "OARCallback"]
+__all__ = ["ChurnCallback", "DisagreementCallback", "DistillationCallback", "OARCallback"]

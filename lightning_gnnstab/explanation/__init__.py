@@ -40,7 +40,7 @@ from .explainers import (
     resolve_explainers,
     warn_if_none_learns,
 )
-from .masks import TopK
+from .masks import EdgeUnits, TopK
 from .networks import MAX_GRAPHS
 from .ood import EdgeGenerator, OODScorer, fit_generator, fit_ood
 from .scores import (

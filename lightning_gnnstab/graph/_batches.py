@@ -107,11 +107,13 @@ def detached(value: Tensor) -> Tensor:
     return value.clone() if value.is_inference() else value.detach()
 
 
-def private_copy(batch: Any, dtype: torch.dtype | None = None) -> Any:
-    """A copy that a model may assign to or change in place, with its floats in ``dtype``."""
+def private_copy(batch: Any, dtype: torch.dtype | None = None, *, clone: bool = True) -> Any:
+    """A copy that a model may assign to, and with ``clone`` change in place, with its floats in ``dtype``."""
 
     def copied(value: Tensor) -> Tensor:
-        return value.to(dtype) if dtype not in (None, value.dtype) and value.is_floating_point() else value.clone()
+        if dtype not in (None, value.dtype) and value.is_floating_point():
+            return value.to(dtype)
+        return value.clone() if clone else value
 
     def copied_graph(data: Data | HeteroData) -> Data | HeteroData:
         data = copy.copy(data)

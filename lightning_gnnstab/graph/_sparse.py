@@ -11,7 +11,7 @@ from torch_geometric.transforms import BaseTransform
 
 from .._checks import check_share
 from ..numerics import pointers
-from ._lazy import LazyMatrix
+from ._lazy import LazyMatrix, dense
 
 
 @dataclass(frozen=True)
@@ -167,6 +167,16 @@ def sparsify(x: Tensor) -> Tensor:
     with torch.inference_mode(False):
         row, column = x.nonzero().t().contiguous()
         return _SparseMatrix.of(_Pattern.of(row, column, (x.size(0), x.size(1))), x[row, column])
+
+
+def stored_tensors(value: Tensor) -> list[Tensor]:
+    """Ordinary tensors that determine its values, without building the dense form of a sparse one."""
+    if isinstance(value, _SparseMatrix) and value._intact():
+        return [value._pattern.row_ptr, value._pattern.column, value._nonzeros]
+    if value.layout == torch.strided:
+        return [dense(value)]
+    entries = value.detach().to_sparse_coo().coalesce()
+    return [entries.indices(), entries.values()]
 
 
 class SparseFeatures(BaseTransform):

@@ -7,7 +7,7 @@ from ._checkpoints import check_fit, load_weights, read_checkpoint, weights_in
 from ._classification import Classification, check_thresholds_fit, is_positive
 from ._composite import Composite, check_single_network
 from ._depth import recorded_steps
-from ._isolation import Snapshot, device_of, dtype_of, has_lazy_weights, isolated, unwrap, weights_of
+from ._isolation import Snapshot, device_of, dtype_of, has_lazy_weights, isolated, leaving_no_trace, unwrap, weights_of
 from ._labels import UNLABELLED, class_labels
 from ._members import MAX_MEMBERS, members_of
 from ._predictions import (
@@ -22,6 +22,8 @@ from ._predictions import (
     stack_outputs,
 )
 from ._queries import QueryNumbers, link_ends
-from ._reference import changed_hyperparameters, read_reference
-from ._rows import Stage, evaluated
+from ._reference import changed_hyperparameters, read_reference, with_weights
+from ._rows import Stage, evaluated, label_key, locate
+from ._step_calls import StepCalls, Watched, method_replaced
 from ._task import ExplainableTask, Task
+from ._task_inference import warn_if_unlike_classes

@@ -87,6 +87,19 @@ def isolated(
 
 
 @contextmanager
+def leaving_no_trace(model: nn.Module) -> Iterator[None]:
+    """For one more pass of a model in training, with gradients: its attributes and running statistics stay as they are.
+
+    Caches are off meanwhile, as in :func:`isolated`, since the pass may be on another graph.
+    """
+    modules = list(model.modules())
+    with _attributes_restored(modules):
+        for module in modules:
+            _clear(module)
+        yield
+
+
+@contextmanager
 def _attributes_restored(modules: list[nn.Module]) -> Iterator[None]:
     # A lazy layer may come into being meanwhile, and that must not be undone by halves.
     lazy = set(filter(_is_lazy_layer, modules))

@@ -47,11 +47,11 @@ class Predictions(Rows):
     """In the form of the adapter's task."""
 
 
-def raw_output(adapter: ModelAdapter, model: nn.Module, data: Any) -> Tensor:
-    """The output as ``[rows, columns]``, in at least float32."""
+def raw_output(adapter: ModelAdapter, model: nn.Module, data: Any, *, clone: bool = True) -> Tensor:
+    """The output as ``[rows, columns]``, in at least float32. Without ``clone`` the model gets the batch's tensors."""
     if isinstance(model, Composite):
         return model._raw_output(adapter, data)
-    batch = private_copy(as_given(data), dtype_of(model))
+    batch = private_copy(as_given(data), dtype_of(model), clone=clone)
     out = call_forward(model, batch, adapter.target) if adapter.forward is None else adapter.forward(model, batch)
     out = as_matrix(out, adapter, data)
     if adapter.output_index is not None:

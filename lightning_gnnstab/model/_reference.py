@@ -37,6 +37,13 @@ def read_reference(
     return model
 
 
+def with_weights(like: nn.Module, weights: Mapping[str, torch.Tensor], source: object) -> nn.Module:
+    """A copy of the model that holds these weights."""
+    model = _copy_of(unwrap(like))
+    load_weights(model, weights, source)
+    return model
+
+
 def changed_hyperparameters(saved: Mapping[str, Any], model: nn.Module) -> dict[str, Any]:
     """The arguments that a checkpoint's model was built with, where ``model`` has others."""
     then, now = saved.get("hyper_parameters", {}), getattr(model, "hparams", {})

@@ -1,7 +1,7 @@
 """Borrowing the global random generators and giving them back."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -18,18 +18,28 @@ def reseed(seed: int, device: torch.device) -> None:
         torch.get_device_module(device).set_rng_state(state, device)
 
 
-@contextmanager
-def forked_rng(device: torch.device, seed: int | None = None) -> Iterator[None]:
-    """Put the generators that :func:`reseed` seeds back as they were on leaving."""
+def rng_restorer(device: torch.device) -> Callable[[], None]:
+    """A function that puts the generators that :func:`reseed` seeds back to where they are now."""
     python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
     accelerator = None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
-    try:
-        if seed is not None:
-            reseed(seed, device)
-        yield
-    finally:
+
+    def restore() -> None:
         random.setstate(python)
         np.random.set_state(numpy)
         torch.set_rng_state(cpu)
         if accelerator is not None:
             torch.get_device_module(device).set_rng_state(accelerator, device)
+
+    return restore
+
+
+@contextmanager
+def forked_rng(device: torch.device, seed: int | None = None) -> Iterator[None]:
+    """Put the generators that :func:`reseed` seeds back as they were on leaving."""
+    restore = rng_restorer(device)
+    try:
+        if seed is not None:
+            reseed(seed, device)
+        yield
+    finally:
+        restore()

@@ -57,8 +57,11 @@ def _arity(function: Callable[..., Any]) -> int | None:
 
 
 def call_hook(member: nn.Module, hook: str, *args: Any) -> Any:
+    return call_with_arity(getattr(member, hook), *args)
+
+
+def call_with_arity(method: Callable[..., Any], *args: Any) -> Any:
     """Call with as many arguments as the hook takes: ``batch_idx`` and ``dataloader_idx`` are optional."""
-    method = getattr(member, hook)
     return method(*args[: _arity(method.__func__)] if inspect.ismethod(method) else args)
 
 

@@ -1,0 +1,3 @@
+"""Training a student to agree with a teacher."""
+
+from ._callback import DistillationCallback

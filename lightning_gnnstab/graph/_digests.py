@@ -1,0 +1,135 @@
+"""Digests of what a batch holds, whole or graph by graph, so that an unchanged input can be known again."""
+
+import pickle
+from collections.abc import Container, Iterator, Mapping
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+from xxhash import xxh3_128, xxh3_128_digest
+
+from .._compat import collated_offsets_of, collated_slices_of
+from ._lazy import WIDE, dense
+from ._sparse import stored_tensors
+
+_MADE_BY_COLLATION = ("batch", "ptr", "num_nodes")
+
+
+def leaves_of(value: Any, names: Container[str] | None = None) -> Iterator[Any]:
+    """The tensors and other values in nested batches, with their keys. ``names`` limits a graph's attributes."""
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, Data | HeteroData):
+        yield getattr(value, "metadata", tuple)() if isinstance(value, HeteroData) else "graph"
+        for store in value.stores:
+            yield from leaves_of({key: item for key, item in store.items() if names is None or key in names})
+    elif isinstance(value, Mapping):
+        yield tuple(value)
+        for item in value.values():
+            yield from leaves_of(item)
+    elif isinstance(value, list | tuple) and any(isinstance(item, _NESTED) for item in value[:8]):
+        yield len(value)
+        for item in value:
+            yield from leaves_of(item)
+    else:
+        yield value
+
+
+_NESTED = (Tensor, Data, HeteroData, Mapping, list, tuple)
+
+
+@lru_cache(maxsize=16)
+def _multipliers(width: int, device: torch.device) -> Tensor:
+    return torch.empty(width, dtype=torch.long).random_(generator=torch.Generator().manual_seed(0)).to(device) | 1
+
+
+def row_hashes(matrix: Tensor) -> Tensor:
+    """A multilinear hash of each row's bits. Two rows that differ collide with a chance of about 2⁻³²."""
+    words = matrix.contiguous().view(torch.int32 if matrix.element_size() >= 4 else torch.uint8)
+    return (words * _multipliers(words.size(1), words.device)).sum(1)
+
+
+def _on_host(tensor: Tensor) -> np.ndarray:
+    """With the rows of the tensor. Wide ones are hashed on their accelerator, which is faster than fetching them."""
+    tensor = tensor.detach()
+    if not tensor.is_cpu and tensor.dim() == 2 and tensor.size(1) >= WIDE and tensor.is_floating_point():
+        tensor = row_hashes(tensor)
+    tensor = tensor.as_subclass(Tensor) if type(tensor) is not Tensor else tensor
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+
+
+def _pickled(value: Any) -> bytes | None:
+    try:
+        return pickle.dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return None
+
+
+def digest_of_batch(batch: Any, names: Container[str] | None = None) -> bytes | None:
+    """``None`` if the batch holds something whose content cannot be read."""
+    digest = xxh3_128()
+    for leaf in leaves_of(batch, names):
+        is_tensor = isinstance(leaf, Tensor)
+        described = _pickled((leaf.dtype, tuple(leaf.shape), str(leaf.layout)) if is_tensor else leaf)
+        if described is None:
+            return None
+        digest.update(described)
+        for part in stored_tensors(leaf) if is_tensor else ():
+            digest.update(np.ascontiguousarray(_on_host(part)).reshape(-1).view(np.uint8).data)
+    return digest.digest()
+
+
+def digests_of_graphs(batch: Any, names: Container[str] | None = None) -> list[bytes] | None:
+    """One for each graph that PyG collated, the same in any batch. ``None`` where the batch cannot be taken apart."""
+    if not isinstance(batch, Data | HeteroData) or not all("ptr" in store for store in batch.node_stores):
+        return None
+    columns: list[list[bytes]] = []
+    layout: list[Any] = [batch.metadata() if isinstance(batch, HeteroData) else None]
+    for store in batch.stores:
+        slices, offsets = collated_slices_of(store), collated_offsets_of(store)
+        if "ptr" in store:
+            columns.append([b"%d," % (end - start) for start, end in pairwise(store["ptr"].tolist())])
+        for key, value in store.items():
+            if (names is not None and key not in names) or (key not in slices and key.endswith(_MADE_BY_COLLATION)):
+                continue
+            if not isinstance(slices.get(key), Tensor):
+                return None
+            if isinstance(value, Tensor):
+                dim = batch.__cat_dim__(key, value, store) or 0
+                column = _of_slices(value, dim, slices[key].numpy(force=True), offsets.get(key))
+                layout.append((key, value.dtype, value.shape[:dim], value.shape[dim:][1:]))
+            else:
+                column = _of_items(value)
+                layout.append(key)
+            if column is None:
+                return None
+            columns.append(column)
+    if len({len(column) for column in columns}) != 1:
+        return None
+    columns.append([xxh3_128_digest(repr(layout).encode())] * len(columns[0]))
+    return [xxh3_128_digest(b"".join(parts)) for parts in zip(*columns, strict=True)]
+
+
+def _of_items(values: Any) -> list[bytes] | None:
+    pickled = [_pickled(value) for value in values] if isinstance(values, list) else [None]
+    return None if None in pickled else [xxh3_128_digest(each) for each in pickled if each]
+
+
+def _of_slices(value: Tensor, dim: int, starts: np.ndarray, offsets: Any) -> list[bytes] | None:
+    """Of each graph's rows, without the offsets that collation added to the numbers of nodes."""
+    if value.layout != torch.strided or not value.dim() or starts.ndim != 1 or value.size(dim) != starts[-1]:
+        return None
+    rows = _on_host(dense(value).movedim(dim, 0))
+    rows = rows.reshape(len(rows), rows[:1].size)
+    if isinstance(offsets, Tensor) and len(rows) and (shifts := offsets.numpy(force=True)).any():
+        shifts = shifts.reshape(len(shifts), -1)
+        if shifts.shape[1] not in (1, rows.shape[1]):
+            return None
+        rows = rows - shifts.repeat(np.diff(starts), 0)
+    content = np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data
+    bounds = (starts * (rows.shape[1] * rows.itemsize)).tolist()
+    return [xxh3_128_digest(content[start:end]) for start, end in pairwise(bounds)]
