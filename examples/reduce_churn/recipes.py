@@ -53,18 +53,18 @@ class Recipe:
         graph.train_mask = torch.zeros_like(graph.train_mask).index_fill(0, kept, True)
         return [graph]
 
-    def trained(self, path, seed, label_share=1.0, callbacks=()):
-        """The model with the lowest validation loss of a run. If `path` holds it already, nothing is trained."""
+    def trained(self, path, seed, label_share=1.0, callbacks=(), monitor="val_loss"):
+        """The model with the lowest `monitor` of a run. If `path` holds it already, nothing is trained."""
         L.seed_everything(seed, verbose=False)
         model = self.build()
         if not path.exists():
             train = self.train if label_share == 1 else self.with_fewer_labels(label_share, seed)
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-                best = ModelCheckpoint(scratch, monitor="val_loss", save_weights_only=True)
+                best = ModelCheckpoint(scratch, monitor=monitor, save_weights_only=True)
                 trainer = L.Trainer(
                     max_epochs=self.max_epochs,
-                    callbacks=[best, EarlyStopping("val_loss", patience=self.patience), *callbacks],
+                    callbacks=[best, EarlyStopping(monitor, patience=self.patience), *callbacks],
                     devices=1,
                     logger=False,
                     enable_progress_bar=False,

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from ..graph import on_device, private_copy
 from ..model import ModelAdapter, Predictions, Stage, device_of, isolated, or_default, predict
-from ..training import models_in
+from ..training import check_strategy, models_in
 from ._loaders import Loaders
 from ._mlflow import rename_clashing_keys
-from ._ranks import Padding, check_strategy, without_padding
+from ._ranks import Padding, without_padding
 
 
 class EvaluationCallback(Callback):

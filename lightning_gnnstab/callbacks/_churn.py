@@ -21,13 +21,13 @@ from ..model import (
     check_fit,
     has_lazy_weights,
     read_checkpoint,
+    weights_by_member,
     weights_in,
     weights_of,
 )
 from ..stability import RecordedPredictions, RecordedReference, adapter_after
-from ..training import models_in
-from ._pairing import Pairing, count_pairs, paired, weights_by_member
-from ._ranks import gathered
+from ..training import gathered, models_in
+from ._pairing import Pairing, count_pairs, paired
 from ._state_keys import StatefulCallback
 from ._trackers import Changes, PerLoader
 

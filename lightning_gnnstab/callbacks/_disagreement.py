@@ -9,10 +9,9 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
 from ..model import ModelAdapter
-from ..training import models_in
+from ..training import gathered, models_in
 from ._base import EvaluationCallback
 from ._boards import Boards
-from ._ranks import gathered
 from ._trackers import Agreement, PerLoader
 
 _KEYS = {

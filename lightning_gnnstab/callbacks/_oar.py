@@ -37,9 +37,9 @@ from ..explanation import (
 )
 from ..graph import count_graphs, explainable
 from ..model import ModelAdapter, Snapshot, Stage, read_rows
-from ..training import models_in
+from ..training import gathered, models_in
 from ._boards import Boards
-from ._ranks import gathered, without_padding
+from ._ranks import without_padding
 from ._reservoir import Reservoir
 from ._state_keys import StatefulCallback
 from ._training_data import TrainingData

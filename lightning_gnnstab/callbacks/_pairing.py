@@ -1,12 +1,9 @@
 """Which of the running models is compared with which of the reference's."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle, product
 from typing import Literal
-
-from torch import Tensor
 
 from ..model import Predictions, stack_outputs, task_of
 
@@ -30,12 +27,3 @@ def paired(
     if pairing == "average" and len(old) > 1:
         old = [replace(old[0], outputs=task_of(old[0].adapter).average(stack_outputs(old)))]
     return list(zip(new, cycle(old), strict=False))
-
-
-def weights_by_member(saved: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
-    """Of an ``EnsembleModule``'s checkpoint; empty for any other."""
-    members: dict[int, dict[str, Tensor]] = {}
-    for key, value in saved.items():
-        if found := re.fullmatch(r"members\.(\d+)\.(.+)", key):
-            members.setdefault(int(found[1]), {})[found[2]] = value
-    return [members[number] for number in sorted(members)]

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..graph import Graphs, dense, is_sampled
 from ..model import Rows
 from ..numerics import mix, segment_sum, split_by_cost
-from ._ranks import gathered
+from ..training import gathered
 
 _GRAPHS_AT_ONCE, _SLACK = 256, 512
 

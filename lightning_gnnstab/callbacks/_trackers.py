@@ -34,7 +34,7 @@ from ..stability import (
     merged,
     vote_counts,
 )
-from ._ranks import gathered
+from ..training import gathered
 
 _BATCHES_PER_UPDATE = 16
 BINS = 20

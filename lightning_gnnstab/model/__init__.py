@@ -3,7 +3,7 @@
 from ._adapter import ModelAdapter, TaskName, adapter_for, classification_of, or_default, task_of
 from ._averaging import mean_output
 from ._binding import attributes_read, call_forward, parameter_names, takes_whole_batch
-from ._checkpoints import check_fit, load_weights, read_checkpoint, weights_in
+from ._checkpoints import check_fit, load_weights, read_checkpoint, weights_by_member, weights_in
 from ._classification import Classification, check_thresholds_fit, is_positive
 from ._composite import Composite, check_single_network
 from ._depth import recorded_steps

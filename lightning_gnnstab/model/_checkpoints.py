@@ -1,6 +1,7 @@
 """Reading weights from checkpoints."""
 
 import pickle
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -54,3 +55,12 @@ def check_fit(weights: Mapping[str, Tensor], model: nn.Module, source: object) -
 def load_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
     check_fit(weights, model, source)
     model.load_state_dict(weights)
+
+
+def weights_by_member(saved: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
+    """Of an ``EnsembleModule``'s checkpoint; empty for any other."""
+    members: dict[int, dict[str, Tensor]] = {}
+    for key, value in saved.items():
+        if found := re.fullmatch(r"members\.(\d+)\.(.+)", key):
+            members.setdefault(int(found[1]), {})[found[2]] = value
+    return [members[number] for number in sorted(members)]

@@ -5,6 +5,7 @@ from ._logged_mean import log_mean
 from ._member_hooks import call_with_arity, overrides
 from ._seed_run import fit_quietly, same_split
 from ._seeds import fit_seeds
+from ._strategy import check_strategy, gathered
 from ._supervised import SupervisedModule
 
 __all__ = ["EnsembleModule", "SupervisedModule", "fit_seeds"]

@@ -19,7 +19,7 @@ def graph_of(batch: Any, adapter: ModelAdapter) -> Data | HeteroData:
     graph = as_one_graph(batch, adapter.target)
     if not isinstance(graph, Data | HeteroData):
         raise TypeError(
-            f"The batch must be a PyG Data, HeteroData or Batch, or a tuple or dict with one; got {type(graph).__name__}."
+            f"The batch must be a PyG Data or HeteroData, or a tuple or dict with one; got {type(graph).__name__}."
         )
     return graph
 

@@ -25,12 +25,12 @@ from ...model import (
     read_checkpoint,
     read_reference,
     task_of,
+    weights_by_member,
     weights_in,
     with_weights,
 )
 from ...stability import RecordedPredictions, RecordedReference
 from ...training import models_in
-from .._pairing import weights_by_member
 from ._cache import AnswerCache
 from ._labels import graph_of, rows_with_training_labels
 
@@ -146,8 +146,9 @@ class ModelTeacher:
         again = self._ask(batch, adapter, seed=1)
         if again.shape != answers.shape or not torch.allclose(again, answers, 1e-3, 1e-3):
             raise ValueError(
-                "The teacher gives other scores at each call, as if it drew its own negative links, so its rows are not "
-                "the student's. Score the batch's links alone: `adapter=ModelAdapter(forward=lambda module, data: ...)`."
+                "The teacher gives other scores at each call, as if it drew its own negative links, so its rows are "
+                "not the student's. Score the batch's links alone, with "
+                "`adapter=ModelAdapter(forward=lambda module, data: ...)`."
             )
 
 

@@ -23,7 +23,8 @@ class UnlabelledBatches:
         return forked_rng(trainer.lightning_module.device, seed)
 
     def _start(self, trainer: Trainer) -> Iterator[Any]:
-        if hasattr(sampler := getattr(self._data, "sampler", None), "set_epoch"):
+        sampler: Any = getattr(self._data, "sampler", None)
+        if hasattr(sampler, "set_epoch"):
             sampler.set_epoch(self.lap)
         with self._rng(trainer, "start"):
             iterator = iter(self._data) if isinstance(self._data, DataLoader) else batches(self._data, "unlabelled")

@@ -1,0 +1,136 @@
+"""One fit with a teacher."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor, nn
+
+from ...model import adapter_for, isolated, method_replaced, raw_output, task_of
+from ...numerics import derive
+from ...stability import RecordedPredictions, adapter_after
+from ...training import call_with_arity, gathered
+from ._dropped_edges import with_dropped_edges
+from ._labels import settled
+from ._objective import Objective
+from ._settings import Settings
+from ._student import Student
+from ._teachers import ModelTeacher, RecordedTeacher, teacher_for
+from ._unlabelled import UnlabelledBatches
+
+
+class Run:
+    """From the start of a batch to its end, each student's ``training_step`` goes through ``_step``."""
+
+    def __init__(self, options: Settings, trainer: Trainer, models: list[nn.Module], place: Mapping[str, int]) -> None:
+        self._options, self._trainer = options, trainer
+        self._objective = Objective(options.temperature, options.correct_weight)
+        self._teacher: RecordedTeacher | ModelTeacher = teacher_for(
+            options.teacher, models, options.adapter, options.teacher_adapter, options.cache_bytes
+        )
+        adapters = [adapter_for(model, options.adapter) for model in models]
+        if isinstance(options.teacher, RecordedPredictions):
+            adapters = [adapter_after(options.teacher, adapter) for adapter in adapters]
+        self._students = list(map(Student, models, adapters))
+        self._settled: set[Student] = set()
+        self.unlabelled = (
+            None if options.unlabelled is None else UnlabelledBatches(options.unlabelled, options.seed, **place)
+        )
+        self._replacements = ExitStack()
+        self._weight, self._seed, self._unlabelled_batch = 0.0, 0, None
+        self._terms: list[Tensor] = []
+        self._validated: list[tuple[Tensor, int]] = []
+        self._was_active = self._has_matched = self._has_warned = False
+
+    def begin_batch(self, weight: float, batch_idx: int) -> None:
+        self.end_batch()
+        if not weight:
+            return
+        trainer, self._weight, self._was_active = self._trainer, weight, True
+        self._seed = derive(self._options.seed, trainer.current_epoch, batch_idx, trainer.global_rank)
+        self._teacher.next_batch()
+        self._unlabelled_batch = None if self.unlabelled is None else self.unlabelled.next(trainer)
+        for number, student in enumerate(self._students):
+            self._replacements.enter_context(
+                method_replaced(student.model, "training_step", partial(self._step, number))
+            )
+
+    def end_batch(self) -> None:
+        self._replacements.close()
+        self._unlabelled_batch = None
+
+    def end_epoch(self) -> Tensor | None:
+        """The mean term, if this epoch had a weight."""
+        self.end_batch()
+        terms, was_active, self._terms, self._was_active = self._terms, self._was_active, [], False
+        if not was_active:
+            return None
+        if not self._has_warned and not any(gathered(self._trainer, self._has_matched)):
+            warnings.warn(
+                "Nothing was distilled in a whole epoch: no training step had a loss and an item that the teacher "
+                "knows. Recorded predictions must be those of the items that are trained on.",
+                stacklevel=2,
+            )
+        self._has_warned = True
+        return torch.stack(terms).mean() if terms else torch.zeros((), device=self._trainer.lightning_module.device)
+
+    @torch.inference_mode(False)  # training will use the answers that are kept
+    @torch.no_grad()
+    def validate(self, batch: Any) -> None:
+        """Add a validation batch to the sum. No label is read, and nothing of the students changes."""
+        self._teacher.next_batch()
+        for student in self._students:
+            with isolated(student.model) as running:
+                raw = raw_output(student.adapter, running, batch)
+            adapter = student.adapter if student in self._settled else settled(student.adapter, batch, raw)
+            lesson = self._teacher.lesson(batch, raw, adapter, labels=False, recurs=True)
+            each = task_of(adapter).divergence(lesson.outputs, lesson.goals, self._options.temperature)
+            self._validated.append((each.sum(), each.numel()))
+
+    def end_validation(self) -> float | None:
+        """The mean over the rows of all ranks, if the teacher knew any."""
+        own, self._validated = self._validated, []
+        totals = gathered(self._trainer, (sum(float(total) for total, _ in own), sum(count for _, count in own)))
+        count = sum(count for _, count in totals)
+        return sum(total for total, _ in totals) / count if count else None
+
+    def _step(self, number: int, training_step: Callable[..., Any], batch: Any, *rest: Any) -> Any:
+        result, output = self._students[number].step(partial(call_with_arity, training_step, batch, *rest), batch)
+        loss = result.get("loss") if isinstance(result, Mapping) else result
+        if not isinstance(loss, Tensor):  # a skipped step, or a mistake that Lightning reports
+            return result
+        term = self._term(number, *output())
+        self._terms.append(term.detach())
+        loss = (loss + self._weight * term) / (1 + self._weight)
+        return {**result, "loss": loss} if isinstance(result, Mapping) else loss
+
+    def _term(self, number: int, batch: Any, raw: Tensor) -> Tensor:
+        options, student = self._options, self._students[number]
+        if student not in self._settled:
+            self._settle(student, batch, raw)
+        lesson = partial(self._teacher.lesson, adapter=student.adapter)
+        lessons = [lesson(batch, raw, labels=bool(options.correct_weight), recurs=True)]
+        further = [] if self._unlabelled_batch is None else [(self._unlabelled_batch, True)]
+        if options.drop_edges:
+            seeds = [derive(self._seed, "edges", copy) for copy in range(options.num_copies)]
+            further += [(copy, False) for copy in with_dropped_edges(batch, student.adapter, options.drop_edges, seeds)]
+        for place, (inputs, recurs) in enumerate(further):
+            raw = student.output_on(inputs, derive(self._seed, "dropout", number, place))
+            lessons.append(lesson(inputs, raw, labels=False, recurs=recurs))
+        self._has_matched |= any(len(each.goals) for each in lessons)
+        terms = [self._objective.of(each, student.adapter) for each in lessons]
+        return terms[0] if len(terms) == 1 else torch.stack(terms).mean()
+
+    def _settle(self, student: Student, batch: Any, raw: Tensor) -> None:
+        if not raw.requires_grad:
+            raise ValueError(
+                f"The output of {type(student.model).__name__} has no gradient, so it cannot learn from the teacher. "
+                "Name the trained output with `adapter=ModelAdapter(forward=lambda module, data: ...)`."
+            )
+        student.adapter = settled(student.adapter, batch, raw.detach())
+        self._objective.check(student.adapter)
+        self._settled.add(student)
