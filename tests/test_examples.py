@@ -95,3 +95,10 @@ def test_lightning_cli(run):
     run("lightning_cli/main.py", "fit", "--config", EXAMPLES / "lightning_cli" / "config.yaml")
     assert max(curve("val/disagreement")) > 0
     assert len(curve("val/oar/gnnexplainer")) == len(curve("val/simoar/saliency")) == 5
+
+
+def test_the_table_of_remedies(real_data, run, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES / "reduce_churn")
+    printed = run("reduce_churn/table.py", "--data", "Cora", "--runs", 2, "--epochs", 8).printed
+    plain, student, ratio = (float(cell.split()[0]) for cell in printed.splitlines()[-1].split("|")[3:6])
+    assert student < plain and ratio == pytest.approx(student / plain, abs=0.01)

@@ -52,3 +52,8 @@ def test_results_of_version_2():
     assert listed == [["ann", "bo"], ["ann", "=cy"], ["bo", "=cy"], ["bo", "dé"]]
     assert {team: own["top_k_overlap"].mean for team, own in change.by_group("team").items()} == {"x": 0.5, "y": 1}
     assert change.seed_noise["top_k_overlap"].mean == 0.875
+
+
+def test_remedies_of_version_3():
+    tried = study.load_result(STORED / "v3" / "stabilization")
+    assert (tried.chosen.name, tried.chosen.test_change.mean, tried.release_quality.mean) == ("0.5 blend", 0.05, 0.78)

@@ -80,7 +80,7 @@ def test_help_explains_every_argument_and_the_result(name, public):
 
 
 def test_no_public_function_hides_its_options():
-    passed_on = {"fit_seeds", "sweep"}  # to Lightning's Trainer
+    passed_on = {"fit_seeds", "stabilize", "sweep"}  # to Lightning's Trainer
     for name, public in PUBLIC.items():
         if inspect.isfunction(public) and name not in passed_on:
             assert all(p.kind != p.VAR_KEYWORD for p in inspect.signature(public).parameters.values()), name

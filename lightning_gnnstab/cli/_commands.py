@@ -26,6 +26,7 @@ from ..study import (
     save_result,
 )
 from ._release import run_comparison, run_record
+from ._stabilize import MODEL_FILE, run_stabilize
 from ._study import run_study
 from ._summaries import announce, changed_as_csv, write_text
 
@@ -86,6 +87,17 @@ def demo(options: Any) -> int:
 
 def study(options: Any) -> int:
     return _publish(run_study(options), expanded(options.out))
+
+
+def stabilize(options: Any) -> int:
+    out = expanded(options.out)
+    if holds_result(out) and not (out / "runs").is_dir():
+        raise ValueError(f"{out} holds another command's result, and would lose it. Choose another `--out`.")
+    _publish(run_stabilize(options), out)
+    if not (out / MODEL_FILE).exists():
+        return 1
+    print(f"Model: {out / MODEL_FILE}")
+    return 0
 
 
 def report(options: Any) -> int:

@@ -14,7 +14,7 @@ _RETYPE = "It has a no-break space, as text from a web page can; type a plain sp
 _REQUIRED_PATHS = ("out", "root", "dir")
 _TEXTS = (*_REQUIRED_PATHS, "monitor", "reference", "title", "explainer", "candidate", "json", "markdown", "changed")
 _LISTS_OF_TEXTS = ("class_names", "checkpoints")
-_MAPPINGS = ("model", "data", "trainer", "sweeps", "adapter")
+_MAPPINGS = ("model", "data", "trainer", "sweeps", "adapter", "distillation")
 _LISTS_OF_CHOICES = ("vary", "explainers")
 
 

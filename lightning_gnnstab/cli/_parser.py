@@ -13,6 +13,7 @@ from .._files import expanded
 from ._config import as_yaml, read_config, with_texts_quoted
 from ._options import CheckOptions, DemoOptions, ReportOptions, StudyOptions
 from ._release_options import GateOptions, RecordOptions
+from ._stabilize_options import StabilizeOptions
 
 _COMMANDS = {
     "demo": DemoOptions,
@@ -21,6 +22,7 @@ _COMMANDS = {
     "check": CheckOptions,
     "record": RecordOptions,
     "gate": GateOptions,
+    "stabilize": StabilizeOptions,
 }
 
 

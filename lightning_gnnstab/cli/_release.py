@@ -16,7 +16,7 @@ from ..study import (
 )
 from ..training import same_split
 from ._classes import Builder, split_spec
-from ._study import _DATASETS, _data_factory, _model_factory
+from ._study import DATASETS, data_factory, model_factory
 
 _TO_RUN = ("model", "checkpoints", "data")
 
@@ -29,17 +29,17 @@ def _models_and_data(options: Any) -> tuple[list[nn.Module], Any]:
     if not options.checkpoints:
         raise ValueError("`--checkpoints` is empty. Name the trained weights.")
     with same_split():
-        data = _data_factory(options, None)()
-    factory = _model_factory(options, data)
+        data = data_factory(options, None)()
+    factory = model_factory(options, data)
     return [read_reference(path, factory(), factory) for path in _listed(options.checkpoints)], data
 
 
-def _warn_of_unused_root(options: Any) -> None:
-    if options.root != "data" and not (options.data and split_spec(options.data, "data")[0] in _DATASETS):
+def warn_of_unused_root(options: Any) -> None:
+    if options.root != "data" and not (options.data and split_spec(options.data, "data")[0] in DATASETS):
         warn_ignored("--root", "--data is not a built-in data set")
 
 
-def _adapter(options: Any) -> ModelAdapter | None:
+def adapter_in(options: Any) -> ModelAdapter | None:
     return Builder(ModelAdapter, options.adapter, "adapter")() if options.adapter else None
 
 
@@ -51,15 +51,15 @@ def _recorded_in(path: str) -> RecordedPredictions:
 
 
 def run_record(options: Any) -> RecordedPredictions:
-    _warn_of_unused_root(options)
-    adapter, (models, data) = _adapter(options), _models_and_data(options)
+    warn_of_unused_root(options)
+    adapter, (models, data) = adapter_in(options), _models_and_data(options)
     stage = options.stage or held_out_stage(data)
     return record_predictions(models, data, id_key=options.id_key, stage=stage, adapter=adapter)
 
 
 def run_comparison(options: Any) -> ReleaseComparison:
-    _warn_of_unused_root(options)
-    release, adapter = _recorded_in(options.dir), _adapter(options)
+    warn_of_unused_root(options)
+    release, adapter = _recorded_in(options.dir), adapter_in(options)
     retrainings = [_recorded_in(path) for path in _listed(options.retrainings)] or None
     given = [name for name in _TO_RUN if options[name]]
     if len(given) != (0 if options.candidate else len(_TO_RUN)):

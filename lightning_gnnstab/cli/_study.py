@@ -32,10 +32,10 @@ from ._options import StudyOptions
 from ._training import Training
 
 _MODELS = {"GCN": zoo.GCN, "GAT": zoo.GAT, "GIN": zoo.GIN}
-_DATASETS = (*zoo.NODE_DATASETS, *zoo.GRAPH_DATASETS)
+DATASETS = (*zoo.NODE_DATASETS, *zoo.GRAPH_DATASETS)
 
 
-def _data_factory(options: Any, depth: int | None) -> Callable[..., LightningDataModule]:
+def data_factory(options: Any, depth: int | None) -> Callable[..., LightningDataModule]:
     """Its signature names what a sweep may change. ``depth`` is that of a built-in model."""
     name, arguments = split_spec(options.data, "data")
     root = expanded(options.root)
@@ -47,14 +47,14 @@ def _data_factory(options: Any, depth: int | None) -> Callable[..., LightningDat
     def graphs(num_graphs: int | None = None, batch_size: int = 64) -> LightningDataModule:
         return zoo.GraphDataModule(zoo.graph_dataset(name, root, num_graphs=num_graphs), batch_size)
 
-    if name in _DATASETS:
+    if name in DATASETS:
         cropped, build = depth is not None, nodes if name in zoo.NODE_DATASETS else graphs
         for key in arguments.keys() - inspect.signature(build).parameters.keys():
             raise ValueError(f"The data set {name} takes no argument {key!r}.")
         if "depth" in arguments and not cropped:
             warn_ignored("depth", "the data is cropped only for the built-in models")
         return partial(build, **arguments)
-    builder = Builder(import_class(name, LightningDataModule, "data", _DATASETS), arguments, "data")
+    builder = Builder(import_class(name, LightningDataModule, "data", DATASETS), arguments, "data")
 
     def own(**changed: Any) -> LightningDataModule:
         return builder(**changed)
@@ -63,7 +63,7 @@ def _data_factory(options: Any, depth: int | None) -> Callable[..., LightningDat
     return own
 
 
-def _model_factory(options: Any, data: LightningDataModule) -> Builder:
+def model_factory(options: Any, data: LightningDataModule) -> Builder:
     name, arguments = split_spec(options.model, "model")
     if name not in _MODELS:
         return Builder(import_class(name, LightningModule, "model", tuple(_MODELS)), arguments, "model")
@@ -88,7 +88,7 @@ def _warn_of_ignored_flags(options: Any) -> None:
         (["n_jobs"], options.checkpoints or options.method == "separate", "it needs --method separate"),
         (["max_epochs"], "max_epochs" not in options.trainer, "--trainer sets it too"),
         (["max_explanations", "ratio", "top_k"], options.explainers, "there are no --explainers"),
-        (["root"], split_spec(options.data, "data")[0] in _DATASETS, "--data is not a built-in data set"),
+        (["root"], split_spec(options.data, "data")[0] in DATASETS, "--data is not a built-in data set"),
     ):
         for flag in flags:
             if not used and options[flag] != getattr(defaults, flag):
@@ -112,11 +112,11 @@ def run_study(options: Any) -> Iterator[StudyResult]:
     explainers = resolve_explainers(options.explainers) if options.explainers else {}
     training = Training(options, adapter)
     name, arguments = split_spec(options.model, "model")
-    make_data = _data_factory(options, arguments.get("depth", 2) if name in _MODELS else None)
+    make_data = data_factory(options, arguments.get("depth", 2) if name in _MODELS else None)
     with same_split():
         data = make_data()
     held_out_stage(data)
-    factory = _model_factory(options, data)
+    factory = model_factory(options, data)
     untrained = factory()
     for argument, values in options.sweeps.items():
         for setting in sweep_settings(argument, values):

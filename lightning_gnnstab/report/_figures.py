@@ -16,8 +16,9 @@ from .._plots import ACCENT, INK, draw_graph, draw_pairs
 from ..explanation import Drawing, ExplainerTable, ExplanationAgreement
 from ..numerics import Estimate, estimate_mean
 from ..stability import EnsembleSize, Group
-from ..study import COLLAPSED_SHARE, SweepResult
+from ..study import COLLAPSED_SHARE, Stabilization, SweepResult
 from ._measures import Measure, measures_for
+from ._remedies import MEASURES
 from ._words import score_label, span
 
 P = ParamSpec("P")
@@ -105,6 +106,35 @@ def sweep(axes: Any, swept: SweepResult) -> None:
     axes.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=1)
     _measure_axis(axes, measures[swept.measure])
     axes.set_ylabel("")
+
+
+_MARKERS = {"plain": "X", "average": "s", "blend": "D", "student": "o"}
+
+
+@_figure(7.5, 4.0)
+def remedies(axes: Any, tried: Stabilization) -> None:
+    """Points carry the numbers of the table's rows. Without a quality they are spread by those."""
+    chosen, labelled = tried.chosen, set()
+    for number, remedy in enumerate(tried.remedies, 1):
+        x, y = remedy.test_change, remedy.test_quality if tried.quality else Estimate(number)
+        colour = ACCENT if remedy is chosen else INK
+        axes.plot([x.low, x.high], [y.mean] * 2, [x.mean] * 2, [y.low, y.high], color=colour, alpha=0.2)
+        label = "chosen" if remedy is chosen else "plain retraining" if remedy.kind == "plain" else remedy.kind
+        size = 11 if remedy.kind == "plain" else 6
+        axes.plot(
+            x.mean, y.mean, _MARKERS[remedy.kind], color=colour, ms=size, label=None if label in labelled else label
+        )
+        axes.annotate(str(number), (x.mean, y.mean), (5, 5), textcoords="offset points", color=colour)
+        labelled.add(label)
+    if tried.budget is not None:
+        axes.axvline(tried.budget, color=ACCENT, linestyle="--", linewidth=1, label="budget")
+    if tried.release_quality is not None:
+        axes.axhline(tried.release_quality.mean, color=INK, linestyle=":", linewidth=1, label="release")
+    for axis, key in ((axes.xaxis, tried.measure), (axes.yaxis, tried.quality)):
+        axis.set_label_text(MEASURES[key].name if key else "Remedy")
+        if key and MEASURES[key].is_share:
+            axis.set_major_formatter(PercentFormatter(1))
+    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
 
 
 def _intervals(axes: Any, rows: dict[str, Estimate], label: str) -> None:

@@ -8,6 +8,7 @@ from ..numerics import Estimate, estimate_mean
 from ..study import Result, StudyResult, as_study, collapsed_members, has_rare_positives
 from ._cautions import cautions
 from ._instability import instability
+from ._remedies import remedy_findings
 from ._sweep_findings import failed_points, steadiest_point
 from ._words import MOVEMENTS, number, percent, score_label, with_interval
 
@@ -115,8 +116,8 @@ def findings(result: Result) -> list[str]:
     """The sentences that open the report. A difference is claimed only where the intervals support it.
 
     Args:
-        result: A ``StudyResult``, or what ``analyze_stability``, ``compare_explainers``, ``explanation_agreement`` or
-            ``sweep`` returned.
+        result: A ``StudyResult``, or what ``analyze_stability``, ``compare_explainers``, ``explanation_agreement``,
+            ``sweep`` or ``stabilize`` returned.
 
     Returns:
         Plain text, one finding in each string. Models that have collapsed or diverged come first.
@@ -131,4 +132,5 @@ def findings(result: Result) -> list[str]:
         found.append(_flips(result))
     for say in (failed_points, steadiest_point):
         found += [sentence for swept in result.sweeps for sentence in say(swept)]
-    return [*found, *_explainers(result), *_agreement(result)]
+    remedies = [] if result.stabilization is None else remedy_findings(result.stabilization)
+    return [*found, *_explainers(result), *_agreement(result), *remedies]

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from .._files import AnyPath, expanded, replacing
 from ..numerics import estimate_mean
 from ..study import Result, as_study, leading_measure
-from . import _figures, _groups, _task, _words
+from . import _figures, _groups, _remedies, _task, _words
 from ._drawings import captioned
 from ._findings import findings
 from ._measures import measures_of
@@ -19,8 +19,8 @@ def render_report(result: Result) -> str:
     """Make the report's page. Sections without data are left out.
 
     Args:
-        result: A ``StudyResult``, or what ``analyze_stability``, ``compare_explainers``, ``explanation_agreement`` or
-            ``sweep`` returned.
+        result: A ``StudyResult``, or what ``analyze_stability``, ``compare_explainers``, ``explanation_agreement``,
+            ``sweep`` or ``stabilize`` returned.
 
     Returns:
         One HTML text with its figures inside, and without scripts or links.
@@ -47,6 +47,7 @@ def render_report(result: Result) -> str:
             measures_of=measures_of,
             leading_measure=leading_measure,
             figures=_figures,
+            remedies=_remedies,
             captioned=captioned,
         )
 
@@ -55,8 +56,8 @@ def write_report(result: Result, path: AnyPath) -> pathlib.Path:
     """Write the page of :func:`render_report` to a file.
 
     Args:
-        result: A ``StudyResult``, or what ``analyze_stability``, ``compare_explainers``, ``explanation_agreement`` or
-            ``sweep`` returned.
+        result: A ``StudyResult``, or what ``analyze_stability``, ``compare_explainers``, ``explanation_agreement``,
+            ``sweep`` or ``stabilize`` returned.
         path: The file, such as ``report.html``. Its folder is made if need be.
 
     Returns:

@@ -23,6 +23,8 @@ from ._reference_flips import flips_reference
 from ._release import compare_release, record_predictions
 from ._release_gate import check_release
 from ._result import Correlation, Link, Result, StudyResult, as_study
+from ._stabilization import Remedy, Stabilization
+from ._stabilize import stabilize
 from ._storage import holds_result, load_result, save_result
 from ._sweep import PAPER_SWEEPS, SweepPoint, SweepResult, split_setting, sweep, sweep_settings, sweep_with
 
@@ -33,8 +35,10 @@ __all__ = [
     "Link",
     "RecordedPredictions",
     "ReleaseComparison",
+    "Remedy",
     "SeedNoise",
     "StabilityDifference",
+    "Stabilization",
     "StudyResult",
     "SweepPoint",
     "SweepResult",
@@ -47,5 +51,6 @@ __all__ = [
     "load_result",
     "record_predictions",
     "save_result",
+    "stabilize",
     "sweep",
 ]

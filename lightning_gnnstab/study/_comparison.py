@@ -11,10 +11,11 @@ from torch import Tensor
 
 from .._checks import check_choice, check_count
 from .._frames import Tabular
+from ..numerics import Estimate
 from ..stability import Answers, Column, Decision, as_array, id_columns, quantile_groups, take
 from ._change import Change, ChangeSummary
 from ._limits import range_in_words
-from ._quality import places_by
+from ._quality import estimate_quality, places_by
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -244,3 +245,10 @@ class ReleaseComparison(Tabular):
 
     def _overview(self) -> "pd.DataFrame":
         return self.summary.to_frame()
+
+
+def qualities_in(comparison: ReleaseComparison, name: str) -> tuple[Estimate, Estimate]:
+    """The reference's quality and the candidate's, with intervals for the choice of items."""
+    queries, change = comparison.queries, comparison._change
+    units = queries if queries is not None and len(queries.unique()) > 1 else comparison.rows
+    return estimate_quality(name, change.old, units), estimate_quality(name, change.new, units)

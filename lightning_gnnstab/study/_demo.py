@@ -4,6 +4,7 @@ import pathlib
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from lightning.pytorch.loggers import TensorBoardLogger
 
@@ -13,6 +14,7 @@ from ..zoo import GIN, GraphDataModule, ba3
 from ._examine import examine
 from ._fitting import fit_with_bar
 from ._result import StudyResult
+from ._stabilize import stabilize
 from ._sweep import sweep
 
 
@@ -34,5 +36,9 @@ def run_demo(out: pathlib.Path, members: int, epochs: int, progress: bool) -> It
         class_names=["house", "grid", "cycle"],
     )
     yield result
-    widths = sweep(factory, data, "width", [8, 64], num_members=5, max_epochs=max(1, epochs // 2), progress=progress)
-    yield replace(result, sweeps=[widths])
+    training: dict[str, Any] = {"max_epochs": epochs, "progress": progress}
+    widths = sweep(factory, data, "width", [32, 64], num_members=4, ensemble_options={"patience": 15}, **training)
+    yield (result := replace(result, sweeps=[widths]))
+    release = ensemble.members[0]
+    tried = stabilize(factory, data, reference=release, num_seeds=2, shares=[], weights=[16], patience=15, **training)
+    yield replace(result, stabilization=tried)

@@ -10,7 +10,10 @@ from torchmetrics.functional import mean_absolute_error
 from torchmetrics.functional.classification import binary_average_precision, multiclass_accuracy
 from torchmetrics.retrieval import RetrievalMAP
 
+from ..numerics import Estimate, t_quantile
 from ..stability import Answers
+
+_JACKKNIFE_PARTS = 20
 
 
 def places_by(group: Tensor) -> Iterator[tuple[int, Tensor]]:
@@ -66,3 +69,15 @@ def quality(name: str, answers: Answers, model: int, among: Tensor | slice = sli
     mixed = [own for own in columns if target[own].min() != target[own].max()]
     found = [float(binary_average_precision(values[own, 1], target[own].long(), validate_args=False)) for own in mixed]
     return fmean(found) if found else math.nan
+
+
+def estimate_quality(name: str, answers: Answers, units: Tensor) -> Estimate:
+    """Of the first model, with a jackknife over parts of the items. Those of one unit stay together."""
+    mean, (names, unit) = quality(name, answers, 0), units.unique(return_inverse=True)
+    parts = min(_JACKKNIFE_PARTS, len(names))
+    if parts < 2:
+        return Estimate(mean)
+    part = torch.randperm(len(names), generator=torch.Generator().manual_seed(0))[unit] % parts
+    without = torch.tensor([quality(name, answers, 0, (part != p).nonzero().flatten()) for p in range(parts)])
+    half = t_quantile(parts - 1) * float(without.std()) * (parts - 1) / math.sqrt(parts)
+    return Estimate(mean, math.nan, max(mean - half, 0.0), min(mean + half, math.inf if name == "error" else 1.0))

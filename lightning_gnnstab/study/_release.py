@@ -60,10 +60,10 @@ def record_predictions(
     return record(models, data, adapter_for(unwrap(models[0]), adapter), id_key, stage).predictions
 
 
-def _resolved(given: Any, name: str, like: nn.Module | None) -> list[nn.Module | RecordedPredictions]:
+def resolved(given: Any, name: str, like: nn.Module | None) -> list[nn.Module | RecordedPredictions]:
     """A folder holds recorded predictions, and a file the weights of a model such as ``like``."""
     if isinstance(given, list | tuple) and given:
-        return [each for part in given for each in _resolved(part, name, like)]
+        return [each for part in given for each in resolved(part, name, like)]
     if isinstance(given, str | PathLike) and expanded(given).is_dir():
         given = load_recorded(given, name)
     if isinstance(given, str | PathLike):
@@ -75,7 +75,7 @@ def _resolved(given: Any, name: str, like: nn.Module | None) -> list[nn.Module |
     return [given] if isinstance(given, RecordedPredictions) else list(_models_in(given, name))
 
 
-def _one_side(parts: list[Any], name: str) -> tuple[RecordedPredictions | None, list[nn.Module]]:
+def one_side(parts: list[Any], name: str) -> tuple[RecordedPredictions | None, list[nn.Module]]:
     if not any(isinstance(part, RecordedPredictions) for part in parts):
         return None, parts
     if len(parts) > 1:
@@ -131,10 +131,10 @@ def compare_release(
         ValueError: An id occurs twice, or items without ids are not those that were recorded.
     """
     check_choice("ensemble", ensemble, ("average", "pairs"))
-    new, new_models = _one_side(_resolved(candidate, "candidate", None), "candidate")
+    new, new_models = one_side(resolved(candidate, "candidate", None), "candidate")
     like = new_models[0] if new_models else None
-    old, old_models = _one_side(_resolved(reference, "reference", like), "reference")
-    others = [] if retrainings is None else _resolved(retrainings, "retrainings", like)
+    old, old_models = one_side(resolved(reference, "reference", like), "reference")
+    others = [] if retrainings is None else resolved(retrainings, "retrainings", like)
     retrained = [each for each in others if isinstance(each, RecordedPredictions)]
     other_models = [each for each in others if isinstance(each, nn.Module)]
     if others and len(other_models) + sum(len(each.outputs) for each in retrained) < 2:

@@ -13,6 +13,7 @@ from ..numerics import Estimate, estimate_mean, segment_mean
 from ..stability import StabilityResult
 from ._collapse import COLLAPSED_SHARE, collapsed_members
 from ._leading import leading_measure
+from ._stabilization import Stabilization
 from ._sweep import SweepResult, estimates_frame
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class StudyResult(Tabular):
             ``churn_mae``, and the first three only with a tolerance. Ranking has ``churn_top_k_overlap`` alone.
         class_names: For the report, by class, label or target.
         output_index: The column that was measured, if the adapter chose one of a multi-task output.
+        stabilization: The remedies that ``stabilize`` tried.
     """
 
     title: str = "Stability report"
@@ -71,6 +73,7 @@ class StudyResult(Tabular):
     flips: dict[str, float] = field(default_factory=dict)
     class_names: list[str] = field(default_factory=list)
     output_index: int | None = None
+    stabilization: Stabilization | None = None
 
     def correlations(self) -> dict[str, Correlation]:
         """Whether the unstable predictions are the badly explained ones, over the explained items.
@@ -105,7 +108,8 @@ class StudyResult(Tabular):
 
         Returns:
             A row for each ``part`` and ``measure``, with the columns ``mean``, ``std``, ``low`` and ``high``. The parts
-            are ``stability``, ``flips``, ``explainer <name>``, ``agreement`` and ``<swept argument>=<label>``.
+            are ``stability``, ``flips``, ``explainer <name>``, ``agreement``, ``<swept argument>=<label>`` and
+            ``remedy <name>``.
         """
         rows = [("stability", *found) for found in self._stability_estimates().items()]
         rows += [("flips", key, Estimate(value)) for key, value in self.flips.items()]
@@ -118,6 +122,10 @@ class StudyResult(Tabular):
             rows += [("agreement", key, estimate_mean(getattr(self.agreement, key))) for key in ("overlap", "chance")]
         for swept in self.sweeps:
             rows += [(f"{swept.name}={p.label}", *found) for p in swept.points for found in p.estimates.items()]
+        if (tried := self.stabilization) is not None:
+            for remedy in tried.remedies:
+                rows.append((f"remedy {remedy.name}", tried.measure, remedy.test_change))
+                rows += [(f"remedy {remedy.name}", tried.quality, remedy.test_quality)] if tried.quality else []
         return estimates_frame(rows, "part")
 
     def _stability_estimates(self) -> dict[str, Estimate]:
@@ -140,7 +148,7 @@ class StudyResult(Tabular):
         return frame[frame.index.isin(shown | {swept.measure for swept in self.sweeps}, level=1)]
 
 
-Result = StudyResult | StabilityResult | ExplainerTable | ExplanationAgreement | SweepResult
+Result = StudyResult | StabilityResult | ExplainerTable | ExplanationAgreement | SweepResult | Stabilization
 
 
 def as_study(result: Result) -> StudyResult:
@@ -156,6 +164,8 @@ def as_study(result: Result) -> StudyResult:
             return StudyResult(agreement=result)
         case SweepResult():
             return StudyResult(sweeps=[result])
+        case Stabilization():
+            return StudyResult("Reducing churn", stabilization=result)
     raise TypeError(f"`result` must be a StudyResult or a part of one; got {type(result).__name__}.")
 
 

@@ -22,9 +22,10 @@ from ._change import ChangeSummary
 from ._comparison import ReleaseComparison
 from ._difference import StabilityDifference
 from ._result import StudyResult
+from ._stabilization import Remedy, Stabilization
 from ._sweep import SweepPoint, SweepResult
 
-VERSION = 2
+VERSION = 3
 _INDEX = "result.json"
 _LOCK = ".result.lock"
 # The names of these classes and of their fields are part of the format.
@@ -33,7 +34,7 @@ _TYPES: dict[str, Any] = {
     for cls in (
         *(StudyResult, SweepResult, SweepPoint, Estimate, StabilityResult, StabilitySummary, Decision),
         *(ExplainerTable, ExplanationAgreement, ExplanationScores, Drawing, Lift, MinimumPerturbation),
-        *(RecordedPredictions, ReleaseComparison, ChangeSummary, StabilityDifference),
+        *(RecordedPredictions, ReleaseComparison, ChangeSummary, StabilityDifference, Stabilization, Remedy),
     )
 }
 
@@ -44,7 +45,8 @@ def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
         tensors[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         return {"tensor": name}
     if type(value) in _TYPES.values():
-        return {type(value).__name__: {f.name: _encode(getattr(value, f.name), tensors) for f in fields(value)}}
+        names = [field.name for field in fields(value) if field.metadata.get("stored", True)]
+        return {type(value).__name__: {name: _encode(getattr(value, name), tensors) for name in names}}
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, tensors) for key, item in value.items()}}
     if isinstance(value, list | tuple):

@@ -3,9 +3,11 @@
 import io
 import multiprocessing
 import pickle
+import time
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
 
 import cloudpickle
 import lightning
@@ -18,10 +20,17 @@ from ._seed_run import ONE_AT_A_TIME, SeedRun
 from ._sharing import SharedStateError
 from ._streams import RandomStreams
 
+Key = TypeVar("Key")
+
+
+class Trained(NamedTuple):
+    checkpoint: bytes
+    seconds: float
+
 
 def train_seeds(
-    seeds: Mapping[int, tuple[SeedRun, RandomStreams]], n_jobs: int | None
-) -> Iterator[tuple[int, bytes | str]]:
+    seeds: Mapping[Key, tuple[SeedRun, RandomStreams]], n_jobs: int | None
+) -> Iterator[tuple[Key, Trained | str]]:
     """Each seed as it finishes, with its checkpoint or, so that one failure ends no other seed, its traceback."""
     parallel = effective_n_jobs(n_jobs) > 1
     in_threads = getattr(get_active_backend()[0], "uses_threads", False)
@@ -35,11 +44,12 @@ def train_seeds(
 
 
 def _try_seed(
-    job: SeedRun | bytes, seed: int, streams: RandomStreams, start_method: str | None
-) -> tuple[int, bytes | str]:
+    job: SeedRun | bytes, seed: Key, streams: RandomStreams, start_method: str | None
+) -> tuple[Key, Trained | str]:
     """A pickled run is loaded in here, since joblib waits for ever on a Dask task that a worker cannot unpickle."""
     try:
         with ONE_AT_A_TIME:
+            start = time.perf_counter()
             if isinstance(job, bytes):
                 with _able_to_start_loaders(start_method):
                     weights = pickle.loads(job).fit(streams, pickle.loads(job).factory)
@@ -47,7 +57,7 @@ def _try_seed(
                 weights = job.fit(streams, job.factory)
         file = io.BytesIO()
         torch.save({"state_dict": weights, "pytorch-lightning_version": lightning.__version__}, file)
-        return seed, file.getvalue()
+        return seed, Trained(file.getvalue(), time.perf_counter() - start)
     except SharedStateError:
         raise  # every later seed would start from what this one left
     except Exception:

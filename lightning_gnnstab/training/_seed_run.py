@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from .._compat import attach_data, without_workers_running
-from ..model import weights_of
+from ..model import load_weights, read_checkpoint, weights_in, weights_of
 from ..numerics import derive, forked_rng, reseed
 from ._late_weights import BUILDING_HOOKS, LateWeights
 from ._member_hooks import PREPARING_HOOKS, overrides
@@ -40,6 +41,11 @@ _ONLY_FOR_TRAINING = ("callbacks", "precision", "plugins", "strategy", "profiler
 def same_split() -> AbstractContextManager[None]:
     """One seed around every use of a data module, so that a random split is always the same one."""
     return forked_rng(torch.device("cpu"), SPLIT_SEED)
+
+
+def check_one_device(trainer_options: Mapping[str, Any]) -> None:
+    if trainer_options.get("devices", 1) != 1 and not isinstance(trainer_options["devices"], list):
+        raise ValueError("Each seed trains on one device: leave `devices` out, and use `n_jobs` for more.")
 
 
 def fit_quietly(module: Any, trainer_options: Mapping[str, Any], first: Sequence[Callback], **data: Any) -> None:
@@ -206,6 +212,21 @@ class SeedRun:
                     with late.building(module, torch.device("cpu")) if hook in BUILDING_HOOKS else same_split():
                         getattr(module, hook)(*["fit"] if hook == "setup" else [])
         return module, late.built
+
+    def untrained(self, streams: RandomStreams) -> tuple[nn.Module, list[str]]:
+        """A seed's module with all its layers, and the names of the parameters that were built in its hooks."""
+        module = self.build(streams)
+        if not any(overrides(module, hook) for hook in BUILDING_HOOKS):
+            return module, []
+        prepared, built = self.set_up(streams)
+        prepared.trainer = None
+        return prepared, built
+
+    def load(self, streams: RandomStreams, path: Path) -> nn.Module:
+        """It is built from the seed's own streams, since a random tensor need not be in the ``state_dict``."""
+        module, _ = self.untrained(streams)
+        load_weights(module, weights_in(read_checkpoint(path)), path)
+        return module
 
     def attach(self, module: nn.Module) -> None:
         """Give a module a Trainer that knows the data and the options, and never runs."""

@@ -1,6 +1,5 @@
 """A real Trainer for each seed, on cores or a cluster, with finished seeds kept on disk."""
 
-import pathlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
@@ -10,15 +9,14 @@ from tqdm.auto import tqdm
 
 from .._checks import warn_ignored
 from .._files import AnyPath, expanded
-from ..model import load_weights, read_checkpoint, weights_in
 from ._ensemble import EnsembleModule
 from ._folds import read_folds
-from ._late_weights import BUILDING_HOOKS, warn_if_built_alike
-from ._member_hooks import may_reset_weights, overrides
+from ._late_weights import warn_if_built_alike
+from ._member_hooks import may_reset_weights
 from ._seed_folder import SeedFolder
 from ._seed_jobs import train_seeds
 from ._seed_record import fold_recorder, recorder
-from ._seed_run import ONE_AT_A_TIME, SeedRun
+from ._seed_run import ONE_AT_A_TIME, SeedRun, check_one_device
 from ._stopping import StoppingRule
 from ._streams import RandomStreams, read_vary, warn_if_identical
 
@@ -73,8 +71,7 @@ def fit_seeds(
     chosen = list(range(seeds)) if isinstance(seeds, int) else [int(seed) for seed in seeds]
     if len(chosen) < 2 or len(set(chosen)) < len(chosen):
         raise ValueError(f"`seeds` must be at least two different seeds; got {chosen}.")
-    if trainer_options.get("devices", 1) != 1 and not isinstance(trainer_options["devices"], list):
-        raise ValueError("Each seed trains on one device: leave `devices` out, and use `n_jobs` for more.")
+    check_one_device(trainer_options)
     vary = read_vary(vary)
     data = {"train_dataloaders": train_dataloaders, "val_dataloaders": val_dataloaders, "datamodule": datamodule}
     rule = StoppingRule(patience, monitor, mode)
@@ -99,7 +96,7 @@ def fit_seeds(
             if isinstance(outcome, str):
                 failures[seed] = outcome
             else:
-                folder.write(seed, outcome)
+                folder.write(seed, outcome.checkpoint)
     if failures:
         first = min(failures)
         raise RuntimeError(
@@ -107,30 +104,13 @@ def fit_seeds(
             f"are kept in {dirpath}, and a rerun trains only the failed ones."
         ) from RuntimeError(f"Seed {first}:\n{failures[first]}")
     with ONE_AT_A_TIME:
-        members = [_load(run_of[seed], streams[seed], folder.checkpoint(seed)) for seed in chosen]
+        members = [run_of[seed].load(streams[seed], folder.checkpoint(seed)) for seed in chosen]
         if "init" in vary and may_reset_weights(members[0]):
             warn_if_identical(members[0], members[1])
         return EnsembleModule.from_members(members)
 
 
-def _untrained(run: SeedRun, streams: RandomStreams) -> tuple[nn.Module, list[str]]:
-    """A seed's module with all its layers, and the names of the parameters that were built in its hooks."""
-    module = run.build(streams)
-    if not any(overrides(module, hook) for hook in BUILDING_HOOKS):
-        return module, []
-    prepared, built = run.set_up(streams)
-    prepared.trainer = None
-    return prepared, built
-
-
 def _warn_if_alike(run: SeedRun, first: RandomStreams, second: RandomStreams) -> None:
-    (one, built), (other, _) = _untrained(run, first), _untrained(run, second)
+    (one, built), (other, _) = run.untrained(first), run.untrained(second)
     warn_if_identical(one, other)
     warn_if_built_alike(one, other, built)
-
-
-def _load(run: SeedRun, streams: RandomStreams, path: pathlib.Path) -> nn.Module:
-    """It is built from the seed's own streams, since a random tensor need not be in the ``state_dict``."""
-    module, _ = _untrained(run, streams)
-    load_weights(module, weights_in(read_checkpoint(path)), path)
-    return module

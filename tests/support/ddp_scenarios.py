@@ -12,6 +12,7 @@ from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation, stability, study
+from support.distilling import Student, seeded
 from support.graphs import batch_of, graphs, node_graph, sampled
 from support.models import EdgeFeatureNet, GraphNet, NodeNet, make_trainer
 from support.tasks import LinkNet, PropertyNet, candidate_links, labelled_graphs, link_graph
@@ -99,4 +100,11 @@ trainer.fit(ensemble, DataLoader(graphs(24), 24 // DEVICES), DataLoader(graphs(1
 seen["ensemble"] = {key: float(value) for key, value in trainer.callback_metrics.items() if "val" in key}
 seen["ensemble"] |= {"epochs": trainer.current_epoch, "vgae": float(oar.ood(batch).sum())}
 seen["ensemble"] |= {f"weights {i}": float(m.head.weight.detach().sum()) for i, m in enumerate(ensemble.members)}
+
+old, student = seeded(Student, 7), seeded(partial(Student, dropout=0, norm=False))
+distillation = gs.DistillationCallback(old, log_validation=True)
+trainer = trainer_with(distillation, accumulate_grad_batches=2)
+trainer.fit(student, DataLoader(graphs(24), 12 // DEVICES), DataLoader(graphs(12, start=100), 12))
+seen["distillation"] = {name: float(weight.detach().sum()) for name, weight in student.named_parameters()}
+seen["distillation"]["term"] = float(trainer.callback_metrics["val/distillation"])
 (OUT / f"{DEVICES}-{rank}.json").write_text(json.dumps(seen))

@@ -59,7 +59,7 @@ def kl(logits, goal_logits, temperature=1.0):
     return temperature**2 * F.kl_div(student, teacher, reduction="none", log_target=True).sum(-1)
 
 
-def graph_loss(teacher, weight=4.0, temperature=1.0):
+def graph_loss(teacher, weight=16.0, temperature=1.0):
     def loss(model, data):
         logits, goal = model.logits(data), answers(teacher, lambda own: own.logits(data))
         return (F.cross_entropy(logits, data.y) + weight * kl(logits, goal, temperature).mean()) / (1 + weight)

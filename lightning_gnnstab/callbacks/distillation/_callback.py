@@ -12,7 +12,7 @@ from ...graph import private_copy
 from ...model import ModelAdapter, or_default
 from ...training import check_strategy, models_in
 from ._run import Run
-from ._settings import Settings, read_teacher
+from ._settings import Settings, digest_of_teacher, read_teacher
 from ._teachers import GivenTeacher
 
 _VERSION = 1
@@ -49,13 +49,13 @@ class DistillationCallback(Callback):
     Example:
         >>> from torch_geometric.nn import GCN
         >>> deployed = GCN(4, 8, num_layers=2, out_channels=3)
-        >>> trainer = Trainer(callbacks=[DistillationCallback(deployed, weight=4.0)], logger=False)
+        >>> trainer = Trainer(callbacks=[DistillationCallback(deployed)], logger=False)
     """
 
     def __init__(
         self,
         teacher: GivenTeacher | Sequence[nn.Module],
-        weight: float | Callable[[int], float] = 4.0,
+        weight: float | Callable[[int], float] = 16.0,
         *,
         temperature: float = 1.0,
         correct_weight: float = 0.0,
@@ -81,6 +81,7 @@ class DistillationCallback(Callback):
             seed=seed,
             cache_bytes=cache_bytes,
         )
+        self._teacher_digest = digest_of_teacher(self._settings.teacher)  # a `fit_seeds` folder notices another
         self._validates = log_validation
         self._place = {"lap": 0, "position": 0}
         self._run: Run | None = None
@@ -119,7 +120,15 @@ class DistillationCallback(Callback):
         if self._validates and self._run is not None:
             self._validation_batch = private_copy(batch)  # the step may change it
 
-    def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
         kept, self._validation_batch = self._validation_batch, None
         if kept is not None and self._run is not None:
             self._run.validate(kept)

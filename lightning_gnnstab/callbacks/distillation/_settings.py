@@ -11,7 +11,8 @@ from torch import nn
 
 from ..._checks import check_count, check_share, warn_ignored
 from ..._files import expanded
-from ...model import ModelAdapter
+from ...graph import digest_of_batch
+from ...model import ModelAdapter, weights_of
 from ...stability import RecordedPredictions, average
 from ._teachers import GivenTeacher
 
@@ -74,3 +75,11 @@ def read_teacher(teacher: Any, adapter: ModelAdapter | None) -> GivenTeacher:
             f"{type(teacher).__name__}."
         )
     return teacher
+
+
+def digest_of_teacher(teacher: GivenTeacher) -> str:
+    if isinstance(teacher, RecordedPredictions):
+        content: Any = [teacher.outputs, *teacher.ids]
+    else:
+        content = weights_of(teacher) if isinstance(teacher, nn.Module) else expanded(teacher).read_bytes()
+    return (digest_of_batch(content) or b"").hex()

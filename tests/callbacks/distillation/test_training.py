@@ -198,7 +198,7 @@ def test_a_step_that_augments_its_batch_agrees_on_the_batch_as_it_came():
 
     def loss(model, data):
         term = kl(model.logits(data), answers(OLD, lambda own: own.logits(data))).mean()
-        return (model.training_step(data) + 4 * term) / 5
+        return (model.training_step(data) + 16 * term) / 17
 
     with pytest.warns(UserWarning, match="on other inputs than the batch holds"):
         assert_trains_as_by_hand(partial(Augmenting, dropout=0, norm=False), gs.DistillationCallback(OLD), loss)
