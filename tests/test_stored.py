@@ -24,7 +24,8 @@ def test_a_result_of_version_1():
         result.sweeps[0].points[0].estimates["mae"].mean,
     ]
     assert found == pytest.approx([0.2286766, 0.00021858, 0.4027777, 0.75, 0.2366577], abs=1e-6)
-    assert "worst and best explanations" in report.render_report(result)
+    page = report.render_report(result)
+    assert "worst and best explanations" in page and "on the first model alone" in page and "rest on one seed" in page
 
 
 def test_a_checkpoint_of_version_1_resumes():
@@ -57,3 +58,10 @@ def test_results_of_version_2():
 def test_remedies_of_version_3():
     tried = study.load_result(STORED / "v3" / "stabilization")
     assert (tried.chosen.name, tried.chosen.test_change.mean, tried.release_quality.mean) == ("0.5 blend", 0.05, 0.78)
+
+
+def test_explainers_on_all_members_of_version_3():
+    table = study.load_result(STORED / "v3" / "explainers")
+    assert table.num_members == 3 and table.consensus == {"saliency consensus": "saliency"}
+    lift = table.lift("saliency", "simoar")
+    assert [lift.mean, lift.low] == pytest.approx([-0.0023346, -0.0549957], abs=1e-6)

@@ -5,7 +5,7 @@ Robustness Analysis" (NeurIPS 2023).
 """
 
 from .._files import keep_pickles_opening
-from ._agreement import ExplanationAgreement, explanation_agreement
+from ._agreement import ExplanationAgreement, explanation_agreement, table_and_agreement
 from ._compare import compare_explainers
 from ._consistency import rank_consistency, recall_ladder
 from ._drawing import Drawing
@@ -23,7 +23,7 @@ from ._functional import (
 )
 from ._metrics import ExplanationMetric, OARMetric, SimOARMetric
 from ._running_scores import RunningScores
-from ._table import RANDOM_ROW, ExplainerTable
+from ._table import RANDOM_ROW, ExplainerTable, lifts_by_member, values_by_member
 from .engine import ExplainedBatch, ExplainedClass, Outcomes, forward_pass, forward_passes
 from .explainers import (
     SA,

@@ -1,20 +1,18 @@
 """Whether models that differ only by chance give the same explanations."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor, nn
 
 from .._frames import Tabular, frame_of, frame_of_rows
 from ..model import ModelAdapter, Stage, members_of
-from ..numerics import estimate_mean, joined, segment_sum
-from ._explain import explained_by_each
-from ._functional import Columns
-from .engine import ExplainedClass, ForwardPass, forward_passes
-from .explainers import Explainer, ReadyExplainer, fitted_copy, name_of, resolve_explainer, warn_if_none_learns
+from ..numerics import estimate_crossed, estimate_mean
+from ._comparison import Comparison, default_scores
+from ._table import ExplainerTable, lifts_by_member, values_by_member
+from .engine import ExplainedClass
+from .explainers import Explainer, ReadyExplainer, name_of, resolve_explainer
 from .masks import TopK
 from .scores import OOD, EdgeFill, Protect, Ratio, ScoreOptions, Scorer, Weighting, options_in, takes_options
 
@@ -60,9 +58,9 @@ class ExplanationAgreement(Tabular):
         return f"{self.explainer} on {len(self.ids):,} items by {len(self.scores)} members"
 
     def _overview(self) -> "pd.DataFrame":
-        by_item = {"overlap": self.overlap, "chance": self.chance}
-        by_item |= {self.score: self.scores.nanmean(0), "lift": self.lifts.nanmean(0)}
-        return frame_of_rows({name: vars(estimate_mean(values)) for name, values in by_item.items()})
+        rows = {"overlap": estimate_mean(self.overlap), "chance": estimate_mean(self.chance)}
+        rows |= {self.score: estimate_crossed(self.scores), "lift": estimate_crossed(self.lifts)}
+        return frame_of_rows({name: vars(estimate) for name, estimate in rows.items()})
 
 
 @takes_options()
@@ -102,44 +100,29 @@ def explanation_agreement(
     Returns:
         Each item's overlap, and each member's SimOAR, or with ``ood`` OAR, and its lift.
     """
-    score, resolved = "simoar" if ood is None else "oar", resolve_explainer(explainer)
-    scorer = Scorer([score], ScoreOptions(**options_in(locals()))).checked()
-    warn_if_none_learns([resolved], train_graphs)
-    found = []
-    for model in members_of(members):
-        ready = fitted_copy(resolved, model, train_graphs, adapter, seed)
-        with closing(forward_passes(model, data, adapter, stage, max_explanations, chunk_size)) as passes:
-            found.append(_explain_all(ready, passes, scorer, score))
-
-    ids, item = found[0]["ids"], found[0]["item_of_unit"]
-    if not all(torch.equal(member["item_of_unit"], item) for member in found):
-        raise ValueError("The members' receptive fields differ. Give one depth with `ModelAdapter(num_hops=...)`.")
-    chosen, scores, lifts = (torch.stack([member[key] for member in found]) for key in ("chosen", "score", "lift"))
-    votes, sizes = chosen.sum(0), segment_sum(chosen.t(), item, len(ids))
-    possible = sizes.sum(1) * (len(found) - 1)
-    overlap = segment_sum(votes * (votes - 1), item, len(ids)) / possible
-    chance = (sizes.sum(1) ** 2 - (sizes**2).sum(1)) / item.bincount(minlength=len(ids)) / possible
-    return ExplanationAgreement(name_of(explainer), score, ids, overlap, chance, scores, lifts)
+    scorer = Scorer(["simoar" if ood is None else "oar"], ScoreOptions(**options_in(locals()))).checked()
+    named = {name_of(explainer): resolve_explainer(explainer)}
+    comparison = Comparison(members_of(members), named, scorer, consensus=False, overlap=True)
+    return _read(comparison.run(data, stage, max_explanations, train_graphs))[1]
 
 
-def _explain_all(
-    explainer: ReadyExplainer, passes: Iterable[tuple[ForwardPass, Tensor]], scorer: Scorer, score: str
-) -> Columns:
-    """One member's scores by item, and its choice by unit of the items' fields."""
-    parts, seen = [], 0
-    for forward, ids in passes:
-        for explained in explained_by_each({"": explainer}, forward, scorer):
-            batch = explained[""]
-            own, field = scorer.measure(batch), batch.in_field
-            by_item = {
-                "ids": ids[batch.rows.cpu()],
-                "score": own[score],
-                "lift": scorer.lifts(own, scorer.baseline(batch))[score],
-            }
-            parts.append(
-                by_item | {"item_of_unit": batch.units.graph[field] + seen, "chosen": batch.explanation[field]}
-            )
-            seen += len(batch)
-    if not parts:
-        raise ValueError("`data` has nothing to explain. Check `stage` and the masks.")
-    return {name: values.cpu() for name, values in joined(parts).items()}
+def table_and_agreement(
+    members: Sequence[nn.Module],
+    data: Any,
+    explainers: Mapping[str, ReadyExplainer],
+    options: ScoreOptions,
+    stage: Stage,
+    max_explanations: int | None,
+    train_graphs: Any,
+) -> tuple[ExplainerTable, ExplanationAgreement]:
+    """``compare_explainers``, and the first explainer's agreement at no further cost."""
+    scorer = Scorer(default_scores(options), options).checked("seed", "target", "truth_key")
+    comparison = Comparison(members, explainers, scorer, adds_truth=True, overlap=True)
+    return _read(comparison.run(data, stage, max_explanations, train_graphs))
+
+
+def _read(comparison: Comparison) -> tuple[ExplainerTable, ExplanationAgreement]:
+    table = comparison.table()
+    name, score = next(iter(table.values)), table.scores[0]
+    scores, lifts = values_by_member(table)[name][score], lifts_by_member(table)[name][score]
+    return table, ExplanationAgreement(name, score, table.ids, scores=scores, lifts=lifts, **comparison.overlap(name))

@@ -11,7 +11,7 @@ from .._checks import check_choice, check_share
 from ..model import ModelAdapter, Stage
 from ..numerics import Estimate, derive
 from ._compare import compare_explainers
-from ._table import RANDOM_ROW, ExplainerTable
+from ._table import ExplainerTable
 from .engine import ExplainedBatch, ExplainedClass
 from .explainers import BatchedExplainer
 from .ood import EdgeGenerator
@@ -21,7 +21,8 @@ from .scores import OOD, EdgeFill, Protect, Ratio, Weighting, direction, options
 def rank_consistency(table: ExplainerTable, score: str, reference: str = "recall") -> float:
     """The share of pairs of explainers that ``score`` puts in the order of ``reference``; chance is 0.5.
 
-    This is ``(Kendall's tau + 1) / 2`` over the mean values, a tie counting half. The random row is left out.
+    This is ``(Kendall's tau + 1) / 2`` over the mean values, a tie counting half. The random row and those of
+    a consensus are left out.
 
     Args:
         table: From ``compare_explainers``, with at least two explainers.
@@ -35,8 +36,7 @@ def rank_consistency(table: ExplainerTable, score: str, reference: str = "recall
         check_choice("score", name, table.scores)
     means = [
         [direction(name) * table.estimate(explainer, name).mean for name in (score, reference)]
-        for explainer in table.values
-        if explainer != RANDOM_ROW
+        for explainer in table.explainers
     ]
     if len(means) < 2:
         raise ValueError(f"`table` must compare at least two explainers; it has {len(means)}.")
@@ -112,5 +112,5 @@ def recall_ladder(
     for step in steps:
         check_share("steps", step, allow_zero=True)
     fakes = {str(step): FakeExplainer(step, connected, truth_key) for step in steps}
-    table = compare_explainers(model, data, fakes, scores=scores, stage=stage, **options)
+    table = compare_explainers(model, data, fakes, scores=scores, stage=stage, consensus=False, **options)
     return {score: {step: table.estimate(str(step), score) for step in steps} for score in table.scores}

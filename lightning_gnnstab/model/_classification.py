@@ -85,10 +85,10 @@ class Classification(ExplainableTask):
     def average(self, outputs: Tensor) -> Tensor:
         return self.log_probabilities(outputs).logsumexp(0) - math.log(len(outputs))
 
-    def divergence(self, outputs: Tensor, goals: Tensor, temperature: float) -> Tensor:
+    def mismatch(self, outputs: Tensor, goals: Tensor, temperature: float) -> Tensor:
         """KL from the goals. The factor T² keeps the size of its gradient (Hinton et al. 2015)."""
         if temperature != 1:
-            return self.divergence(outputs / temperature, goals / temperature, 1) * temperature**2
+            return self.mismatch(outputs / temperature, goals / temperature, 1) * temperature**2
         wanted = self.log_probabilities(goals)
         return (wanted.exp() * (wanted - self.log_probabilities(outputs))).sum(-1)
 

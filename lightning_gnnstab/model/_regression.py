@@ -51,7 +51,7 @@ class Regression(Task):
     def average(self, outputs: Tensor) -> Tensor:
         return outputs.mean(0)
 
-    def divergence(self, outputs: Tensor, goals: Tensor, temperature: float) -> Tensor:
+    def mismatch(self, outputs: Tensor, goals: Tensor, temperature: float) -> Tensor:
         """The squared difference. Candidates that both mask with an infinite score agree."""
         return (outputs - goals).masked_fill(outputs == goals, 0).square().squeeze(-1)
 

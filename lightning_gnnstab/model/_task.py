@@ -27,7 +27,7 @@ class Task(Protocol):
     def average(self, outputs: Tensor) -> Tensor:
         """The outputs of an ensemble that averages the values of the models along the first dimension."""
 
-    def divergence(self, outputs: Tensor, goals: Tensor, temperature: float) -> Tensor:
+    def mismatch(self, outputs: Tensor, goals: Tensor, temperature: float) -> Tensor:
         """``[rows, labels]``: what a student lowers in order to give the outputs ``goals``; 0 where it does."""
 
 

@@ -1,7 +1,7 @@
 """Numbers without graphs or models: ragged segments, chunks, hashes, random generators, estimates and sums."""
 
 from ._chunks import Chunker, OutOfRoomError, split_by_cost
-from ._estimate import Estimate, estimate_mean, t_quantile
+from ._estimate import Estimate, estimate_crossed, estimate_mean, t_quantile
 from ._hashing import GAMMA, derive, mix, shuffled, top_bits, uniform
 from ._metric import SummedMetric
 from ._random import forked_rng, reseed, rng_restorer

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from .._files import AnyPath, expanded, replacing
 from ..numerics import estimate_mean
 from ..study import Result, as_study, leading_measure
-from . import _figures, _groups, _remedies, _task, _words
+from . import _explained, _figures, _groups, _remedies, _task, _words
 from ._drawings import captioned
 from ._findings import findings
 from ._measures import measures_of
@@ -43,6 +43,7 @@ def render_report(result: Result) -> str:
             items=_words.items(study),
             words=_words,
             task=_task,
+            explained=_explained,
             groups=_groups,
             measures_of=measures_of,
             leading_measure=leading_measure,

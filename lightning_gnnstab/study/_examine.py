@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from .._checks import warn_ignored
+from .._checks import check_count, warn_ignored
 from .._files import AnyPath
 from ..explanation import (
     OOD,
@@ -18,15 +18,15 @@ from ..explanation import (
     Explainer,
     Protect,
     Ratio,
+    ScoreOptions,
     TopK,
     Weighting,
     any_learns,
-    compare_explainers,
-    explanation_agreement,
     fit_ood,
     forward_passes,
     options_in,
     resolve_explainers,
+    table_and_agreement,
     takes_options,
     warn_if_none_learns,
     warn_unused,
@@ -38,7 +38,6 @@ from ._loaders import held_out_stage, is_data_module, users_loader
 from ._reference_flips import flips_from_first, flips_from_record, flips_reference
 from ._result import StudyResult
 
-_EXPLAINING_MEMBERS = 10
 _DEFAULT_EXPLAINERS = ("saliency", "gnnexplainer")
 
 
@@ -69,15 +68,16 @@ def examine(
     insert_ratio: float = 0.0,
     edge_fill: EdgeFill = None,
     generator: EdgeGenerator | None = None,
+    max_explaining_members: int | None = None,
 ) -> StudyResult:
-    """Measure instability, compare explainers on the first member, and join the two.
+    """Measure instability, compare explainers on all members, and join the two.
 
     Args:
         ensemble: An ``EnsembleModule`` or a list of trained modules.
         data: The held-out graph, data set or loader, or a ``LightningDataModule``. That is set up only if it
             cannot serve the loader of ``stage`` yet; without a test loader, its validation loader is used.
-        explainers: As for ``compare_explainers``; empty to study instability alone. The first ten members
-            each apply the first one, to see whether they agree. Regression, rankings and links cannot be explained:
+        explainers: As for ``compare_explainers``; empty to study instability alone. The members' agreement
+            is that of the first one. Regression, rankings and links cannot be explained:
             there the default is left out, and other explainers draw a warning.
         train_graphs: For OAR's VGAE and the explainers that learn. Without them or ``ood``, the score is SimOAR.
             A data module gives its training loader.
@@ -87,14 +87,18 @@ def examine(
         max_explanations: How many graphs or nodes to explain.
         title: Of the report.
         class_names: For the report, in the order of the classes, or of the labels or targets if there are several.
+        max_explaining_members: Explain only the first so many members, at least two; the report says so. The time
+            for explanations grows in step with their number. Instability is measured on all.
 
     Returns:
         What ``write_report`` shows, ``save_result`` stores and ``check_limits`` judges.
     """
     options, members = options_in(locals()), members_of(ensemble)
+    if max_explaining_members is not None:
+        check_count("max_explaining_members", max_explaining_members, 2)
     named = resolve_explainers(explainers) if explainers else {}
     if not named:
-        _warn_of_unused(options, max_explanations, "there are no `explainers`")
+        _warn_of_unused(options, max_explanations, max_explaining_members, "there are no `explainers`")
     warn_if_none_learns(named.values(), None if named and ood is None else train_graphs)
     if isinstance(class_names, str | Mapping):
         raise TypeError(f"`class_names` must be a list of names in the order of the classes; got {class_names!r}.")
@@ -123,10 +127,11 @@ def examine(
         for name, is_given in (("explainers", not is_default), ("train_graphs", train_graphs is not None)):
             if is_given:
                 warn_ignored(name, why)
-        _warn_of_unused(options, max_explanations, why)
+        _warn_of_unused(options, max_explanations, max_explaining_members, why)
         return result
     try:
-        return with_explanations(result, members, data, named, stage, max_explanations, train_graphs, **options)
+        explaining = members[:max_explaining_members]
+        return with_explanations(result, explaining, data, named, stage, max_explanations, train_graphs, **options)
     except NotImplementedError as error:
         if not is_default:
             raise
@@ -141,10 +146,14 @@ def why_unexplainable(stability: StabilityResult) -> str | None:
     return "link predictions cannot be explained" if stability.level == "edge" else None
 
 
-def _warn_of_unused(options: Mapping[str, Any], max_explanations: int | None, why: str) -> None:
+def _warn_of_unused(
+    options: Mapping[str, Any], max_explanations: int | None, max_members: int | None, why: str
+) -> None:
     warn_unused(options, ["adapter"], why)
     if max_explanations != 256:
         warn_ignored("max_explanations", why)
+    if max_members is not None:
+        warn_ignored("max_explaining_members", why)
 
 
 def with_explanations(
@@ -163,14 +172,11 @@ def with_explanations(
         with closing(forward_passes(members[0], data, adapter, stage, 1)) as passes:
             num_hops = next(passes)[0].num_hops
         options["ood"] = fit_ood(train_graphs, num_hops=num_hops, seed=seed)
-    options |= {"stage": stage, "max_explanations": max_explanations}
-    options["train_graphs"] = train_graphs if any_learns(named.values()) else None
-    name, first = next(iter(named.items()))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"`\w+` is ignored")  # the table uses more options, and names the others
-        agreement = explanation_agreement(members[:_EXPLAINING_MEMBERS], data, first, **options)
-    table = compare_explainers(members[0], data, named, **options)
-    return replace(result, explainers=table, agreement=replace(agreement, explainer=name))
+    to_learn_from = train_graphs if any_learns(named.values()) else None
+    table, agreement = table_and_agreement(
+        members, data, named, ScoreOptions(**options), stage, max_explanations, to_learn_from
+    )
+    return replace(result, explainers=table, agreement=agreement)
 
 
 def _check_names(names: list[str], stability: StabilityResult) -> None:

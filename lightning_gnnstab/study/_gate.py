@@ -8,7 +8,8 @@ from statistics import fmean
 import torch
 
 from .._checks import check_choice, check_share, warn_ignored
-from ..explanation import RANDOM_ROW
+from .._numbers import decimal
+from ..explanation import RANDOM_ROW, SCORE_REGISTRY, ExplainerTable, lifts_by_member
 from ..stability import Answers, Decision, StabilityResult, StabilitySummary
 from ._change import is_invalid
 from ._collapse import collapsed_members
@@ -83,12 +84,24 @@ def _groups(stability: StabilityResult) -> dict[str, tuple[int, dict[str, float]
 
 def _lifts(result: StudyResult, min_lift: float, explainer: str | None) -> list[Verdict]:
     table = result.explainers
-    names = [] if table is None else [name for name in table.lifts if name != RANDOM_ROW]
-    if table is None or not names:
+    if table is None or not table.explainers:
         raise ValueError("`min_lift` cannot be checked: the result has no explainers.")
-    check_choice("explainer", explainer or names[0], names)
-    lifts = {name: float(table.lifts[name][table.scores[0]].mean()) for name in ([explainer] if explainer else names)}
-    return [Verdict(f"{table.scores[0]} lift of {name}", v, min_lift, v >= min_lift) for name, v in lifts.items()]
+    if explainer is not None:
+        check_choice("explainer", explainer, [name for name in table.lifts if name != RANDOM_ROW])
+    return [_lift(table, name, min_lift) for name in ([explainer] if explainer else table.explainers)]
+
+
+def _lift(table: ExplainerTable, name: str, min_lift: float) -> Verdict:
+    """The report's estimate. That leaves out what a diverged member could not score, which must not pass."""
+    score = table.scores[0]
+    what, lift = f"{score} lift of {name}", table.lift(name, score)
+    broken = lifts_by_member(table)[name][score].isnan().any(1).nonzero().flatten().tolist()
+    if broken and not (score in SCORE_REGISTRY and SCORE_REGISTRY[score].skips_nan):
+        return Verdict(what, math.nan, min_lift, False, f"member(s) {broken} scored NaN")
+    reason = "on one model" if table.num_members == 1 else f"over {table.num_members} members"
+    if not math.isnan(lift.low):
+        reason += f", 95% interval {decimal(lift.low, 4)} to {decimal(lift.high, 4)}"
+    return Verdict(what, lift.mean, min_lift, lift.mean >= min_lift, reason)
 
 
 def check_limits(
@@ -116,7 +129,9 @@ def check_limits(
         max_negative_flips: The highest share of items that go from right to wrong: against the result's
             reference model, or else between two seeds.
         min_lift: The lowest lift over random explanations that passes, in the first score of the explainer table.
-        explainer: Apply ``min_lift`` to this explainer alone, not to every one.
+            It is the mean over members and items, as in the report.
+        explainer: Apply ``min_lift`` to this explainer alone, not to every one. It may name a consensus row, which is
+            not judged otherwise.
         min_positive_overlap: The lowest Jaccard index of two seeds' positives.
         min_top_k_overlap: The lowest share of a top-k list that two seeds have in common.
         max_mae: The highest mean absolute difference between two seeds' values, or probabilities.

@@ -54,7 +54,7 @@ class StudyResult(Tabular):
     Attributes:
         title: Of the report.
         stability: The members' predictions, from ``analyze_stability``.
-        explainers: The explainers' scores on the first member, from ``compare_explainers``.
+        explainers: The explainers' scores, from ``compare_explainers``.
         agreement: One explainer on several members, from ``explanation_agreement``.
         sweeps: From ``sweep``.
         flips: Against a reference model, averaged over the members: ``churn``, and with labels ``negative_flips`` and

@@ -1,5 +1,7 @@
 """Explainers, and their comparisons, as release 0.1.0 gave them. The record is never regenerated."""
 
+from dataclasses import replace
+
 import pytest
 from torch_geometric.explain import Explainer, algorithm
 
@@ -110,13 +112,14 @@ def ladder_of_nodes():
 def examine():
     options = {"train_graphs": inputs.graphs(4, 1), "reference": inputs.model(9), "num_samples": 5, "seed": 1}
     result = study.examine(inputs.members(), inputs.graphs(12), explainers=["saliency"], **options)
+    on_one_member = replace(result, explainers=result.explainers.of_member(0))  # what `min_lift` judged in the release
     return {
         "title": result.title,
         "flips": result.flips,
         "agreement": result.agreement,
         "values": result.explainers.values,
         "links": result.links(),
-        "verdicts": study.check_limits(result, max_disagreement=0.9, max_negative_flips=0.0, min_lift=-0.5),
+        "verdicts": study.check_limits(on_one_member, max_disagreement=0.9, max_negative_flips=0.0, min_lift=-0.5),
     }
 
 

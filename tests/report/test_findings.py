@@ -48,9 +48,10 @@ def test_the_sign_of_the_correlation(lifts, how):
     assert f"Unstable predictions are {how} than" in said(joined([[0, 0]] * 6 + [[0, 1]] * 6, [lifts] * 2))
 
 
-def test_a_model_beats_random_explanations_only_beyond_its_interval():
-    lifts = [[0.2, 0.21, 0.22, 0.2], [0.9, -0.5, 0.8, -0.4]]
-    assert "for 1 of the 2 models" in said(joined([[0, 0], [0, 1]] * 2, lifts))
+def test_an_agreement_alone_has_one_verdict_over_all_its_models():
+    steady, noisy = [0.2, 0.21, 0.22, 0.2], [0.9, -0.5, 0.8, -0.4]
+    assert "Not shown to beat random explanations in OAR over 2 models" in said(joined([[0, 0]] * 4, [steady, noisy]))
+    assert "beat random ones by 0.207 in OAR" in said(joined([[0, 0]] * 4, [steady, steady[::-1]]))
 
 
 def table(**lifts):
@@ -61,8 +62,6 @@ def table(**lifts):
 def test_an_explainer_that_is_worse_than_random():
     (only,) = report.findings(table(bad=[-0.2, -0.21, -0.22]))
     assert only.startswith("Explanations by bad are worse than random ones: their lift in SimOAR is −0.210")
-    lifts = [[-0.2, -0.21, -0.22, -0.2], [0.9, -0.5, 0.8, -0.4]]
-    assert "for 0 of the 2 models, and are worse than random for 1" in said(joined([[0, 0], [0, 1]] * 2, lifts))
 
 
 def test_scores_that_show_nothing_are_no_merit():

@@ -26,7 +26,7 @@ class Objective:
 
     def of(self, lesson: Lesson, adapter: ModelAdapter) -> Tensor:
         """The mean over rows and labels; 0 without any."""
-        each = task_of(adapter).divergence(lesson.outputs, lesson.goals, self.temperature)
+        each = task_of(adapter).mismatch(lesson.outputs, lesson.goals, self.temperature)
         if lesson.labelled is not None:
             is_right = _is_right(lesson.goals, training_labels(lesson.labelled), lesson.teacher_adapter)
             each = torch.where(is_right, each * (1 + self.correct_weight), each)

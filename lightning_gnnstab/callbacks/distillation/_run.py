@@ -88,7 +88,7 @@ class Run:
                 raw = raw_output(student.adapter, running, batch)
             adapter = student.adapter if student in self._settled else settled(student.adapter, batch, raw)
             lesson = self._teacher.lesson(batch, raw, adapter, labels=False, recurs=True)
-            each = task_of(adapter).divergence(lesson.outputs, lesson.goals, self._options.temperature)
+            each = task_of(adapter).mismatch(lesson.outputs, lesson.goals, self._options.temperature)
             self._validated.append((each.sum(), each.numel()))
 
     def end_validation(self) -> float | None:

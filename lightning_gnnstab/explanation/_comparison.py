@@ -1,0 +1,186 @@
+"""The one walk in which every member explains and scores. The table and the agreement are both read from it."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from ..model import Stage
+from ..numerics import joined
+from ._drawing import Drawing, extreme_drawings, keep_extremes
+from ._explain import explained_by_each
+from ._functional import Columns
+from ._shared_items import SharedItems, shared_items
+from ._table import RANDOM_ROW, ExplainerTable, indexed
+from ._votes import Ballot, Votes, ballot_of
+from .engine import ExplainedBatch, ForwardPass
+from .explainers import ReadyExplainer, any_learns, fitted_copy, warn_if_none_learns
+from .scores import RANDOM_DRAWS, ScoreOptions, Scorer
+
+Baselines = dict[tuple[tuple[int, ...], ...], Columns]
+"""One member's scores of random explanations, by the items and their sizes. Rows of one size share them."""
+
+
+def default_scores(options: ScoreOptions) -> list[str]:
+    weighted, generated = ["oar"] * (options.ood is not None), ["dse"] * (options.generator is not None)
+    return [*weighted, "simoar", "fidelity_plus", "fidelity_minus", *generated]
+
+
+def fitted_to_each(
+    explainers: Mapping[str, ReadyExplainer], members: Sequence[nn.Module], train_graphs: Any, options: ScoreOptions
+) -> list[dict[str, ReadyExplainer]]:
+    warn_if_none_learns(explainers.values(), train_graphs)
+    if len(members) > 1 and train_graphs is None and any_learns(explainers.values()):
+        warnings.warn(
+            "An explainer that learns holds only for the model that it was fitted to, but several are explained. "
+            "Pass `train_graphs=` to fit it to each.",
+            stacklevel=5,
+        )
+    return [
+        {
+            name: fitted_copy(each, model, train_graphs, options.adapter, options.seed)
+            for name, each in explainers.items()
+        }
+        for model in members
+    ]
+
+
+class Comparison:
+    """Explainers on one model or several. ``adds_truth`` adds the scores that need true units, if there are any."""
+
+    def __init__(
+        self,
+        members: Sequence[nn.Module],
+        explainers: Mapping[str, ReadyExplainer],
+        scorer: Scorer,
+        *,
+        num_random: int = RANDOM_DRAWS,
+        adds_truth: bool = False,
+        consensus: bool = True,
+        overlap: bool = False,
+    ) -> None:
+        self._members, self._explainers, self._scorer = members, explainers, scorer
+        self._num_random, self._adds_truth = num_random, adds_truth
+        pooled = [name for name in explainers if name != RANDOM_ROW] if consensus and len(members) > 1 else []
+        self._consensus = {f"{name} consensus": name for name in pooled}
+        for name in self._consensus.keys() & explainers.keys():
+            raise ValueError(f"{name!r} is the row of a consensus. Pass a dict that gives your explainer another name.")
+        self._voting = [name for name in explainers if overlap or name in pooled]
+        rows = [*explainers, *self._consensus]
+        self._values: dict[str, list[list[Columns]]] = {row: [[] for _ in members] for row in rows}
+        self._random: dict[str, list[list[Columns]]] = {row: [[] for _ in members] for row in rows}
+        self._overlaps: dict[str, list[Columns]] = defaultdict(list)
+        self._drawings: dict[str, list[Drawing]] = defaultdict(list)
+        self._ids: list[Tensor] = []
+        self._level = ""
+
+    def run(self, data: Any, stage: Stage, max_explanations: int | None, train_graphs: Any) -> Self:
+        options = self._scorer.options
+        ready = fitted_to_each(self._explainers, self._members, train_graphs, options)
+        with closing(shared_items(self._members, data, stage, max_explanations, options)) as walk:
+            for items in walk:
+                if not self._level:
+                    self._begin(items.first)
+                baselines: list[Baselines] = [{} for _ in self._members]
+                votes = self._add_own(items, ready, baselines)
+                for name, of_explainer in votes.items():
+                    self._overlaps[name].append(of_explainer.overlap())
+                if votes and self._consensus:
+                    self._add_consensus(items, votes, baselines)
+        if not self._ids:
+            raise ValueError(
+                "`data` has nothing to explain. Check `stage`, the masks and, with top_k='truth', the marks."
+            )
+        return self
+
+    def _begin(self, forward: ForwardPass) -> None:
+        self._level, options = str(forward.level), self._scorer.options
+        if self._adds_truth and options.truth_key in forward.graphs.edge:
+            self._scorer = Scorer([*self._scorer.scores, "recall"], options)
+
+    def _add_own(
+        self, items: SharedItems, ready: Sequence[Mapping[str, ReadyExplainer]], baselines: list[Baselines]
+    ) -> dict[str, Votes]:
+        """Each member's own explanations pass by here, once."""
+        ballots: dict[str, list[list[Ballot]]] = {name: [[] for _ in ready] for name in self._voting}
+        for member, explainers in enumerate(ready):
+            with items.pass_of(member) as forward:
+                for explained in explained_by_each(explainers, forward, self._scorer):
+                    for name, batch in explained.items():
+                        measured = self._score(name, member, batch, baselines[member])
+                        if name in ballots:
+                            ballots[name][member].append(ballot_of(batch))
+                        if member == 0:
+                            self._draw(name, batch, measured, items.ids)
+                    if member == 0:
+                        self._ids.append(items.ids[batch.rows.cpu()])
+        return {name: Votes.of(parts) for name, parts in ballots.items() if parts[0]}
+
+    def _add_consensus(self, items: SharedItems, votes: Mapping[str, Votes], baselines: list[Baselines]) -> None:
+        """Each member scores the consensus of the others: one that it took part in would be partly its own."""
+        rows = next(iter(votes.values())).rows
+        for member in range(len(self._members)):
+            with items.pass_of(member) as forward:
+                for batch in forward.batches(self._scorer.options.target, inserting=self._scorer.inserts):
+                    explained = torch.isin(batch.rows, rows.to(batch.rows.device))
+                    batch = batch if explained.all() else batch.select(explained.nonzero().flatten())
+                    for row, name in self._consensus.items() if len(batch) else ():
+                        own = votes[name].on(batch)
+                        voters = own.voters(without=member)
+                        self._score(row, member, own.consensus(batch, voters), baselines[member], voters.any(0))
+
+    def _score(
+        self, row: str, member: int, batch: ExplainedBatch, baselines: Baselines, exists: Tensor | None = None
+    ) -> Columns:
+        """``exists`` flags the items that have an explanation. No consensus does if all other members diverged."""
+        sizes = batch.units.count(batch.explanation & batch.in_field)
+        key = tuple(batch.rows.tolist()), tuple(sizes.tolist())
+        if key not in baselines:
+            baselines[key] = _on_cpu(self._scorer.baseline(batch, self._num_random))
+        measured = self._scorer.measure(batch)
+        kept = _on_cpu(measured)
+        if exists is not None:
+            kept = {score: values.where(exists, torch.nan) for score, values in kept.items()}
+        self._values[row][member].append(kept)
+        self._random[row][member].append(baselines[key])
+        return measured
+
+    def _draw(self, name: str, batch: ExplainedBatch, measured: Columns, ids: Tensor) -> None:
+        score, truth_key = self._scorer.names[0], self._scorer.options.truth_key
+        self._drawings[name] += extreme_drawings(batch, score, measured, ids, truth_key)
+
+    def overlap(self, explainer: str) -> Columns:
+        """``overlap`` and ``chance`` by item."""
+        return joined(self._overlaps[explainer])
+
+    def table(self) -> ExplainerTable:
+        values, random = (
+            {row: _by_member(parts) for row, parts in each.items()} for each in (self._values, self._random)
+        )
+        lifts = {row: self._scorer.lifts(values[row], random[row]) for row in values}
+        values.setdefault(RANDOM_ROW, next(iter(random.values())))
+        drawn = {name: keep_extremes(found, self._scorer.names[0]) for name, found in self._drawings.items()}
+        is_several = len(self._members) > 1
+        return ExplainerTable(
+            indexed(values, 0),
+            indexed(lifts, 0),
+            torch.cat(self._ids),
+            self._level,
+            drawn,
+            member_values=values if is_several else None,
+            member_lifts=lifts if is_several else None,
+            consensus=self._consensus or None,
+        )
+
+
+def _on_cpu(columns: Columns) -> Columns:
+    return {score: values.cpu() for score, values in columns.items()}
+
+
+def _by_member(parts: list[list[Columns]]) -> Columns:
+    members = [joined(own) for own in parts]
+    return {score: torch.stack([own[score] for own in members]) for score in members[0]}
