@@ -102,7 +102,19 @@ def record_collation(data: Batch, slices: dict[str, Tensor], offsets: dict[str, 
         data._store._num_nodes = data.ptr.diff().tolist()
 
 
-def edge_type_of(store: Any) -> tuple[str, str, str] | None:
+def record_typed_collation(data: Batch, slices: dict[Any, Any], ptrs: dict[Any, Tensor]) -> None:
+    """The same for a heterogeneous batch. ``slices`` are by type and key, and ``ptrs`` by type."""
+    offsets = {kind: dict.fromkeys(own) if isinstance(own, dict) else None for kind, own in slices.items()}
+    for kind, ptr in ptrs.items():
+        if isinstance(kind, tuple):
+            offsets[kind] |= {"edge_index": torch.stack([ptrs[kind[0]], ptrs[kind[2]]], 1)[:-1].unsqueeze(-1)}  # type: ignore[operator]
+        elif "x" not in slices[kind]:
+            data[kind]._num_nodes = ptr.diff().tolist()
+    data._num_graphs, data._slice_dict, data._inc_dict = len(ptr) - 1, slices, offsets
+
+
+def edge_type_of(store: Any) -> Any:
+    """The type of a store's edges, or of its nodes; ``None`` in a homogeneous graph."""
     return store._key
 
 

@@ -2,7 +2,7 @@
 
 from ._attributes import named_as_edges
 from ._batches import (
-    check_homogeneous,
+    check_explainable,
     count_graphs,
     device_of_batch,
     edges_of,
@@ -14,10 +14,14 @@ from ._batches import (
 from ._crop import Cropper
 from ._crop_to_mask import CropToMask
 from ._digests import digest_of_batch, digests_of_graphs, leaves_of
-from ._graphs import Graphs, take_rows
-from ._lazy import WIDE, Gathered, LazyMatrix, dense, gather_rows, used_rows
+from ._features import FEATURE_KEYS, FeatureBlock, Features
+from ._graphs import Graphs
+from ._irregular import by_row
+from ._lazy import WIDE, Gathered, LazyMatrix, dense, gather_rows, take_rows, used_rows, with_rows
+from ._links import LINK, Links, anchors_of, with_links
 from ._loading import batches, dataset_order, has_order
-from ._node_indices import literally, named_nodes, other_edges, without_other_edges
+from ._node_indices import is_plain, literally, named_nodes, other_edges, without_other_edges
 from ._sampled import HOP, SamplerLayout, with_hops
 from ._sparse import SparseFeatures, stored_tensors
+from ._types import EDGE_TYPE, NODE_TYPE, EdgeType
 from ._wrapped import WRAPPER, as_given, as_one_graph, explainable, graph_in, graphs_in, label_part, parts_of

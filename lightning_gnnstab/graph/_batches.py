@@ -58,15 +58,15 @@ def is_sampled(data: Any) -> bool:
     return any("batch_size" in store and "n_id" in store for store in getattr(data, "node_stores", ()))
 
 
-def check_homogeneous(data: Any) -> None:
+def check_explainable(data: Any) -> None:
     if isinstance(data, HeteroData):
-        raise NotImplementedError("Explanations of heterogeneous graphs (HeteroData) are not supported.")
+        return
     if not isinstance(data, Data):
         raise TypeError(f"`batch` must be a PyG Data or Batch; got {type(data).__name__}.")
     if _is_bipartite(data):
         raise NotImplementedError(
-            "Explanations of bipartite graphs, whose `edge_index` joins two sets of nodes, are not supported. Number "
-            "both sets together in one `x`, and split them in the model; or measure instability alone."
+            "Explanations of bipartite graphs, whose `edge_index` joins two sets of nodes, are not supported. Use a "
+            "`HeteroData` with a type for each set, or measure instability alone."
         )
     if is_dense(data) and "edge_index" not in data:
         raise NotImplementedError(

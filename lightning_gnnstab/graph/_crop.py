@@ -7,6 +7,11 @@ from torch import Tensor
 
 from ..numerics import pointers, ranges, segment_sum
 from ._graphs import Graphs
+from ._irregular import by_row
+
+
+def _ends(targets: Tensor) -> Tensor:
+    return targets.unsqueeze(1) if targets.dim() == 1 else targets
 
 
 class _Adjacency:
@@ -24,7 +29,7 @@ class _Adjacency:
 
 
 class Cropper:
-    """Cuts one small graph per target node out of a large one.
+    """Cuts one small graph per target out of a large one. Targets are nodes, or the ``[links, 2]`` ends of links.
 
     A crop holds the nodes within ``reach`` hops and every edge that touches one of them. The edges that
     lead one hop further keep degrees, and so degree normalisation, exact.
@@ -52,13 +57,14 @@ class Cropper:
         for _ in range(reach):
             beyond = sum(segment_sum(bound[side.far], side.at, len(degree)) for side in self.senders)
             bound = (degree + beyond).clamp(max=self.graphs.num_edges)
-        return bound[self.place[targets]] + 1
+        return (bound[self.place[_ends(targets)]].sum(1) + 1).clamp(max=2 * self.graphs.num_edges + 1)
 
     def _within(self, targets: Tensor, num_hops: int, reach: int) -> tuple[Tensor, Tensor, Tensor]:
         """The targets, and the nodes within ``num_hops`` and ``reach`` of each, as keys ``crop * size + node``."""
         size = self.graphs.num_nodes
-        roots = torch.arange(len(targets), device=targets.device) * size + self.place[targets]
-        seen = frontier = field = roots
+        roots = torch.arange(len(targets), device=targets.device).unsqueeze(1) * size + self.place[_ends(targets)]
+        roots = roots.flatten()
+        seen = frontier = field = roots.unique()
         for hop in range(reach):
             found = []
             for side in self.senders:
@@ -72,10 +78,10 @@ class Cropper:
 
     def whole(self, targets: Tensor, num_hops: int) -> tuple[Graphs, Tensor, Tensor]:
         """As :meth:`crop`, but each target gets all of its graph."""
-        graphs, graph = self.graphs, self.graphs.batch[targets]
+        graphs, graph = self.graphs, self.graphs.batch[_ends(targets)[:, 0]]
         nodes, copy = ranges(graphs.ptr[graph], graphs.ptr.diff()[graph])
         in_field = torch.isin(copy * graphs.num_nodes + self.place[nodes], self._within(targets, num_hops, num_hops)[1])
-        return graphs.select(graph), targets - graphs.ptr[graph], in_field
+        return graphs.select(graph), targets - by_row(graphs.ptr[graph], targets), in_field
 
     def crop(self, targets: Tensor, num_hops: int, reach: int) -> tuple[Graphs, Tensor, Tensor]:
         """The crops, the number of each target inside its crop, and flags for the nodes within ``num_hops``."""
@@ -87,5 +93,7 @@ class Cropper:
         ends = (keys // num_edges) * size + self.edge_index[:, edges]
         nodes, number = torch.cat([roots, ends.flatten()]).unique(return_inverse=True)
         ends = number[len(roots) :].view(2, -1)
-        crops = self.graphs.gather(self.graphs.batch[targets], self.order[nodes % size], nodes // size, edges, ends)
-        return crops, number[: len(roots)] - crops.ptr[:-1], torch.isin(nodes, field, assume_unique=True)
+        graph = self.graphs.batch[_ends(targets)[:, 0]]
+        crops = self.graphs.gather(graph, self.order[nodes % size], nodes // size, edges, ends)
+        centre = number[: len(roots)].view_as(targets) - by_row(crops.ptr[:-1], targets)
+        return crops, centre, torch.isin(nodes, field, assume_unique=True)

@@ -7,22 +7,19 @@ from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Batch, Data, HeteroData
 
 from ..numerics import pointers, ranges
 from ._attributes import Owner
-from ._batches import adjacency_values, check_homogeneous, detached, edges_of, graph_of_nodes, is_sampled
+from ._batches import adjacency_values, check_explainable, detached, edges_of, graph_of_nodes, is_sampled
 from ._collation import Collation, sparse_matrix
 from ._irregular import Irregular, ptr_key
-from ._lazy import gather_rows
+from ._lazy import take_rows
 from ._renumbering import Renumbering, renumber_ragged
 from ._separation import Separation
+from ._types import Flattening, Types
 
 _ADJ_VALUES = "adj_t"
-
-
-def take_rows(value: Tensor, index: Tensor) -> Tensor:
-    return value.index_select(0, index) if value.is_sparse else gather_rows(value, index)
 
 
 def _rows(group: dict[str, Tensor], index: Tensor) -> dict[str, Tensor]:
@@ -54,11 +51,17 @@ class Graphs:
     irregular: Irregular = field(default_factory=Irregular)
     has_edge_index: bool = True
     """Whether the model gets one, in place of ``adj_t`` or beside it."""
+    node_ids: Tensor | None = None
+    """As ``edge_ids``. In a heterogeneous batch both count through one type after the other."""
+    types: Types | None = None
+    """Of a heterogeneous batch, whose nodes and edges have the attributes ``NODE_TYPE`` and ``EDGE_TYPE``."""
 
     @classmethod
     def from_data(cls, data: Data, edge_keys: tuple[str, ...] | None = None, label_key: str | None = None) -> Self:
         """The subgraphs of a sampler's ``disjoint=True``, whose nodes are interleaved, are put side by side."""
-        check_homogeneous(data)
+        check_explainable(data)
+        if isinstance(data, HeteroData):
+            return cls._from_typed(data)
         edge_index, (batch, num_graphs) = detached(edges_of(data)), graph_of_nodes(data)
         num_nodes, num_edges = len(batch), edge_index.size(1)
         if num_edges and not 0 <= int(edge_index.min()) <= int(edge_index.max()) < num_nodes:
@@ -90,15 +93,38 @@ class Graphs:
             edge_keys or (),
             parts.irregular,
             "edge_index" in data,
+            torch.arange(num_nodes, device=batch.device),
         )
+        return graphs._sorted_by_graph(owner, interleaved)
+
+    @classmethod
+    def _from_typed(cls, data: HeteroData) -> Self:
+        flat = Flattening(data)
+        ptr, owner = pointers(flat.batch.bincount(minlength=flat.num_graphs)), flat.batch[flat.edge_index[0]]
+        if bool((owner != flat.batch[flat.edge_index[1]]).any()):
+            raise ValueError("No edge may join two graphs of the batch.")
+        graphs = cls(
+            *(flat.edge_index, flat.batch, ptr, flat.node, flat.edge, flat.graph, flat.other),
+            edge_ids=torch.arange(len(owner), device=ptr.device),
+            node_ids=torch.arange(len(flat.batch), device=ptr.device),
+            irregular=Irregular(listed=flat.listed),
+            types=flat.types,
+        )
+        return graphs._sorted_by_graph(owner, interleaved=flat.num_graphs > 1)
+
+    def _sorted_by_graph(self, graph_of_edge: Tensor, interleaved: bool) -> Self:
+        graphs = self
         if interleaved:
-            order = batch.argsort(stable=True)
-            graphs = replace(
-                graphs, edge_index=order.argsort()[edge_index], batch=batch[order], node=_rows(graphs.node, order)
-            )
-        if num_graphs > 1 and bool((owner.diff() < 0).any()):
-            return graphs._with_edges(owner.argsort(stable=True))
+            order = self.batch.argsort(stable=True)
+            edge_index, node = order.argsort()[self.edge_index], _rows(self.node, order)
+            graphs = replace(self, edge_index=edge_index, batch=self.batch[order], node=node, node_ids=order)
+        if len(self) > 1 and bool((graph_of_edge.diff() < 0).any()):
+            return graphs._with_edges(graph_of_edge.argsort(stable=True))
         return graphs
+
+    def anonymous(self) -> Self:
+        """Without the positions in the user's batch, which copies have no use for."""
+        return replace(self, edge_ids=None, node_ids=None)
 
     def concat(self, others: Sequence[Self]) -> Self:
         parts = [self, *others]
@@ -108,6 +134,7 @@ class Graphs:
         return replace(
             self,
             edge_ids=None,
+            node_ids=None,
             edge_index=torch.cat(edges, 1),
             batch=torch.repeat_interleave(sizes),
             ptr=pointers(sizes),
@@ -225,6 +252,7 @@ class Graphs:
             batch=batch,
             ptr=torch.searchsorted(batch, torch.arange(len(graphs) + 1, device=self.device)),
             node=_rows(self.node, nodes),
+            node_ids=None if self.node_ids is None else self.node_ids.index_select(0, nodes),
             graph={key: value.index_select(0, graphs) for key, value in self.graph.items()},
             irregular=self.irregular.select(graphs),
             **self._of_edges(edges),
@@ -263,6 +291,9 @@ class Graphs:
 
     def to_data(self) -> Batch:
         """The batch as the user's model expects it, and as PyG would collate these graphs."""
+        if self.types is not None:
+            shared = self.graph | self.irregular.listed | self.other
+            return self.types.collate(self.edge_index, self.batch, len(self), self.node | self.edge, shared)
         graphs = self if self.adjacency is None else self.by_destination()
         ptrs = {"node": self.ptr, "edge": self.edge_ptr, "graph": torch.arange(len(self) + 1, device=self.device)}
         collation = Collation(graphs.irregular, ptrs)

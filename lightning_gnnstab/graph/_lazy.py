@@ -166,6 +166,19 @@ def gather_rows(value: Tensor, index: Tensor) -> Tensor:
     return value.index_select(0, index)
 
 
+def take_rows(value: Tensor, index: Tensor) -> Tensor:
+    """:func:`gather_rows`, for torch's sparse tensors too."""
+    return value.index_select(0, index) if value.is_sparse else gather_rows(value, index)
+
+
+def with_rows(value: Tensor, places: Tensor, source: Tensor, index: Tensor) -> Tensor:
+    """A copy with ``source[index]`` at ``places``. Rows that were not copied before are not copied now."""
+    if isinstance(value, Gathered) and value._intact():
+        (own, number), (new, index) = used_rows(value._source, value._index), used_rows(source, index)
+        return value.of(torch.cat([own, new]), number.index_copy(0, places, index + len(own)))
+    return dense(value).to_dense().index_copy(0, places, source.index_select(0, index))
+
+
 def dense(value: Tensor) -> Tensor:
     """The values as an ordinary tensor."""
     return value._values() if isinstance(value, LazyMatrix) else value

@@ -13,6 +13,8 @@ from ._batches import detached
 from ._graphs import Graphs
 from ._irregular import Rule, by_row
 from ._renumbering import renumber_ragged
+from ._sampled import HOP
+from ._types import EDGE_TYPE, NODE_TYPE
 
 AnyGraphs = TypeVar("AnyGraphs", bound=Graphs)
 
@@ -46,13 +48,20 @@ def without_other_edges(graphs: AnyGraphs) -> AnyGraphs:
     return replace(graphs, irregular=renumber_ragged(graphs.irregular, list(other_edges(graphs)), gone))
 
 
-def named_nodes(graphs: Graphs) -> Tensor:
-    """``[nodes]``: named by an attribute, such as a second edge set or a root."""
+def is_plain(graphs: Graphs, name: str) -> bool:
+    """Whether an attribute of nodes or edges holds values, and no numbers that say what the graph is."""
+    return name not in (HOP, NODE_TYPE, EDGE_TYPE) and not graphs.irregular.is_numbering(name)
+
+
+def named_nodes(graphs: Graphs, *, by_lists: bool = True) -> Tensor:
+    """``[nodes]``: named by an attribute, such as a root; or in a list that can lose rows, as a second edge set can."""
     named, irregular = torch.zeros_like(graphs.batch, dtype=torch.bool), graphs.irregular
     for name in (name for name, increments in irregular.increments.items() if increments.dim() > 1):
-        raise ValueError(f"`{name}` numbers several sets, so no node can be removed. Leave `drop_isolated` off.")
+        raise ValueError(f"`{name}` numbers several sets, so no node can be removed, by `perturb` or `drop_isolated`.")
     for name in irregular.numbering("node"):
         owner = next((owner for owner in ("node", "edge", "graph") if name in getattr(graphs, owner)), None)
+        if owner is None and not by_lists:
+            continue
         rows = irregular.ragged[name].rows if owner is None else getattr(graphs, owner)[name]
         graph = irregular.ragged[name].graph if owner is None else graphs.graph_of(owner)
         named[(rows + by_row(graphs.ptr[graph], rows))[rows >= 0]] = True

@@ -24,8 +24,9 @@ class SamplerLayout:
 
     @classmethod
     def of(cls, data: Data) -> Self | None:
-        counts = data.get("num_sampled_edges")
-        return cls(None if counts is None else len(counts)) if is_sampled(data) else None
+        if not isinstance(data, Data) or not is_sampled(data):
+            return None
+        return cls(len(data.num_sampled_edges) if "num_sampled_edges" in data else None)
 
     def untrimmed(self, batch: Data, data_class: type[Data]) -> Data:
         """Every node is a seed, so that nothing is cut off."""
@@ -52,7 +53,7 @@ class SamplerLayout:
         return data
 
 
-def with_hops(graphs: Graphs, data: Data, order: Tensor) -> Graphs:
-    """With each node's hop as an attribute. ``order`` lists the nodes of ``data`` as ``graphs`` has them."""
+def with_hops(graphs: Graphs, data: Data) -> Graphs:
+    """With each node's hop as an attribute."""
     counts = torch.as_tensor(data.num_sampled_nodes, device=graphs.device)
-    return graphs.with_attributes("node", **{HOP: torch.repeat_interleave(counts)[order]})
+    return graphs.with_attributes("node", **{HOP: torch.repeat_interleave(counts)[graphs.node_ids]})

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from ._batches import check_homogeneous
+from ._batches import check_explainable
 
 WRAPPER = "wrapped in"
 _LABEL_KEYS = ("y", "label", "labels", "target", "targets")
@@ -106,7 +106,7 @@ def explainable(batch: Any, target: str | None = None) -> Data:
             f"Explanations of pairs of graphs are not supported, and the batch holds {len(graphs_in(batch))}. Join "
             "each pair into one graph, or measure instability alone."
         )
-    check_homogeneous(graph_in(batch))
+    check_explainable(graph_in(batch))
     return as_one_graph(batch, target)
 
 

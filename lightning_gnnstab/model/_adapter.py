@@ -9,7 +9,7 @@ from torch import Tensor
 from .._checks import check_choice, check_count, check_thresholds, check_tolerance
 from ._classification import Classification, Thresholded
 from ._regression import Ranking, Regression
-from ._task import Task
+from ._task import ExplainableTask
 
 TaskName = Literal["classification", "regression", "ranking"]
 _OPTIONS_OF: dict[TaskName, tuple[str, ...]] = {
@@ -37,7 +37,7 @@ class ModelAdapter:
             default is a value like any other.
         edge_keys: Attributes with one row per edge, where their size and name do not tell.
         directed: Count ``u -> v`` and ``v -> u`` as two edges when explaining.
-        num_hops: The depth of a node classifier. By default it is measured.
+        num_hops: The depth of a model of nodes or links. By default it is measured.
         task: ``"classification"``, ``"regression"`` or ``"ranking"``. By default it follows from the options below,
             or else it is regression where the labels have the output's shape and are not just 0 and 1.
         threshold: An item is positive from this probability on, in a binary or multi-label task; there also one
@@ -47,6 +47,8 @@ class ModelAdapter:
         top_k: In ranking, the length of each query's list; by default 10.
         query: In ranking, the attribute that says for each row which list it competes in. By default a link's
             source, a node's graph, or one list of all graphs. Each row of a ``[queries, candidates]`` output is one.
+        feature_key: The attribute with the node features that masks cover and donors replace; by default ``x``, or
+            else ``z``.
 
     Example:
         >>> ModelAdapter(forward=lambda module, data: module(data.x, data.edge_index)[0], output="probs").output
@@ -69,6 +71,7 @@ class ModelAdapter:
     output_index: int | None = None
     top_k: int | None = None
     query: str | None = None
+    feature_key: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("level", self.level, (None, "node", "edge", "graph"))
@@ -119,9 +122,9 @@ def adapter_for(model: Any, adapter: ModelAdapter | None) -> ModelAdapter:
     return replace(own, **dict.fromkeys(of_another_task) | chosen)
 
 
-def task_of(adapter: ModelAdapter) -> Task:
+def task_of(adapter: ModelAdapter) -> ExplainableTask:
     if adapter.task in ("regression", "ranking"):
-        return Regression() if adapter.task == "regression" else Ranking()
+        return Regression(adapter.tolerance) if adapter.task == "regression" else Ranking()
     return classification_of(adapter)
 
 

@@ -130,6 +130,11 @@ class Classification(ExplainableTask):
         lead = _of_class(outputs, decisions) - outputs.scatter(-1, decisions.unsqueeze(-1), -math.inf).amax(-1)
         return lead.masked_fill((self.decide(outputs) != decisions) & ~lead.isnan(), -math.inf).amin(1)
 
+    def divergence(self, outputs: Tensor, intact: Tensor) -> Tensor:
+        """In a multi-label task, the mean over the labels."""
+        own = self.log_probabilities(outputs)
+        return (own.exp() * (own - self.log_probabilities(intact))).sum(-1).mean(1).clamp(min=0)
+
     def agree(self, found: Tensor, expected: Tensor, tolerance: float) -> bool:
         scale = 1 + expected.abs().where(expected > _MASKED / 10, 0).amax((1, 2), keepdim=True)
         impossible = (self.probabilities(found) == 0) & (self.probabilities(expected) == 0)

@@ -3,17 +3,21 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ._task import Task
+from ._task import ExplainableTask
 
 _DEFAULT_IGNORE_INDEX = -100
 
 
-class Regression(Task):
-    """Outputs are ``[rows, targets, 1]``."""
+@dataclass(frozen=True)
+class Regression(ExplainableTask):
+    """Outputs are ``[rows, targets, 1]``. The decision is the value itself, and a move either way is a failure."""
+
+    tolerance: float | None = None
 
     def check(self, raw: Tensor) -> None:
         """Any scale will do."""
@@ -54,6 +58,29 @@ class Regression(Task):
     def mismatch(self, outputs: Tensor, goals: Tensor, temperature: float) -> Tensor:
         """The squared difference. Candidates that both mask with an infinite score agree."""
         return (outputs - goals).masked_fill(outputs == goals, 0).square().squeeze(-1)
+    def decide(self, outputs: Tensor) -> Tensor:
+        return outputs[..., 0]
+
+    def followed(self, outputs: Tensor, decisions: Tensor) -> Tensor:
+        """``-|f(G') - f(G)|``; for several targets, its mean."""
+        return 0 - (outputs[..., 0] - decisions).abs().mean(1)
+
+    def loss(self, outputs: Tensor, decisions: Tensor) -> Tensor:
+        return (outputs[..., 0] - decisions).square().mean(1)
+
+    def evidence(self, outputs: Tensor, decisions: Tensor) -> Tensor:
+        return outputs.sum((1, 2))
+
+    def margin(self, outputs: Tensor, decisions: Tensor) -> Tensor:
+        """A decision has changed once a target has moved by more than the tolerance."""
+        room = (self.tolerance or 0) - (outputs[..., 0] - decisions).abs().amax(1)
+        return room if self.tolerance is None else room.masked_fill(room < 0, -math.inf)
+
+    def divergence(self, outputs: Tensor, intact: Tensor) -> Tensor:
+        return torch.full_like(outputs[:, 0, 0], math.nan)
+
+    def agree(self, found: Tensor, expected: Tensor, tolerance: float) -> bool:
+        return bool((((found - expected).abs() <= tolerance * (1 + expected.abs())) | expected.isnan()).all())
 
 
 class Ranking(Regression):

@@ -49,8 +49,8 @@ class ExplainableTask(Task, Protocol):
     def margin(self, outputs: Tensor, decisions: Tensor) -> Tensor:
         """``[rows]``: how far the decisions are from changing; -inf once one has."""
 
+    def divergence(self, outputs: Tensor, intact: Tensor) -> Tensor:
+        """``[rows]``: ``KL(outputs || intact)``; NaN where outputs are no distributions."""
+
     def agree(self, found: Tensor, expected: Tensor, tolerance: float) -> bool:
         """Whether two outputs differ by rounding alone."""
-
-    def measures(self, labelled: bool, graded: bool) -> list[str]:
-        """The instability measures that apply, with or without labels, to outputs (``graded``) or to decisions."""

@@ -2,6 +2,7 @@
 
 import hashlib
 
+import torch
 from torch import Tensor
 
 from ._segments import wide_float
@@ -31,6 +32,13 @@ def mix(state: Tensor, *parts: Tensor | int) -> Tensor:
         state = (state ^ top_bits(state, 37)) * _SECOND
         state = state ^ top_bits(state, 33)
     return state
+
+
+def row_keys(values: Tensor) -> Tensor:
+    """``[rows]``: equal for equal rows. Floats count to single precision."""
+    rows = values.unsqueeze(-1).flatten(1)
+    bits = rows.float().contiguous().view(torch.int32) if rows.is_floating_point() else rows
+    return (bits * mix(torch.arange(rows.size(1), device=rows.device), 2)).sum(1)
 
 
 def uniform(hashes: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from ._batch import ExplainedBatch, Importances
 from ._data_set import forward_passes
+from ._donor_draws import donor_ways
 from ._evaluation import Outcomes, Perturbations, evaluate
 from ._executor import OODLoss
 from ._forward_pass import ExplainedClass, ForwardPass, forward_pass
@@ -15,4 +16,5 @@ from ._samplers import (
     numbers_of,
     standard_error,
     uniform_by_graph,
+    with_every_donor,
 )

@@ -13,20 +13,22 @@ from ._caller import ModelCaller
 
 @dataclass(frozen=True)
 class ExplainedBatch(MaskSpace):
-    """One graph for each explanation: a whole graph, or the crop around a node. A ``Score`` or explainer gets it.
+    """One graph for each explanation: a whole graph, or the crop around a node or link. Scores and explainers get it.
 
-    A unit is all the edges between two nodes. The attributes and methods named here are public; the others are not.
+    A unit is all the edges between two nodes, a node, a feature column, or one feature of a node. A ``Score`` gets
+    the units that ``perturb`` changes. The attributes and methods named here are public; the others are not.
 
     Attributes:
+        on: What the units are: ``"edges"``, ``"nodes"``, ``"columns"`` or ``"features"``.
         explanation: ``[units]`` booleans, the units of the explanation.
-        in_field: ``[units]`` booleans, the units of G. In a node task the crop reaches beyond the receptive field.
-        confidence: ``[graphs]``, the probability of the explained class on the intact graph.
+        in_field: ``[units]`` booleans, the units of G. A crop reaches beyond the receptive field.
+        confidence: ``[graphs]``, the probability of the explained class on the intact graph; in regression 0.
         edge_index: ``[2, edges]``, the edges of all graphs, in the order of an explainer's importances.
         uniform: ``uniform(seed, samples)`` gives ``[samples, units]`` random numbers from 0 to 1, which are the
             same for a graph in any batch.
         to_data: ``to_data()`` gives the graphs as a new PyG ``Batch``.
         logit: ``logit(data)`` runs the model on that batch, perhaps with other features, and gives ``[graphs]``
-            logits of the explained class.
+            logits of the explained class; in regression, the outputs.
     """
 
     caller: ModelCaller
@@ -55,4 +57,4 @@ class ExplainedBatch(MaskSpace):
 
 
 Importances = Callable[[ExplainedBatch], Tensor]
-"""Gives one importance, or one boolean, for each edge of a batch."""
+"""Gives a batch's mask, of importances or of booleans, in the shape ``batch.units.shape``."""

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch_geometric.data import Data
 
-from ...graph import HOP, WRAPPER, Graphs, SamplerLayout
-from ...model import ExplainableTask, ModelAdapter, attributes_read, classification_of, dtype_of, raw_output
+from ...graph import HOP, LINK, NODE_TYPE, WRAPPER, Graphs, Links, SamplerLayout
+from ...model import ExplainableTask, ModelAdapter, attributes_read, dtype_of, raw_output, task_of
 from ..masks import AnchoredGraphs
 from ._ties import JitteredRankings
 
@@ -35,10 +35,14 @@ class ModelCaller:
     """If the user's batch came from a node sampler."""
     unread: frozenset[str] = frozenset()
     """Attributes that the model gets, but does as well without."""
+    links: Links | None = None
+    """If the model's rows are links."""
+    output_type: int | None = None
+    """If its rows are the nodes of one type among several, that type's number."""
 
     @cached_property
     def task(self) -> ExplainableTask:
-        return classification_of(self.adapter)
+        return task_of(self.adapter)
 
     def outputs(self, graphs: AnchoredGraphs, data: Data | None = None) -> Tensor:
         """One row for each graph, in the task's form. ``data`` is a variation of ``graphs.to_data()``."""
@@ -60,7 +64,7 @@ class ModelCaller:
         return moved.flatten(1).any(1)
 
     def raw(self, graphs: Graphs, data: Data | None = None) -> Tensor:
-        """All that the model returns, from one call."""
+        """All that the model returns, from one call. Nodes of types that it does not return get rows of zeros."""
         if self.sampler is not None and self.sampler.trims and data is None:
             data, place = self.sampler.by_hop(graphs)
             raw = raw_output(self.adapter, self.model, data)
@@ -68,13 +72,20 @@ class ModelCaller:
         data = graphs.to_data() if data is None else data
         if self.sampler is not None:
             data = self.sampler.untrimmed(data, graphs.data_class)
-        return raw_output(self.adapter, self.model, data)
+        raw = raw_output(self.adapter, self.model, data)
+        if self.output_type is None:
+            return raw
+        nodes = (graphs.node[NODE_TYPE] == self.output_type).nonzero().flatten()
+        if len(raw) != len(nodes):
+            raise ValueError(f"The model returned {len(raw)} rows for {len(nodes)} nodes of the explained type.")
+        return raw.new_zeros(graphs.num_nodes, raw.size(1)).index_copy(0, nodes, raw)
 
     def needs(self, graphs: Graphs) -> set[str]:
         """The attributes that a call of the model can depend on."""
-        gets_all = self.adapter.forward is not None or WRAPPER in graphs.other
-        read = None if gets_all else attributes_read(self.model, graphs.names)
-        return graphs.names - self.unread if read is None else {*read, HOP}
+        gets_all = self.adapter.forward is not None or WRAPPER in graphs.other or graphs.types is not None
+        names = graphs.names if self.links is None else graphs.names | {"edge_label_index"}
+        read = None if gets_all else attributes_read(self.model, names)
+        return graphs.names - self.unread if read is None else {*read, *(LINK + name for name in read), HOP}
 
     def agree(self, found: Tensor, expected: Tensor) -> bool:
         """Whether two outputs differ by rounding alone."""

@@ -33,14 +33,15 @@ class CpuExecutor(Executor):
     def __init__(self, caller: ModelCaller, ood: OODLoss | None, drop_isolated: bool) -> None:
         super().__init__(caller, ood, drop_isolated)
         self._may_share, self._verified = not (caller.one_by_one or caller.ranks), False
-        self.chunker.growth = 1 if caller.chunk_size_is_fixed else _GROWTH
+        self._growth = 1 if caller.chunk_size_is_fixed else _GROWTH
         # Freeing one large block, never touched, makes glibc keep each chunk's memory for the next instead of handing
         # it back to the system. Page faults otherwise take up to half of the time.
         torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
     def _prepare(self, graphs: AnchoredGraphs, copied: Tensor) -> AnchoredGraphs:
         worthwhile = len(copied) >= _MIN_COPIES * len(graphs) and int(graphs.sizes[copied].sum()) >= _MIN_SIZE
-        shared = _mapped(graphs, share_rows) if self._may_share and worthwhile else graphs
+        shared = _mapped(graphs, share_rows) if self._may_share and worthwhile and "x" in graphs.node else graphs
+        self.chunker.growth, self._growth = max(self.chunker.growth, self._growth), 1  # once ended, it stays so
         if not _is_shared(shared) or shared.node["x"].size(1) >= WIDE:  # wide rows seldom repeat between graphs
             self.chunker.growth = 1
         return shared if _is_shared(shared) else graphs

@@ -1,17 +1,17 @@
-"""One graph for each explained node, checked to give the output that the node has in the user's batch."""
+"""One graph for each explained node or link, checked to give the output that it has in the user's batch."""
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ...graph import HOP, Cropper, Graphs, is_sampled, literally, other_edges, take_rows, with_hops
+from ...graph import HOP, Cropper, Graphs, is_plain, literally, other_edges, take_rows, with_hops
 from ...numerics import Chunker, split_by_cost
-from ..masks import NodeCrops
+from ..masks import LinkCrops, NodeCrops
 from ._attempts import attempt, describe
 from ._caller import ModelCaller
 from ._receptive_field import WHOLE_GRAPH, ReceptiveField, measure_field
@@ -24,9 +24,20 @@ Group = tuple[ModelCaller, NodeCrops, slice]
 def _with_another_rim(crops: NodeCrops) -> NodeCrops:
     """The nodes outside the field get the attributes of others, which must make no difference."""
     nodes = torch.arange(crops.num_nodes, device=crops.device)
-    donors = nodes.where(crops.in_field, crops.anchor_nodes[crops.batch])
-    plain = [name for name in crops.node if name != HOP and not crops.irregular.is_numbering(name)]
+    donors = nodes.where(crops.in_field, crops.anchor_nodes.view(len(crops), -1)[crops.batch, 0])
+    plain = [name for name in crops.node if is_plain(crops, name)]
     return crops.with_attributes("node", **{name: take_rows(crops.node[name], donors) for name in plain})
+
+
+@dataclass(frozen=True)
+class _Targets:
+    nodes: Tensor
+    """``[targets]``, or ``[targets, 2]`` for links."""
+    rows: Tensor
+    outputs: Tensor
+
+    def part(self, run: slice) -> "_Targets":
+        return _Targets(self.nodes[run], self.rows[run], self.outputs[run])
 
 
 class NodeCropping:
@@ -34,12 +45,8 @@ class NodeCropping:
 
     def __init__(self, caller: ModelCaller, graphs: Graphs, data: Data, steps: list[str]) -> None:
         self._caller, self._steps, self._given_hops = caller, steps, caller.adapter.num_hops
-        self._place = None
-        if is_sampled(data):
-            order = torch.arange(graphs.num_nodes, device=graphs.device)
-            order = data.batch.argsort(stable=True) if len(graphs) > 1 else order
-            self._place = order.argsort()
-            graphs = with_hops(graphs, data, order) if "num_sampled_edges" in data else graphs
+        if caller.sampler is not None and caller.sampler.num_hops is not None:
+            graphs = with_hops(graphs, data)
         graphs = graphs.keeping(graphs.names - caller.unread)
         # The ways to read the batch, of which the first that reproduces the model's output is taken.
         self._ways = [(caller, literally(graphs, data) if len(graphs) == 1 else graphs)]
@@ -58,44 +65,57 @@ class NodeCropping:
     @cached_property
     def field(self) -> ReceptiveField:
         counted = ReceptiveField(len(self._steps), tuple(self._steps))
+        graphs = self._ways[0][1]
+        if graphs.types is not None and graphs.num_edges and self._measured is None and self._given_hops is None:
+            raise ValueError(  # its steps are no guide, since each edge type may take its own
+                "The depth of this heterogeneous model cannot be measured, since it does not run on a test graph. "
+                "Give its number of layers with `ModelAdapter(num_hops=...)`."
+            )
         found = counted if self._measured is None or self._measured is WHOLE_GRAPH else self._measured
         return found if self._given_hops is None else replace(found, num_hops=self._given_hops)
 
-    def groups(self, index: Tensor, outputs: Tensor, inserting: bool) -> Iterator[Group]:
-        """The graphs of runs of ``index``, each of bounded size. ``outputs`` are those nodes'."""
-        hops, targets = self.field.num_hops, index if self._place is None else self._place[index]
+    def groups(self, targets: Tensor, index: Tensor, outputs: Tensor, inserting: bool) -> Iterator[Group]:
+        """The graphs of runs of ``targets``, each of bounded size. These are the rows ``index`` of the output."""
+        hops = self.field.num_hops
         # An inserted edge can bring the rim of the field to within one hop of the target.
         reach = max(hops, 2 * hops - 1) if inserting else hops
         budget = _CHUNKS_IN_A_GROUP * self._caller.chunk_size
         for run in split_by_cost(self._cropper(0).size_bound(targets, reach), budget):
-            found = None if self._measured is WHOLE_GRAPH else self._crops(targets[run], outputs[run], hops, reach)
+            chosen = _Targets(targets, index, outputs).part(run)
+            found = None if self._measured is WHOLE_GRAPH else self._crops(chosen, hops, reach)
             if isinstance(found, tuple):
                 yield *found, run
             else:
-                for caller, crops, part in self._uncropped(targets[run], outputs[run], found):
+                for caller, crops, part in self._uncropped(chosen, found):
                     yield caller, crops, slice(run.start + part.start, run.start + part.stop)
+
+    def _anchored(self, targets: _Targets, graphs: Graphs, centre: Tensor, in_field: Tensor) -> NodeCrops:
+        if (links := self._caller.links) is None:
+            return NodeCrops.of(graphs, centre=centre, in_field=in_field)
+        graphs, directed = (
+            graphs.with_attributes("graph", **links.of_graphs(targets.rows)),
+            self._caller.adapter.directed,
+        )
+        return LinkCrops.of(graphs, centre=centre, in_field=in_field, link_type=links.edge_type, directed=directed)
 
     def _cropper(self, way: int) -> Cropper:
         if way not in self._croppers:
             self._croppers[way] = Cropper(self._ways[way][1], self.field.flows)
         return self._croppers[way]
 
-    def _crops(
-        self, targets: Tensor, outputs: Tensor, hops: int, reach: int
-    ) -> tuple[ModelCaller, NodeCrops] | Exception | None:
+    def _crops(self, targets: _Targets, hops: int, reach: int) -> tuple[ModelCaller, NodeCrops] | Exception | None:
         """Those of the first way that gives the outputs; or else what the model raised, if anything."""
         failures = []
         for way, (caller, _) in enumerate(self._ways):
-            crops = attempt(partial(self._checked, way, targets, outputs, hops, reach))
+            crops = attempt(partial(self._checked, way, targets, hops, reach))
             if isinstance(crops, NodeCrops):
                 return caller, crops
             failures.append(crops)
         return failures[0]
 
-    def _checked(self, way: int, targets: Tensor, outputs: Tensor, hops: int, reach: int) -> NodeCrops | None:
-        caller = self._ways[way][0]
-        graphs, centre, in_field = self._cropper(way).crop(targets, hops, reach)
-        crops = NodeCrops.of(graphs, centre=centre, in_field=in_field)
+    def _checked(self, way: int, targets: _Targets, hops: int, reach: int) -> NodeCrops | None:
+        caller, outputs = self._ways[way][0], targets.outputs
+        crops = self._anchored(targets, *self._cropper(way).crop(targets.nodes, hops, reach))
         needed = crops.keeping(caller.needs(crops))
         tested = _with_another_rim(needed) if self._given_hops is None else needed
         found = Chunker(caller.chunk_size).map(lambda run: caller.outputs(tested.part(run)), tested.sizes)
@@ -107,26 +127,26 @@ class NodeCropping:
             self._can_stack[way] = StackingCheck(caller, needed, outputs).holds()
         return crops if self._can_stack.get(way, True) else None
 
-    def _uncropped(self, targets: Tensor, outputs: Tensor, error: Exception | None) -> Iterator[Group]:
+    def _uncropped(self, targets: _Targets, error: Exception | None) -> Iterator[Group]:
         """Each target with all of its graph, which is exact for any model once it is settled what G is."""
         hops, depth = self.field.num_hops, 0 if self._measured is None else self._measured.num_hops
-        if depth > hops and isinstance(self._crops(targets[:8], outputs[:8], depth, depth), tuple):
+        if depth > hops and isinstance(self._crops(targets.part(slice(8)), depth, depth), tuple):
             raise ValueError(f"The model reads {depth} hops, but `num_hops` is {hops}. Correct it, or leave it out.")
         caller, graphs = replace(self._caller, one_by_one=True), self._ways[0][1]
-        for run in split_by_cost(graphs.sizes[graphs.batch[targets]], _CHUNKS_IN_A_GROUP * caller.chunk_size):
-            whole, centre, in_field = self._cropper(0).whole(targets[run], hops)
-            crops = NodeCrops.of(whole, centre=centre, in_field=in_field)
+        sizes = graphs.sizes[graphs.batch[targets.nodes.view(len(targets.rows), -1)[:, 0]]]
+        for run in split_by_cost(sizes, _CHUNKS_IN_A_GROUP * caller.chunk_size):
+            crops = self._anchored(targets.part(run), *self._cropper(0).whole(targets.nodes[run], hops))
             first = crops.part(slice(0, 1))
             found = attempt(partial(caller.outputs, first))
             if isinstance(found, Exception):
                 raise unstackable(graphs, found) from found
             check_repeatable(caller, caller.outputs(first), found)
-            if self._given_hops is None and not bool(in_field.all()):
+            if self._given_hops is None and not bool(crops.in_field.all()):
                 raise self._refusal(error) from error
-            if len(graphs) == 1 and not caller.agree(found, outputs[run][:1]):
+            if len(graphs) == 1 and not caller.agree(found, targets.outputs[run][:1]):
                 raise unstackable(graphs)
             warnings.warn(
-                "The model cannot be run on the neighbourhood of a node alone, or among other graphs. Each perturbed "
+                "The model cannot be run on the neighbourhood of a target alone, or among other graphs. Each perturbed "
                 "graph is therefore run whole and alone, which is slow.",
                 stacklevel=2,
             )
@@ -134,8 +154,8 @@ class NodeCropping:
 
     def _refusal(self, error: Exception | None) -> ValueError:
         hops, graphs = self.field.num_hops, self._ways[0][1]
-        what = "output at a target node changes" if error is None else f"call fails ({describe(error)})"
-        start = f"The model's {what} when the graph is cropped to {hops} hops around the node. "
+        what = "output for a target changes" if error is None else f"call fails ({describe(error)})"
+        start = f"The model's {what} when the graph is cropped to {hops} hops around it. "
         others = other_edges(graphs).keys() & self._caller.needs(graphs)
         cause = (
             "It reads the whole graph: global pooling, attention or normalisation, a virtual node, an embedding by "

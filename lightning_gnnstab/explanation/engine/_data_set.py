@@ -21,7 +21,7 @@ def forward_passes(
     limit: int | None,
     chunk_size: int | None = None,
 ) -> Generator[tuple[ForwardPass, Tensor], None, None]:
-    """Passes that cover up to ``limit`` graphs or nodes of the stage, with their positions or node ids.
+    """Passes that cover up to ``limit`` graphs, nodes or links of the stage, with their positions or node ids.
 
     The model is isolated while a pass is out, so close the iterator: use ``contextlib.closing``.
     """
@@ -43,7 +43,8 @@ def forward_passes(
                     chosen = read_rows(adapter, forward.data, forward.raw.shape, stage).rows
                     chosen = chosen[mix(chosen, 0).argsort()[:left]].sort().values
                     forward.at_nodes(chosen)
-                    ids = forward.data.n_id[chosen] if "n_id" in forward.data else chosen + seen
+                    store = forward.answer.store
+                    ids = store["n_id"][chosen] if forward.level == "node" and "n_id" in store else chosen + seen
                 seen += len(rows)
                 if len(ids):
                     yield forward, ids.cpu()

@@ -11,9 +11,12 @@ from torch.nn.functional import pad
 
 from ..._checks import check_tensor
 from ...numerics import segment_sum
+from ..masks import Copies
 from ._batch import ExplainedBatch
 from ._cpu_executor import CpuExecutor
-from ._executor import Executor, OODLoss
+from ._donor_draws import draw_donors, warn_if_features_do_nothing
+from ._executor import NUM_RESULTS, Executor, OODLoss
+from ._stacking import check_nodes_can_go
 
 _CELLS_PER_CHUNK = 32  # a sampler's flags are far smaller than a model's activations
 
@@ -21,9 +24,11 @@ _CELLS_PER_CHUNK = 32  # a sampler's flags are far smaller than a model's activa
 @dataclass(frozen=True)
 class Perturbations:
     changed: Tensor
-    """``[samples, units]``: deleted, or inserted if absent."""
+    """``[samples, units]``: deleted or given to a donor; or inserted, if absent."""
     valid: Tensor | None = None
     """``[graphs, samples]``; by default all are."""
+    donor_ways: Tensor | None = None
+    """``[graphs, samples]``: the number of one way to give donors to the changed units; -1, or by default, random."""
 
 
 Sampler = Callable[[ExplainedBatch, range], Tensor | Perturbations]
@@ -34,48 +39,87 @@ class Outcomes:
     """The model's answers on perturbed graphs, which a ``Score`` reduces. Each is ``[graphs, samples]``.
 
     Attributes:
-        confidence: The probability of the explained class.
-        loss: Its cross-entropy.
+        confidence: The probability of the explained class; in regression, minus how far the output has moved.
+        loss: Its cross-entropy; in regression, the square of that move.
         margin: How far its logit leads; -inf once another class is predicted.
         ood_loss: How unrealistic the graph is for OAR; 1 for other scores.
+        divergence: The KL divergence of the class probabilities from those on the intact graph.
+        weight: The sample's share of a mean. Shares are equal, unless all perturbations of a graph are listed.
     """
 
     confidence: Tensor
     loss: Tensor
     margin: Tensor
     ood_loss: Tensor
+    divergence: Tensor
+    weight: Tensor
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean over the samples.
+
+        Args:
+            values: ``[graphs, samples]``.
+
+        Returns:
+            ``[graphs]``, with each sample at its ``weight``.
+        """
+        return (values * self.weight).where(self.weight > 0, 0).sum(1)
 
 
 def evaluate(
-    batch: ExplainedBatch, sampler: Sampler, num_samples: int, ood: OODLoss | None = None, drop_isolated: bool = False
+    batch: ExplainedBatch,
+    sampler: Sampler,
+    num_samples: int,
+    ood: OODLoss | None = None,
+    drop_isolated: bool = False,
+    seed: int = 0,
 ) -> Outcomes:
     """Samples that are not valid give NaN. Flags are drawn for a bounded number of graphs and samples at a time."""
     if not num_samples:
-        return Outcomes(*batch.outputs.new_empty(4, len(batch), 0))
+        return Outcomes(*batch.outputs.new_empty(NUM_RESULTS + 1, len(batch), 0))
+    if batch.perturb == "nodes" and batch.caller.one_by_one:
+        check_nodes_can_go(batch.caller, batch.graphs)
     executor_class = CpuExecutor if batch.graphs.device.type == "cpu" else Executor
     executor = executor_class(batch.caller, ood, drop_isolated)
     cells, rows = _CELLS_PER_CHUNK * batch.caller.chunk_size, []
-    for group in batch.split(batch.graphs.sizes * num_samples, cells):
-        step = max(1, cells // (group.graphs.num_nodes + group.graphs.num_edges))
+    for group in batch.split(batch.costs * num_samples, cells):
+        step = max(1, cells // max(1, group.graphs.num_nodes + group.graphs.num_edges, len(group.units)))
         windows = (range(start, min(start + step, num_samples)) for start in range(0, num_samples, step))
-        rows.append(torch.cat([_evaluate_once(executor, group, sampler, samples) for samples in windows], 1))
-    return Outcomes(*torch.cat(rows).unbind(-1))
+        rows.append(torch.cat([_evaluate_once(executor, group, sampler, samples, seed) for samples in windows], 1))
+    *results, weight = torch.cat(rows).unbind(-1)
+    outcomes = Outcomes(*results, weight / weight.sum(1, keepdim=True))  # type: ignore[call-arg]
+    if batch.perturb == "features" and not bool(((outcomes.confidence.t() - batch.confidence).abs() > 1e-6).any()):
+        warn_if_features_do_nothing(batch)
+    return outcomes
 
 
-def _evaluate_once(executor: Executor, batch: ExplainedBatch, sampler: Sampler, samples: range) -> Tensor:
-    """``[graphs, samples, 4]``. Equal samples of a graph share one copy."""
+def _evaluate_once(executor: Executor, batch: ExplainedBatch, sampler: Sampler, samples: range, seed: int) -> Tensor:
+    """``[graphs, samples, fields]``. Equal samples of a graph share one copy."""
     drawn = sampler(batch, samples)
     drawn = drawn if isinstance(drawn, Perturbations) else Perturbations(drawn)
     check_tensor("A score's `sample`", drawn.changed, (len(samples), len(batch.units)), "[samples, units]", torch.bool)
-    graph, sample, copy_of = _distinct(batch, drawn)
-    results = executor.run(batch, drawn.changed == batch.absent, graph, sample)
+    changed, donors = batch.changeable(drawn.changed), None
+    weight = batch.outputs.new_ones(len(batch), len(samples)) if drawn.valid is None else drawn.valid.to(batch.outputs)
+    if batch.perturb == "features":
+        donors, probability = draw_donors(batch, changed, drawn.donor_ways, seed, samples)
+        weight = weight * probability.to(weight)
+        graph, sample, copy_of = _each(weight > 0)
+    else:
+        graph, sample, copy_of = _distinct(batch, Perturbations(changed, drawn.valid))
+    results = executor.run(batch, Copies(changed == batch.absent, graph, sample, donors))
     if bool((results[:, 0].isnan() & ~batch.confidence.isnan()[graph]).any()):
         warnings.warn(
             "The model returned NaN for a perturbed graph but not for the intact one. Does it divide by a "
             "degree or a count that can be 0? Such a graph's score is NaN, and tables leave it out.",
             stacklevel=2,
         )
-    return pad(results, (0, 0, 0, 1), value=math.nan)[copy_of]
+    return torch.cat([pad(results, (0, 0, 0, 1), value=math.nan)[copy_of], weight.unsqueeze(-1)], -1)
+
+
+def _each(valid: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """As :func:`_distinct`, with a copy for each valid sample."""
+    graph, sample = valid.nonzero().t()
+    return graph, sample, (valid.flatten().cumsum(0) - 1).view_as(valid).where(valid, -1)
 
 
 def _distinct(batch: ExplainedBatch, drawn: Perturbations) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,14 +1,14 @@
 """How a stack of copies meets the model: in chunks, as ordinary tensors, on any device."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from ...graph import Graphs
 from ...numerics import Chunker, split_by_cost
-from ..masks import AnchoredGraphs
+from ..masks import AnchoredGraphs, Copies
 from ._batch import ExplainedBatch
 from ._caller import ModelCaller
 
@@ -24,8 +24,13 @@ class OODLoss:
     """How many chunks it takes in one call."""
 
 
-def _what_changed(drops_nodes: bool, inserts: bool) -> str:
-    changes = ["deleted edges", *["inserted edges"] * inserts, *["nodes that `drop_isolated` removed"] * drops_nodes]
+_CHANGES = {"edges": "deleted edges", "nodes": "deleted nodes", "features": "the features of donors"}
+NUM_RESULTS = 5
+
+
+def _what_changed(batch: ExplainedBatch, drops_nodes: bool) -> str:
+    changes = [_CHANGES[batch.perturb], *["inserted edges"] * bool(batch.absent.any())]
+    changes += ["nodes that `drop_isolated` removed"] * drops_nodes
     return (
         f"The model raised this on perturbed graphs, with {' and '.join(changes)}. Counts and other attributes that "
         "were computed from the intact graph are not updated: let the model compute them."
@@ -37,26 +42,32 @@ class Executor:
         self.caller, self.ood, self.drop_isolated = caller, ood, drop_isolated
         self.chunker = Chunker(caller.chunk_size)
 
-    def run(self, batch: ExplainedBatch, keep: Tensor, graph: Tensor, sample: Tensor) -> Tensor:
-        """``[copies, 4]``, the fields of ``Outcomes``. Copy i is ``graph[i]`` with the units in ``keep[sample[i]]``."""
+    def run(self, batch: ExplainedBatch, copies: Copies) -> Tensor:
+        """``[copies, NUM_RESULTS]``, the first fields of ``Outcomes``."""
         needed, task = self.caller.needs(batch.graphs), self.caller.task
         if self.ood is not None:
             needed |= self.ood.reads or batch.graphs.names
-        graphs = self._prepare(replace(batch.graphs.keeping(needed), edge_ids=None), graph)
+        if copies.donors is not None:
+            needed |= {block.name for block in batch.features}
+        graphs = batch.graphs.keeping(needed).anonymous()
+        graphs = self._prepare(graphs, copies.graph) if batch.on in ("edges", "nodes") else graphs
 
-        def measure(chunk: slice) -> Tensor:
-            stack = batch.units.copies(graphs, keep, graph[chunk], sample[chunk])
+        def measure(run: slice) -> Tensor:
+            chunk = copies.part(run)
+            stack = chunk.build(batch, graphs)
             stack = stack.without_isolated() if self.drop_isolated else stack
             try:
-                outputs, decisions = self._outputs(stack), batch.decisions[graph[chunk]]
+                outputs, decisions = self._outputs(stack), batch.decisions[chunk.graph]
             except Exception as error:
-                error.add_note(_what_changed(self.drop_isolated, bool(batch.absent.any())))
+                error.add_note(_what_changed(batch, self.drop_isolated))
                 raise
             values = [read(outputs, decisions) for read in (task.followed, task.loss, task.margin)]
             ood_loss = torch.ones_like(values[0]) if self.ood is None else self._ood_loss(self.ood, stack)
-            return torch.stack([*values, ood_loss.to(outputs.dtype)], 1)
+            divergence = task.divergence(outputs, batch.outputs[chunk.graph])
+            return torch.stack([*values, ood_loss.to(outputs.dtype), divergence], 1)
 
-        return torch.cat([batch.outputs.new_empty(0, 4), *self.chunker.map(measure, graphs.sizes[graph])])
+        results = self.chunker.map(measure, graphs.sizes[copies.graph])
+        return torch.cat([batch.outputs.new_empty(0, NUM_RESULTS), *results])
 
     def _ood_loss(self, ood: OODLoss, stack: AnchoredGraphs) -> Tensor:
         stack = stack.fields_alone()

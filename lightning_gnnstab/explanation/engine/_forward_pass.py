@@ -12,9 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from ..._checks import check_choice, check_count
+from ..._compat import edge_type_of
 from ...graph import (
+    Features,
     Graphs,
+    Links,
     SamplerLayout,
+    anchors_of,
     count_graphs,
     device_of_batch,
     explainable,
@@ -32,7 +36,8 @@ from ...model import (
     recorded_steps,
     unwrap,
 )
-from ..masks import AnchoredGraphs, EdgeUnits
+from ...numerics import split_by_cost
+from ..masks import AnchoredGraphs, EdgeUnits, MaskLayout, On
 from ._attempts import attempt
 from ._batch import ExplainedBatch
 from ._caller import ModelCaller
@@ -41,6 +46,7 @@ from ._stacking import StackingCheck, outputs_one_by_one, unstackable, warn_of_m
 
 ExplainedClass = Literal["predicted", "label"]
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**22
+_CELLS_PER_CHUNK = 32  # a mask's values are far smaller than a model's activations
 
 
 class ForwardPass:
@@ -52,24 +58,41 @@ class ForwardPass:
         self.data, self.graphs = data, Graphs.from_data(data, adapter.edge_keys, adapter.target)
         with recorded_steps(model) as self._steps:
             self.raw = raw_output(adapter, model, data)
-        rows = {"graph": -1 if is_sampled(data) else count_graphs(data), "node": data.num_nodes}
-        fitting = [level for level in (likely_level, *rows) if level and rows[level] == len(self.raw)]
-        if adapter.level is None and fitting:
-            adapter = replace(adapter, level=fitting[0])  # type: ignore[arg-type]
-        self.answer = interpret(adapter, data, self.raw, None)
-        self.level = self.answer.adapter.level
-        if self.level == "edge":
-            raise NotImplementedError("Explanations of link or edge predictions are not supported.")
-        if (task := self.answer.adapter.task) in ("regression", "ranking"):
-            raise ValueError(f"{task.capitalize()} cannot be explained: the scores follow the probability of a class.")
+        self.answer = interpret(self._with_level(adapter, likely_level), data, self.raw, None)
+        self.level, store, types = self.answer.adapter.level, self.answer.store, self.graphs.types
+        links = Links.of(store, self.graphs, len(self.raw)) if self.level == "edge" else None
+        self.graphs = self.graphs if links is None or types is not None else links.taken_from(self.graphs)
+        output_type = types.node_types.index(edge_type_of(store)) if types and self.level == "node" else None
         if self.answer.outputs.isnan().any():
             warnings.warn("The model returned NaN, so these explanations score NaN. Has it diverged?", stacklevel=2)
         default = _CPU_CHUNK if self.graphs.device.type == "cpu" else _ACCELERATOR_CHUNK
         self.caller = ModelCaller(model, self.answer.adapter, chunk_size or default, chunk_size is not None)
+        self.caller = replace(self.caller, links=links, output_type=output_type)
         self.caller = replace(self.caller, sampler=SamplerLayout.of(data), unread=self._unread())
         self.index: Tensor | None = None
-        if adapter.edge_keys is None:
+        if adapter.edge_keys is None and types is None:
             self._check_guessed_edge_attributes()
+        self.features = Features.of(self.graphs, adapter.feature_key)
+
+    def _with_level(self, adapter: ModelAdapter, likely: str | None) -> ModelAdapter:
+        """Settle between graphs and nodes where their numbers are equal. As many links leave the level open."""
+        data = self.data
+        rows = {"graph": [-1 if is_sampled(data) else count_graphs(data)]}
+        rows["node"] = [store.num_nodes for store in data.node_stores]
+        fitting = [level for level in (likely, *rows) if level and len(self.raw) in rows[level]]
+        links = [store["edge_label_index"].size(-1) for store in data.edge_stores if "edge_label_index" in store]
+        if adapter.level is None and len(self.raw) in links and likely == "node" and len(self.raw) not in rows["node"]:
+            return replace(adapter, level="edge")  # one link in one graph
+        if adapter.level is None and fitting and len(self.raw) not in links:
+            return replace(adapter, level=fitting[0])  # type: ignore[arg-type]
+        return adapter
+
+    @property
+    def predicts_classes(self) -> bool:
+        return self.answer.adapter.task not in ("regression", "ranking")
+
+    def layout(self, on: On) -> MaskLayout:
+        return MaskLayout(self.graphs, self.features.required() if on in ("features", "columns") else self.features, on)
 
     def _unread(self) -> frozenset[str]:
         """The attributes with a length or numbering of their own, if the model does without them: they cost time."""
@@ -101,42 +124,56 @@ class ForwardPass:
 
     @property
     def num_hops(self) -> int | None:
-        """The depth of a node classifier."""
-        return self._cropping.field.num_hops if self.level == "node" else None
+        """The depth of a model of nodes or links."""
+        return None if self.level == "graph" else self._cropping.field.num_hops
 
     def __len__(self) -> int:
         return len(self.graphs if self.index is None else self.index)
 
     def at_nodes(self, index: Any) -> Self:
-        """Choose the nodes to explain; ``None`` in a graph task."""
+        """Choose the nodes to explain, or the links by their positions; ``None`` in a graph task."""
         if self.level == "graph":
             if index is not None:
                 raise ValueError("`index` chooses target nodes, but the model classifies graphs. Leave it out.")
             return self
+        things, ids = ("links", "positions in `edge_label_index`") if self.level == "edge" else ("nodes", "node ids")
         if index is None:
-            raise ValueError("The model classifies nodes, so `index` must say which of them to explain.")
-        size, index = self.graphs.num_nodes, torch.as_tensor(index, device=self.graphs.device)
+            raise ValueError(f"The model's rows are {things}, so `index` must say which of them to explain.")
+        size = len(self.raw) if self.level == "edge" else self.answer.store.num_nodes
+        index = torch.as_tensor(index, device=self.graphs.device)
         if index.dtype == torch.bool and index.shape == (size,):
             index = index.nonzero().flatten()
         whole = not index.is_floating_point() and index.dtype != torch.bool and index.dim() <= 1
         if index.numel() and not (whole and 0 <= int(index.min()) <= int(index.max()) < size):
-            raise ValueError(f"`index` must be node ids from 0 to {size - 1}, or a mask of {size}; got {index}.")
+            raise ValueError(f"`index` must be {ids} from 0 to {size - 1}, or a mask of {size}; got {index}.")
         if index.numel() and int(index.max()) >= len(self.raw):
             raise ValueError(f"`index` names node {int(index.max())}, but the model returns only {len(self.raw)} rows.")
         self.index = index.long().flatten().clone()
         return self
 
-    def batches(self, target: ExplainedClass = "predicted", *, inserting: bool = False) -> Iterator[ExplainedBatch]:
-        """With empty explanations, in order, and each of bounded size in a node task."""
+    def batches(
+        self, target: ExplainedClass = "predicted", *, inserting: bool = False, on: On = "edges"
+    ) -> Iterator[ExplainedBatch]:
+        """With empty explanations, in order. Crops, and masks of each node's features, come in bounded parts."""
         check_choice("target", target, ("predicted", "label"))
+        if target == "label" and not self.predicts_classes:
+            raise ValueError(
+                "`target='label'` needs classes. In regression and ranking, the output itself is followed."
+            )
         for caller, graphs, rows, outputs in (
-            self._graphs() if self.index is None else self._nodes(self.index, inserting)
+            self._graphs() if self.index is None else self._crops(self.index, inserting, on)
         ):
             output_rows = rows if self.index is None else self.index[rows]
             decisions = caller.task.decide(outputs) if target == "predicted" else self._labels(output_rows)
-            answers = {"caller": caller, "rows": rows, "outputs": outputs, "decisions": decisions}
-            batch = ExplainedBatch.of(graphs, caller.adapter.directed, **answers)
-            yield from batch.one_by_one() if caller.one_by_one else [batch]
+            for run in self._runs(graphs, on):
+                answers = {"caller": caller, "rows": rows[run], "outputs": outputs[run], "decisions": decisions[run]}
+                batch = ExplainedBatch.of(graphs.part(run), caller.adapter.directed, on, self.features, **answers)
+                yield from batch.one_by_one() if caller.one_by_one else [batch]
+
+    def _runs(self, graphs: Graphs, on: On) -> list[slice]:
+        if on != "features":
+            return [slice(0, len(graphs))]
+        return split_by_cost(graphs.ptr.diff() * self.features.width, _CELLS_PER_CHUNK * self.caller.chunk_size)
 
     def _labels(self, rows: Tensor) -> Tensor:
         if self.answer.labels is None or bool((self.answer.labels[rows] == UNLABELLED).any()):
@@ -162,11 +199,16 @@ class ForwardPass:
             warn_of_mates()
         yield caller, graphs, torch.arange(len(graphs), device=graphs.device), outputs
 
-    def _nodes(self, index: Tensor, inserting: bool) -> Iterator[tuple[ModelCaller, AnchoredGraphs, Tensor, Tensor]]:
+    def _crops(
+        self, index: Tensor, inserting: bool, on: On
+    ) -> Iterator[tuple[ModelCaller, AnchoredGraphs, Tensor, Tensor]]:
+        if not len(index):
+            return
         numbers, outputs = torch.arange(len(index), device=index.device), self.answer.outputs[index]
-        if len(index) and self.num_hops == 0 and self.caller.adapter.num_hops is None and self.graphs.num_edges:
+        if self.num_hops == 0 and self.caller.adapter.num_hops is None and self.graphs.num_edges and on == "edges":
             warn_that_edges_do_nothing()
-        for caller, crops, run in self._cropping.groups(index, outputs, inserting) if len(index) else ():
+        targets = anchors_of(self.graphs, self.answer.store, self.level, index)
+        for caller, crops, run in self._cropping.groups(targets, index, outputs, inserting):
             yield caller, crops, numbers[run], caller.outputs(crops) if caller.one_by_one else outputs[run]
 
 

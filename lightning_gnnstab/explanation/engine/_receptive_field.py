@@ -1,20 +1,25 @@
-"""How far, and in which direction, a node classifier really reads.
+"""How far, and in which direction, a model of nodes or links really reads.
 
 The model runs on ladders that are made of the user's nodes and edges, so the answer does not depend on the
 targets or on how deep the user's graph is. Gradients find the faintest influence. Exchanged features find those
 that have no gradient, and deleted edges those of a model without features.
+
+In a heterogeneous graph each place on a ladder has a node of each type, and each step an edge of each type. A link
+model is asked for the link between each place and one far away, once for each end.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
 import torch
+from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
-from ...graph import HOP, Graphs, dense, take_rows, without_other_edges
+from ...graph import EDGE_TYPE, NODE_TYPE, Graphs, dense, is_plain, take_rows, with_links, without_other_edges
 from ...numerics import mix, uniform
 from ._attempts import attempt
 from ._caller import ModelCaller
@@ -74,23 +79,52 @@ def _most_unlike(values: Tensor, nodes: Tensor) -> Tensor:
     return nodes[(rows != rows[:1]).reshape(len(nodes), -1).sum(1).argmax()]
 
 
+def _pools(graphs: Graphs) -> tuple[list[Tensor], list[tuple[Tensor, int, int]]]:
+    """The user's nodes of each type, and the edges of each type with the places of their ends' types in that list."""
+    if graphs.types is None:  # those of the largest graph
+        graph = graphs.edge_ptr.diff().argmax()
+        return [(graphs.batch == graph).nonzero().flatten()], [((graphs.edge_batch == graph).nonzero().flatten(), 0, 0)]
+    node_types, kinds = graphs.node[NODE_TYPE].unique(return_inverse=True)
+    edges = [(graphs.edge[EDGE_TYPE] == kind).nonzero().flatten() for kind in graphs.edge[EDGE_TYPE].unique()]
+    nodes = [(kinds == kind).nonzero().flatten() for kind in range(len(node_types))]
+    return nodes, [(own, *kinds[graphs.edge_index[:, own[0]]].tolist()) for own in edges]
+
+
 def _filled(graphs: Graphs, ladders: _Ladders) -> Graphs:
-    """The ladders as one graph, with the attributes of nodes and edges of the largest graph."""
-    graph, size = graphs.edge_ptr.diff().argmax().view(1), len(ladders.rung) // 3
+    """The ladders as one graph with the user's attributes. The nodes of one place follow each other."""
+    node_pools, edge_pools = _pools(graphs)
+    types, places = len(node_pools), torch.arange(len(ladders.rung), device=graphs.device)
 
-    def drawn(numbers: Tensor, ptr: Tensor) -> Tensor:
-        return ptr[graph] + mix(numbers, 5) % ptr.diff()[graph]
+    def drawn(numbers: Tensor, pool: Tensor) -> Tensor:
+        return pool[mix(numbers, 5) % len(pool)]
 
-    nodes = drawn(torch.arange(3 * size, device=graphs.device) % size, graphs.ptr)
-    pool = drawn(torch.arange(_POOL, device=graphs.device), graphs.ptr)
-    exchanged = (ladders.rung == 0) & (ladders.copy == _EXCHANGED)
-    nodes = nodes.where(ladders.rung != 0, pool[0])
-    edges = drawn(ladders.edge_origin, graphs.edge_ptr)
-    filled = graphs.gather(graph, nodes, torch.zeros_like(nodes), edges, ladders.edge_index)
-    plain = {name: v for name, v in graphs.node.items() if name != HOP and not graphs.irregular.is_numbering(name)}
-    others = {name: take_rows(v, nodes.where(~exchanged, _most_unlike(v, pool))) for name, v in plain.items()}
+    candidates = [drawn(torch.arange(_POOL, device=graphs.device), pool) for pool in node_pools]
+    nodes = torch.stack([drawn(places % (len(places) // 3), pool) for pool in node_pools], 1)
+    nodes = nodes.where(ladders.rung.unsqueeze(1) != 0, torch.stack([each[0] for each in candidates]))
+    edges = torch.cat([drawn(ladders.edge_origin, pool) for pool, *_ in edge_pools])
+    ends = [ladders.edge_index * types + places.new_tensor(kinds).unsqueeze(1) for _, *kinds in edge_pools]
+    graph = graphs.batch[node_pools[0][:1]]
+    filled = graphs.gather(graph, nodes.flatten(), torch.zeros_like(nodes).flatten(), edges, torch.cat(ends, 1))
+    kept = ((ladders.rung != 0) | (ladders.copy != _EXCHANGED)).unsqueeze(1)
+
+    def exchanged(values: Tensor) -> Tensor:
+        unlike = torch.stack([_most_unlike(values, each) for each in candidates])
+        return take_rows(values, nodes.where(kept, unlike).flatten())
+
+    others = {name: exchanged(values) for name, values in graphs.node.items() if is_plain(graphs, name)}
     floats = {name: dense(v) for name, v in others.items() if v.is_floating_point() and not v.is_sparse}
     return filled.with_attributes("node", **others | {name: v.detach().requires_grad_() for name, v in floats.items()})
+
+
+def _rows(caller: ModelCaller, filled: Graphs, places: int, end: int) -> Tensor:
+    """The model's answer for each place: for its node, or for a link with that ``end`` there."""
+    if caller.links is None:
+        raw = caller.raw(filled)
+        return raw if caller.output_type is None else raw[filled.node[NODE_TYPE] == caller.output_type]
+    own = torch.arange(places, device=filled.device)
+    ends = torch.stack([own, own[-1].expand(places)]).roll(end, 0)
+    filled = filled.with_attributes("graph", **caller.links.of_graphs(own[:1]))
+    return caller.raw(filled, with_links(filled.to_data(), caller.links.edge_type, ends))
 
 
 @contextmanager
@@ -104,8 +138,13 @@ def _tracing_inputs(model: nn.Module, num_nodes: int, leaves: list[Tensor]) -> I
         leaves.append(value.detach().requires_grad_())
         return leaves[-1].clone()
 
+    def trace_first(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        by_type = inputs and type(inputs[0]) in (dict, tuple)
+        first = apply_to_collection(inputs[:1], Tensor, traced) if by_type else map(traced, inputs[:1])
+        return (*first, *inputs[1:])
+
     modules = [module for module in model.modules() if not isinstance(module, torch.jit.ScriptModule)]
-    handles = [m.register_forward_pre_hook(lambda _, inputs: (*map(traced, inputs[:1]), *inputs[1:])) for m in modules]
+    handles = [module.register_forward_pre_hook(trace_first) for module in modules]
     try:
         with torch.enable_grad():
             yield
@@ -126,24 +165,22 @@ def _with_gradient(raw: Tensor, rows: Tensor, leaves: list[Tensor]) -> Tensor:
     return found
 
 
-def _changes_with_the_rest(caller: ModelCaller, filled: Graphs, raw: Tensor, part: Tensor) -> bool:
-    """Whether the flagged nodes, which no edge joins to the others, get other outputs without those."""
-    alone = caller.raw(filled.with_nodes(part))
-    return not caller.agree(caller.task.read(raw.detach()[part]), caller.task.read(alone))
-
-
-def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int) -> ReceptiveField | None:
+def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int, end: int) -> ReceptiveField | None:
     ladders = _Ladders.of(length, graphs.device)
-    filled, size = _filled(graphs, ladders), len(ladders.rung) // 3
+    filled, places, size = _filled(graphs, ladders), len(ladders.rung), len(ladders.rung) // 3
     leaves = [value for value in filled.node.values() if value.requires_grad]
-    with _tracing_inputs(caller.model, filled.num_nodes, leaves):
-        raw = caller.raw(filled)
+    with _tracing_inputs(caller.model, places, leaves):
+        raw = _rows(caller, filled, places, end)
     read = _with_gradient(raw, (ladders.rung == 0) & (ladders.copy == _PLAIN), leaves)
-    if len(raw) != filled.num_nodes:
+    if len(raw) != places:
         return None
-    # Half of a directed ladder has fewer nodes, lower degrees and other extremes than all of them.
-    if _changes_with_the_rest(caller, filled, raw, ladders.directed & (ladders.copy == _CUT) & (ladders.rung > 0)):
+    # Half of a directed ladder has fewer nodes, lower degrees and other extremes than all, and no edge to the rest.
+    part = ladders.directed & (ladders.copy == _CUT) & (ladders.rung > 0)
+    alone = _rows(caller, filled.with_nodes(part.repeat_interleave(filled.num_nodes // places)), int(part.sum()), end)
+    if not caller.agree(caller.task.read(raw.detach()[part]), caller.task.read(alone)):
         return WHOLE_GRAPH
+    if caller.links is not None:  # the links' other end lies there
+        read &= ~part
     if bool(read[size:].any()):  # no more than by rounding
         return None
     plain, *others = raw.detach().nan_to_num(0, 0, 0).split(size)
@@ -160,15 +197,10 @@ def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int) -> 
     return ReceptiveField(depth, tuple(sorted(flows or FLOWS)))
 
 
-def measure_field(caller: ModelCaller, graphs: Graphs, counted: int) -> ReceptiveField | None:
-    """``None`` where the ladder does not tell, as for a model that runs on no other graph than the user's.
-
-    ``counted`` is the number of its message-passing calls, which says how long a ladder to begin with.
-    """
+def _field_of(caller: ModelCaller, graphs: Graphs, counted: int, end: int) -> ReceptiveField | None:
     length = min(counted, 8) + 2
-    graphs = replace(without_other_edges(graphs.keeping(caller.needs(graphs))), edge_ids=None)
     while graphs.num_edges:
-        field = attempt(partial(_measure, caller, graphs, length, counted), needed=False)
+        field = attempt(partial(_measure, caller, graphs, length, counted, end), needed=False)
         if not isinstance(field, ReceptiveField):
             return None
         if field.num_hops < length - 1:  # a model without self-loops may skip the last rung
@@ -177,3 +209,21 @@ def measure_field(caller: ModelCaller, graphs: Graphs, counted: int) -> Receptiv
             break
         length = min(2 * length, MAX_DEPTH + 2)
     return None
+
+
+def measure_field(caller: ModelCaller, graphs: Graphs, counted: int) -> ReceptiveField | None:
+    """``None`` where the ladder does not tell, as for a model that runs on no other graph than the user's.
+
+    ``counted`` is the number of its message-passing calls, which says how long a ladder to begin with.
+    """
+    graphs = without_other_edges(graphs.keeping(caller.needs(graphs))).anonymous()
+    if graphs.types is not None:  # each edge type may have calls of its own
+        counted = math.ceil(counted / len(graphs.types.edge_types))
+    first = _field_of(caller, graphs, counted, 0)
+    if caller.links is None or first in (None, WHOLE_GRAPH):
+        return first
+    second = _field_of(caller, graphs, counted, 1)
+    if first is None or second is None or second is WHOLE_GRAPH:
+        return second
+    flows = {flow for field in (first, second) if field.num_hops for flow in field.flows}
+    return ReceptiveField(max(first.num_hops, second.num_hops), tuple(sorted(flows or FLOWS)))

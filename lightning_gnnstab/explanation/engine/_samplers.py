@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ...numerics import mix, pointers, ranges, shuffled, t_quantile, uniform, wide_float
 from ..masks import MaskSpace
+from ._donor_draws import donor_ways
 from ._evaluation import Perturbations
 
 _MANY = 2**40
@@ -29,13 +30,16 @@ def _no_flags(space: MaskSpace, samples: range) -> Tensor:
     return torch.zeros(len(samples), len(space.units), dtype=torch.bool, device=space.graphs.device)
 
 
-def enumerated(space: MaskSpace, pool: Tensor, n: Tensor, counts: Tensor, samples: range) -> Tensor:
-    """Sample s, up to ``counts[graph]``, flags the s-th n-subset of the pool in colexicographic order."""
+def enumerated(
+    space: MaskSpace, pool: Tensor, n: Tensor, counts: Tensor, samples: range, repeats: Tensor | None = None
+) -> Tensor:
+    """Samples up to ``counts[graph]`` flag the pool's n-subsets in colexicographic order, each ``repeats`` times."""
     flags, m = _no_flags(space, samples), space.units.count(pool)
     number, graph = ranges(torch.full_like(m, samples.start), (counts - samples.start).clamp(0, len(samples)))
     if not len(graph):
         return flags
     members, first, sample = pool.nonzero().flatten(), pointers(m)[graph], number - samples.start
+    number = number if repeats is None else number // repeats[graph]
     size = torch.minimum(n, m - n)[graph]  # the smaller of the subset and its complement
     tables = [m.new_ones(int(m[graph].max()) + 1)]
     for _ in range(int(size.max())):
@@ -53,7 +57,7 @@ def enumerated(space: MaskSpace, pool: Tensor, n: Tensor, counts: Tensor, sample
 
 
 def free_units(space: MaskSpace) -> Tensor:
-    return (space.in_field | space.absent) & ~space.explanation
+    return space.changeable((space.in_field | space.absent) & ~space.explanation)
 
 
 def every_subset(size: int, space: MaskSpace, samples: range) -> Perturbations:
@@ -65,6 +69,15 @@ def every_subset(size: int, space: MaskSpace, samples: range) -> Perturbations:
     return Perturbations(enumerated(space, pool, n, ways, samples), numbers_of(samples, space) < ways.unsqueeze(1))
 
 
+def with_every_donor(space: MaskSpace, changed: Tensor, num_samples: int, samples: range) -> Perturbations:
+    """The same ``[units]`` change in each sample. Where the samples suffice, they give those all possible donors."""
+    flags = changed.expand(len(samples), -1)
+    if space.perturb != "features":
+        return Perturbations(flags)
+    is_exact = donor_ways(space, space.units.count(space.changeable(changed))) <= num_samples
+    return Perturbations(flags, donor_ways=numbers_of(samples, space).where(is_exact.unsqueeze(1), -1))
+
+
 def blocks_per_round(m: Tensor, n: Tensor) -> Tensor:
     return ((2 * m + n) // (2 * n).clamp(min=1)).clamp(min=1)
 
@@ -72,7 +85,7 @@ def blocks_per_round(m: Tensor, n: Tensor) -> Tensor:
 def balanced(space: MaskSpace, pool: Tensor, n: Tensor, salt: int, samples: range) -> Tensor:
     """Flag consecutive blocks of a hashed permutation of the pool, with a new permutation each round.
 
-    Every block is a uniform n-subset, and a round takes nearly every edge once. ``n`` is ``[graphs]``, or
+    Every block is a uniform n-subset, and a round takes nearly every unit once. ``n`` is ``[graphs]``, or
     ``[graphs, samples]`` for independent samples of different sizes.
     """
     flags, m = _no_flags(space, samples), space.units.count(pool)

@@ -13,7 +13,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from ...graph import HOP, Graphs, dense
+from ...graph import Graphs, dense, is_plain
 from ..masks import AnchoredGraphs, EdgeUnits
 from ._attempts import attempt, describe
 from ._caller import ModelCaller
@@ -33,8 +33,8 @@ def _half(value: Tensor) -> Tensor:
 
 def _halved(graphs: Graphs, values: dict[str, Tensor]) -> dict[str, Tensor]:
     """Numbers at half their size; flags, and attributes that number something, as they are."""
-    fixed = {*graphs.irregular.rules, HOP}
-    scalable = {name: v for name, v in values.items() if name not in fixed and v.dtype != torch.bool and len(v)}
+    plain = {name: v for name, v in values.items() if is_plain(graphs, name) and name not in graphs.irregular.rules}
+    scalable = {name: v for name, v in plain.items() if v.dtype != torch.bool and len(v)}
     return values | {name: _half(dense(value)) for name, value in scalable.items()}
 
 
@@ -123,7 +123,7 @@ class StackingCheck:
         else:  # it pools all that it gets into one row, say
             self._witness(smallest, [perturbed])
             return False
-        start = len(real) + 1 if stack.anchor_nodes is None else real.num_nodes + perturbed.num_nodes
+        start = real.num_nodes + perturbed.num_nodes if stack.rows_are_nodes else len(real) + 1
         among_others, without_edges = rows[start : start + len(alone)], rows[start + len(alone) :]
         if witness.num_edges and len(without_edges) and torch.allclose(among_others, without_edges, 1e-6, 1e-7):
             self._warn_if_edges_do_nothing()
@@ -176,6 +176,18 @@ def check_repeatable(caller: ModelCaller, first: Tensor, second: Tensor) -> None
         raise ValueError(
             "The model gives different outputs for the same graph in evaluation mode. Is a dropout missing "
             "`training=self.training`?"
+        )
+
+
+def check_nodes_can_go(caller: ModelCaller, graphs: AnchoredGraphs) -> None:
+    """Deleting a node renumbers the later ones, which must make no difference."""
+    graph = graphs.keeping(caller.needs(graphs)).part(slice(0, 1))
+    if not isinstance(found := attempt(lambda: caller.outputs(graph.reversed())), Tensor) or not caller.agree(
+        found, caller.outputs(graph)
+    ):
+        raise ValueError(
+            "The model's output depends on the order of the nodes, as with an embedding by position, so no node can be "
+            "deleted. Use perturb='edges' or 'features', or let the model look its nodes up by an attribute."
         )
 
 

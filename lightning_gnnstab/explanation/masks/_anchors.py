@@ -1,4 +1,4 @@
-"""What an explanation is anchored on: a whole graph, or one node of a crop."""
+"""What an explanation is anchored on: a whole graph, or one node or link of a crop."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Batch
 
-from ...graph import Graphs, named_nodes
+from ...graph import EDGE_TYPE, NODE_TYPE, EdgeType, Graphs, by_row, named_nodes, with_links
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,17 @@ class AnchoredGraphs(Graphs):
 
     @property
     def anchor_nodes(self) -> Tensor | None:
-        """``[graphs]``: the node whose prediction is explained, if it is a node's."""
+        """``[graphs]``: the node whose prediction is explained; ``[graphs, 2]`` for the ends of a link."""
+        return None
+
+    @property
+    def rows_are_nodes(self) -> bool:
+        """Whether the model returns a row for each node, and not one for each graph."""
+        return False
+
+    @property
+    def candidate_edges(self) -> Tensor | None:
+        """``[edges]``: the explained link itself, where the graph has it."""
         return None
 
     @property
@@ -38,20 +49,25 @@ class AnchoredGraphs(Graphs):
 
     def anchor_rows(self, raw: Tensor) -> Tensor:
         """``[graphs, columns]``: the rows of a model's output that are explained."""
-        nodes = self.anchor_nodes
-        if len(raw) != (len(self) if nodes is None else self.num_nodes):
+        if len(raw) != (self.num_nodes if self.rows_are_nodes else len(self)):
             raise ValueError(
                 f"The model returned {len(raw)} rows for a batch of {len(self)} graphs with {self.num_nodes} "
-                "nodes. A graph classifier must pool by `batch`, and a node classifier return every node."
+                "nodes. A model of graphs must pool by `batch`, one of nodes return every node, and one of links "
+                "a row for each column of `edge_label_index`."
             )
-        return raw if nodes is None else raw[nodes]
+        return raw[self.anchor_nodes] if self.rows_are_nodes else raw
+
+    def reversed(self) -> Self:
+        """A single graph, with its nodes in the opposite order."""
+        nodes, edges = (torch.arange(size, device=self.device) for size in (self.num_nodes, self.num_edges))
+        return self.gather(self.batch[:1], nodes.flip(0), self.batch, edges, self.num_nodes - 1 - self.edge_index)
 
     def without_isolated(self) -> Self:
         """An anchor node always stays, as do named nodes and those of a whole graph that has no edge left."""
         keep = named_nodes(self).index_fill_(0, self.edge_index.flatten(), True)
         if self.anchor_nodes is None:
             return self.with_nodes(keep | (self.edge_ptr.diff() == 0)[self.batch])
-        return self.with_nodes(keep.index_fill_(0, self.anchor_nodes, True))
+        return self.with_nodes(keep.index_fill_(0, self.anchor_nodes.flatten(), True))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +80,11 @@ class NodeCrops(AnchoredGraphs):
 
     @property
     def anchor_nodes(self) -> Tensor:
-        return self.centre + self.ptr[:-1]
+        return self.centre + by_row(self.ptr[:-1], self.centre)
+
+    @property
+    def rows_are_nodes(self) -> bool:
+        return True
 
     @property
     def anchor_keys(self) -> Tensor:
@@ -83,8 +103,44 @@ class NodeCrops(AnchoredGraphs):
 
     def with_nodes(self, keep: Tensor) -> Self:
         smaller = super().with_nodes(keep)
-        return replace(smaller, centre=(keep.cumsum(0) - 1)[self.anchor_nodes] - smaller.ptr[:-1])
+        return replace(smaller, centre=(keep.cumsum(0) - 1)[self.anchor_nodes] - by_row(smaller.ptr[:-1], self.centre))
+
+    def reversed(self) -> Self:
+        return replace(super().reversed(), centre=self.num_nodes - 1 - self.centre)
 
     def concat(self, others: Sequence[Self]) -> Self:
         centre, in_field = zip(*((part.centre, part.in_field) for part in (self, *others)), strict=True)
         return replace(super().concat(others), centre=torch.cat(centre), in_field=torch.cat(in_field))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkCrops(NodeCrops):
+    """Each graph is the crop around both ends of one link, which ``centre`` has as ``[graphs, 2]``."""
+
+    link_type: EdgeType | None
+    directed: bool
+
+    @property
+    def rows_are_nodes(self) -> bool:
+        return False
+
+    @property
+    def anchor_keys(self) -> Tensor:
+        return (self.centre[:, 0] << 32) + self.centre[:, 1]
+
+    @property
+    def candidate_edges(self) -> Tensor | None:
+        ends = self.anchor_nodes[self.edge_batch].t()
+        along, against = (self.edge_index == ends).all(0), (self.edge_index == ends.flip(0)).all(0)
+        if self.types is None:
+            return along if self.directed else along | against
+        if self.link_type not in self.types.edge_types:
+            return None
+        own, kinds = self.types.edge_types.index(self.link_type), self.edge[EDGE_TYPE]
+        related = kinds.new_tensor(self.types.relations)[kinds] == self.types.relations[own]
+        return related & (along.where(kinds == own, against) if self.directed else along | against)
+
+    def to_data(self) -> Batch:
+        ends = self.anchor_nodes.t().contiguous()
+        ends = ends if self.types is None else self.types.numbers_within(self.node[NODE_TYPE])[ends]
+        return with_links(super().to_data(), self.link_type, ends)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...numerics import mix, pointers, ranges, ranks, segment_sum, shuffled
+from ._anchors import LinkCrops
 from ._space import AnySpace, MaskSpace
 
 MAX_NODES_FOR_ALL_PAIRS = 1000
@@ -21,7 +22,7 @@ def field_sizes(space: MaskSpace) -> Tensor:
 
 def non_edges(space: MaskSpace, barred: Tensor, wanted: Tensor | None = None, salt: int = 0) -> Tensor:
     """``[2, pairs]``: all unjoined pairs of G, or a uniform sample. Two barred nodes are never a pair."""
-    graphs, units, size = space.graphs, space.units, field_sizes(space)
+    graphs, units, size = space.graphs, space.edges, field_sizes(space)
     cells = draws = size**2
     if wanted is None and int(size.max()) > MAX_NODES_FOR_ALL_PAIRS:
         raise ValueError(
@@ -36,8 +37,11 @@ def non_edges(space: MaskSpace, barred: Tensor, wanted: Tensor | None = None, sa
     cell = cell.where((draws == cells)[graph], mix(key[graph], cell) % cells[graph])
     local = torch.stack([cell // size[graph], cell % size[graph]])
     first, second = space.graphs.field_nodes.nonzero().flatten()[local + pointers(size)[graph]]
-    distinct = first != second if units.directed else first < second
+    distinct = first != second if space.directed else first < second
     allowed = distinct & ~(barred[first] & barred[second])
+    if isinstance(graphs, LinkCrops):  # the candidate itself is not perturbed
+        link, pair = graphs.anchor_nodes[graph].t(), torch.stack([first, second])
+        allowed &= ~(pair == (link if space.directed else link.sort(0).values)).all(0)
 
     count = graphs.num_nodes
     pairs = (first * count + second)[allowed].unique()
@@ -52,8 +56,8 @@ def non_edges(space: MaskSpace, barred: Tensor, wanted: Tensor | None = None, sa
 
 def with_candidates(space: AnySpace, ends: Tensor, edge_fill: Mapping[str, Any] | None) -> AnySpace:
     """Add the pairs as absent edges: both ways in an undirected graph, and else one way at random."""
-    graphs, units = space.graphs, space.units
-    if not units.directed:
+    graphs, units = space.graphs, space.edges
+    if not space.directed:
         source, destination = graphs.edge_index
         one_way = units.count(units.any(source < destination) != units.any(source > destination)) > 0
         graph = graphs.batch[ends[0]]
@@ -84,4 +88,4 @@ def with_candidates(space: AnySpace, ends: Tensor, edge_fill: Mapping[str, Any] 
     grown = space.with_graphs(graphs.with_edges(order))
     explanation = grown.units.any(pad(space.explanation[units.of_edge], added, value=False)[order])
     absent = grown.units.any(pad(space.absent[units.of_edge], added, value=True)[order])
-    return replace(grown, explanation=explanation, absent=absent)
+    return replace(grown, explanation=explanation, absent=absent, importance=explanation.to(space.importance))

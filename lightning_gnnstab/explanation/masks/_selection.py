@@ -1,5 +1,6 @@
 """From importances to the set of units that is the explanation."""
 
+import math
 from dataclasses import replace
 from numbers import Integral
 from typing import Literal
@@ -7,7 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ...numerics import derive, wide_float
+from ...numerics import derive, uniform, wide_float
 from ._space import AnySpace
 
 TopK = int | float | Literal["truth"] | None
@@ -22,24 +23,26 @@ def share_of(counts: Tensor, share: float | Tensor) -> Tensor:
 
 
 def choose(space: AnySpace, values: Tensor, top_k: TopK, truth_key: str) -> AnySpace:
-    """``values`` has one entry for each edge. Booleans are the explanation; importances are cut in each graph."""
-    units = space.units
+    """Booleans are the explanation; importances are cut in each graph. A unit whose values are NaN is never chosen."""
+    units, wide = space.units, wide_float(values.device)
     if values.dtype == torch.bool:
-        return replace(space, explanation=units.any(values))
+        explanation = units.any(values)
+        return replace(space, explanation=explanation, importance=explanation.to(wide))
     if top_k == "truth":
         k = units.count(space.truth(truth_key))
     elif isinstance(top_k, Integral):
         k = units.graph.new_full((len(space),), int(top_k))
     else:
         k = share_of(units.count(space.in_field), DEFAULT_SHARE if top_k is None else float(top_k))
-    wide = wide_float(values.device)
     limit = torch.finfo(wide).max / 1024
-    importance = units.mean(values.to(wide).nan_to_num(0, limit, -limit))
-    return replace(space, explanation=units.top(importance, space.hashes(_TIES), space.in_field, k))
+    importance = units.mean(values.to(wide).clamp(-limit, limit))
+    among, importance = space.in_field & ~importance.isnan(), importance.nan_to_num(-math.inf)
+    return replace(space, explanation=units.top(importance, space.hashes(_TIES), among, k), importance=importance)
 
 
 def random_like(space: AnySpace, seed: int, draw: int) -> AnySpace:
     """With random explanations of the same size."""
     ties = space.hashes(derive("baseline", seed, draw))
     k = space.units.count(space.explanation & space.in_field)
-    return replace(space, explanation=space.units.top(torch.zeros_like(ties), ties, space.in_field, k))
+    explanation = space.units.top(torch.zeros_like(ties), ties, space.in_field, k)
+    return replace(space, explanation=explanation, importance=-uniform(ties))

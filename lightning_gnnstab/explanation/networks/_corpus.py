@@ -44,7 +44,13 @@ def corpus(
     with training_mode(seed, torch.device("cpu")):
         for batch in batches(data, "graphs", max_graphs):
             batch = batch if device is None else on_device(batch, torch.device(device))
-            graphs = Graphs.from_data(explainable(batch, None if labelled else "y"), edge_keys=()).keeping(_USED)
+            graphs = Graphs.from_data(explainable(batch, None if labelled else "y"), edge_keys=())
+            if graphs.types is not None:
+                raise NotImplementedError(
+                    "The VGAE and DSE's generator know no types, so they cannot learn from heterogeneous graphs. "
+                    "SimOAR needs neither."
+                )
+            graphs = graphs.keeping(_USED)
             parts.append(_essentials(graphs if num_hops is None else _neighbourhoods(graphs, num_hops)))
             enough = sum(map(len, parts)) >= (max_graphs if num_hops is None else min(max_graphs, _MAX_CROPS))
             if enough or sum(part.num_nodes + part.num_edges for part in parts) >= MAX_TRAINING_SIZE:

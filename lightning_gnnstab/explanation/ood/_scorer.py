@@ -58,6 +58,8 @@ class OODScorer:
         return self._weighting_loss(Graphs.from_data(batch, edge_keys=()), True).reciprocal()
 
     def _loss(self, graphs: Graphs) -> Tensor:
+        if graphs.types is not None:
+            raise NotImplementedError("The VGAE knows no types, so it cannot judge heterogeneous graphs.")
         with torch.inference_mode(False), torch.no_grad(), torch.autocast(graphs.device.type, enabled=False):
             encoder, graphs = self._encoder.to(graphs.device), graphs.by_destination()
             return reconstruction_loss(encoder.mean(encoder.hidden(graphs, graphs.edge_index)), graphs)
