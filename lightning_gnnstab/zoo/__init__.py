@@ -1,7 +1,9 @@
-"""The data sets and models of the two papers."""
+"""The data sets and models of the two papers, and molecules from a CSV file."""
 
 from ._marked import Mutagenicity, read_marked_graphs
 from ._models import GAT, GCN, GIN
+from ._molecule_model import MoleculeGNN
+from ._molecules import MoleculeDataModule, MoleculeTable, read_molecules
 from ._motifs import ba3, tr3
 from ._named import GRAPH_DATASETS, GraphDataModule, graph_dataset
 from ._nodes import NODE_DATASETS, NodeDataModule, node_dataset
@@ -14,6 +16,9 @@ __all__ = [
     "GRAPH_DATASETS",
     "NODE_DATASETS",
     "GraphDataModule",
+    "MoleculeDataModule",
+    "MoleculeGNN",
+    "MoleculeTable",
     "Mutagenicity",
     "NodeDataModule",
     "ba3",
@@ -21,6 +26,7 @@ __all__ = [
     "mnist_superpixels",
     "node_dataset",
     "read_marked_graphs",
+    "read_molecules",
     "superpixel_graphs",
     "tr3",
 ]

@@ -46,6 +46,10 @@ def graph_dataset(name: str, root: AnyPath = "data", *, num_graphs: int | None =
         graphs = read_marked_graphs(folder / "raw", name)
     else:
         return (ba3 if name == "BA3" else tr3)(num_graphs or 3000)
+    return fixed_sample(graphs, num_graphs)
+
+
+def fixed_sample(graphs: Sequence[Data], num_graphs: int | None) -> list[Data]:
     sample = torch.randperm(len(graphs), generator=torch.Generator().manual_seed(0))[:num_graphs]
     return [graphs[index] for index in sample.sort().values.tolist()]
 
