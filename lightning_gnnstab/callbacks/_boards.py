@@ -34,7 +34,7 @@ class Boards:
         def draw(figure: Any) -> None:
             for place, d in enumerate(drawings):
                 axes = figure.add_axes((place % 2 / 2, 0.5 - place // 2 / 2, 0.5, 0.42))
-                draw_graph(axes, d.num_nodes, d.edges, d.explained, d.truth, d.target)
+                draw_graph(axes, d)
                 explained = "" if d.predicted is None else f"class {d.predicted}: "
                 axes.set_title(f"{explained}{d.score:+.3f}", fontsize=14)
 

@@ -1,30 +1,35 @@
 """Whether the model's explanations hold, as it trains."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
 from .._checks import check_count
-from .._compat import generate_state_key
+from .._compat import edge_type_of, generate_state_key
 from .._files import check_version
 from ..explanation import (
     OOD,
+    Donors,
     EdgeFill,
     EdgeGenerator,
     ExplainedClass,
     Explainer,
+    On,
     OODScorer,
+    Perturb,
     Protect,
     Ratio,
     RunningScores,
     ScoreOptions,
     Scorer,
+    Setting,
     Weighting,
     any_learns,
     fit_ood,
@@ -33,6 +38,8 @@ from ..explanation import (
     options_in,
     resolve_explainers,
     takes_options,
+    truth_key_for,
+    truth_scores,
     warn_if_none_learns,
 )
 from ..graph import count_graphs, explainable
@@ -47,25 +54,41 @@ from ._training_data import TrainingData
 _VERSION = 1
 
 
+class _Output(NamedTuple):
+    """Which type of a heterogeneous graph the model's rows belong to, and how wide they are."""
+
+    kind: Any
+    columns: int
+
+    def shape(self, batch: Any, level: str | None) -> tuple[int, int]:
+        store = batch if self.kind is None else batch[self.kind]
+        if level == "edge":
+            return store["edge_label_index"].size(-1), self.columns
+        return count_graphs(batch) if level == "graph" else store.num_nodes, self.columns
+
+
 @takes_options()
 class OARCallback(StatefulCallback):
-    """Explains a fixed sample of the evaluated graphs or nodes, and logs how well the explanations hold.
+    """Explains a fixed sample of the evaluated graphs, nodes or links, and logs how well the explanations hold.
 
-    By default it logs ``oar``, ``simoar`` and ``oar_ess``, and ``recall`` where the batches have true edges. On an
-    ensemble it logs the mean over members. Training ends with the same weights as without it.
+    By default it logs ``oar``, ``simoar`` and ``oar_ess``, and ``recall`` where the batches have true units; for
+    other masks than edges, ``attribution_auroc`` too. On an ensemble it logs the mean over members. Training ends
+    with the same weights as without it.
 
     Args:
         explainer: As for ``explain``; a dict of them compares explainers. One that learns is trained anew
             for the current weights each time.
         ood: ``"fit"`` trains a VGAE once on the training data and keeps it in the checkpoint. ``None``
-            gives SimOAR alone. A scorer from ``fit_ood``, or any callable, is used as it is.
+            gives SimOAR alone. A scorer from ``fit_ood``, or any callable, is used as it is. The VGAE sees neither
+            features nor types, so with those it is not fitted.
         every_n_epochs: During ``fit``, score at the first validation and then in every n-th epoch.
         max_explanations: The size of the sample, over all ranks; ``None`` for every item.
         num_samples: Perturbed graphs for each explanation, for every score that samples.
-        top_k: How many edges explain: a count, a share or ``"truth"``.
-        truth_key: The edge attribute that flags true edges; by default ``edge_truth``, if there is one.
+        top_k: How many units explain: a count, a share or ``"truth"``.
+        truth_key: The attribute that flags true units; by default ``edge_truth`` or ``node_truth``, if there is one.
         seed: For the samples, the VGAE and the explainers.
         train_graphs: What the VGAE and the explainers learn from, in place of the training loader's data.
+        donors: For ``perturb="features"``; by default that training data.
         figures: In TensorBoard, also draw the worst and best explanations by the first score.
         name: Appended to the keys, to tell two of these callbacks apart.
         scores: What to log in place of the default: names from ``SCORES`` or ``register_score``.
@@ -97,14 +120,12 @@ class OARCallback(StatefulCallback):
         weighting: Weighting = "inverse",
         generator: EdgeGenerator | None = None,
         drop: float = 0.1,
+        on: On = "edges",
+        perturb: Perturb | None = None,
+        donors: Any = None,
     ) -> None:
         super().__init__(adapter, name)
         self._remember_arguments(locals())
-        if self.adapter.task in ("regression", "ranking"):
-            raise ValueError(
-                f"OARCallback cannot score {self.adapter.task}: its scores follow the probability of a class. "
-                "ChurnCallback and DisagreementCallback measure that task."
-            )
         check_count("every_n_epochs", every_n_epochs)
         if max_explanations is not None:
             check_count("max_explanations", max_explanations)
@@ -113,14 +134,17 @@ class OARCallback(StatefulCallback):
         self.every_n_epochs, self.max_explanations = every_n_epochs, max_explanations
         self.ood = None if isinstance(ood, str) else ood
         self._chosen = (scores,) if isinstance(scores, str) else tuple(scores or ())
-        self._scores = self._chosen or (("simoar",) if ood is None else ("oar", "simoar"))
-        self._fits_ood, self._needs_truth = isinstance(ood, str) and "oar" in self._scores, truth_key is not None
         self._explainers, self._train_graphs = resolve_explainers(explainer), train_graphs
         self._options = ScoreOptions(**options_in(locals(), ood=self.ood, truth_key=truth_key or "edge_truth"))
-        self._learns = any_learns(self._explainers.values())
+        of_features = self._options._perturbing(on) == "features"
+        is_weighted = ood is not None and not (isinstance(ood, str) and of_features)
+        self._scores = self._chosen or (("oar", "simoar") if is_weighted else ("simoar",))
+        self._fits_ood, self._needs_truth = isinstance(ood, str) and "oar" in self._scores, truth_key is not None
+        self._learns, self._finds_donors = any_learns(self._explainers.values()), of_features and donors is None
+        self._donors = self._options.donors
         scorer = Scorer(self._scores, replace(self._options, num_samples=None if num_samples == 20 else num_samples))
         scorer.checked("seed", "target", "truth_key", pending="oar" if self._fits_ood else None)
-        warn_if_none_learns(self._explainers.values(), None if self._fits_ood else train_graphs)
+        warn_if_none_learns(self._explainers.values(), None if self._fits_ood or self._finds_donors else train_graphs)
         self._boards, self._data = Boards(figures), TrainingData()
         self._ood_is_provisional = False
         self._logged: dict[str, float] = {}
@@ -128,7 +152,8 @@ class OARCallback(StatefulCallback):
         self._has_truth: list[bool] = []
         self._snapshots: dict[int, Snapshot] = {}
         self._num_hops: int | None = None
-        self._columns: dict[tuple[Stage, int], int] = {}
+        self._outputs: dict[tuple[Stage, int], _Output] = {}
+        self._skips_vgae = False
 
     def _label(self) -> str:
         return "+".join(self._explainers)
@@ -136,7 +161,7 @@ class OARCallback(StatefulCallback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         self._logged, self._data = {}, TrainingData()  # a checkpoint is loaded after this
-        self._columns = {}
+        self._outputs, self._donors, self._skips_vgae = {}, self._options.donors, False
         if self._ood_is_provisional:
             self.ood, self._ood_is_provisional = None, False
 
@@ -144,8 +169,14 @@ class OARCallback(StatefulCallback):
         in_turn = trainer.state.fn != "fit" or (trainer.current_epoch + 1) % self.every_n_epochs == 0
         return super()._is_due(trainer) and (in_turn or not self._logged)
 
+    def _lacks_ood(self) -> bool:
+        return self._fits_ood and self.ood is None and not self._skips_vgae
+
+    def _lacks_donors(self) -> bool:
+        return self._finds_donors and self._donors is None
+
     def _needs_graphs(self) -> bool:
-        return self._train_graphs is None and (self._learns or (self._fits_ood and self.ood is None))
+        return self._train_graphs is None and (self._learns or self._lacks_ood() or self._lacks_donors())
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         if self._needs_graphs():
@@ -153,10 +184,16 @@ class OARCallback(StatefulCallback):
 
     def _dry_run(self, model: nn.Module, batch: Any, loader: int) -> None:
         with forward_pass(model, batch, self._adapter_for(loader)) as forward:
-            if loader == 0 or not self._columns:  # the VGAE learns for the first loader's task
+            if loader == 0 or not self._outputs:  # the VGAE learns for the first loader's task
                 self._num_hops = forward.num_hops
             self._adapters[self._stage, loader] = forward.answer.adapter
-            self._columns[self._stage, loader] = forward.raw.size(1)
+            self._outputs[self._stage, loader] = _Output(edge_type_of(forward.answer.store), forward.raw.size(1))
+            why = Setting.of(forward, self._options.on, self._options).why_no_vgae()
+        if why and self._fits_ood and not self._skips_vgae:
+            if self._chosen:
+                raise ValueError(f"The score 'oar' does not apply: {why}. Log 'simoar', or pass an `ood` of your own.")
+            warnings.warn(f"OARCallback logs SimOAR alone: {why}. `ood=None` ends this warning.", stacklevel=2)
+            self._skips_vgae = True
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
         self._reservoirs = [Reservoir(self.max_explanations) for _ in self._loaders]
@@ -164,16 +201,16 @@ class OARCallback(StatefulCallback):
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
         batch = explainable(batch, self.adapter.target)
-        if (self._stage, loader) not in self._columns:
+        if (self._stage, loader) not in self._outputs:
             self._dry_run(models_in(module)[0], batch, loader)
         if loader not in self._snapshots:  # by the epoch's end, averaged weights are gone, or another head is chosen
             self._snapshots[loader] = Snapshot(module, next(iter(self._snapshots.values()), None))
         if self._needs_graphs() and loader == 0:
             self._data.observe_evaluation(module.trainer, batch)
-        self._has_truth[loader] |= self._options.truth_key in batch
-        adapter, columns = self._adapter_for(loader), self._columns[self._stage, loader]
-        shape = (count_graphs(batch) if adapter.level == "graph" else batch.num_nodes, columns)
-        rows = read_rows(adapter, batch, shape, self._stage)
+        key = truth_key_for(self._options.on, self._options.truth_key)
+        self._has_truth[loader] |= any(key in store for store in batch.stores)
+        adapter = self._adapter_for(loader)
+        rows = read_rows(adapter, batch, self._outputs[self._stage, loader].shape(batch, adapter.level), self._stage)
         self._reservoirs[loader].add(batch, without_padding(batch, rows, self._num_real))
 
     def _as_evaluated(self, loader: int) -> AbstractContextManager[None]:
@@ -196,7 +233,9 @@ class OARCallback(StatefulCallback):
         self._boards.validated(trainer)
 
     def _score(self, trainer: Trainer, module: LightningModule) -> None:
-        if self._fits_ood and self.ood is None:
+        if self._lacks_donors():
+            self._donors = Donors(self._graphs(trainer, "the choice of donors"))
+        if self._lacks_ood():
             self.ood = self._fit_ood(trainer)
             # One that learnt from the evaluated graphs gives way in the next run.
             self._ood_is_provisional = self._train_graphs is None and trainer.train_dataloader is None
@@ -208,9 +247,11 @@ class OARCallback(StatefulCallback):
             ready = [(m, {name: fitted(e, m) for name, e in self._explainers.items()}) for m in models_in(module)]
         for loader, reservoir in enumerate(self._reservoirs):
             reservoir.settle(trainer)
-            options = replace(self._options, ood=self.ood, adapter=self._adapter_for(loader))
-            recall = ["recall"] if not self._chosen and any(gathered(trainer, self._has_truth[loader])) else []
-            running = RunningScores(self._explainers, Scorer([*self._scores, *recall], options), module.device)
+            options = replace(self._options, ood=self.ood, adapter=self._adapter_for(loader), donors=self._donors)
+            scores = ["simoar"] if self._skips_vgae else list(self._scores)
+            if not self._chosen and any(gathered(trainer, self._has_truth[loader])):
+                scores += truth_scores(options.on)
+            running = RunningScores(self._explainers, Scorer(scores, options), module.device)
             with self._as_evaluated(loader):
                 for batch, index in reservoir.drain():
                     for model, explainers in ready:

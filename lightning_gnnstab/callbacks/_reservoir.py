@@ -1,4 +1,4 @@
-"""Choosing which graphs or nodes to explain, the same whatever the order, the batches and the ranks."""
+"""Choosing which graphs, nodes or links to explain, the same whatever the order, the batches and the ranks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
-from ..graph import Graphs, dense, is_sampled
+from ..graph import Graphs, anchors_of, dense, is_sampled
 from ..model import Rows
-from ..numerics import mix, segment_sum, split_by_cost
+from ..numerics import mix, row_keys, segment_sum, split_by_cost
 from ..training import gathered
 
 _GRAPHS_AT_ONCE, _SLACK = 256, 512
@@ -22,15 +22,25 @@ def _graph_keys(graphs: Graphs, features: bool) -> Tensor:
     keys = segment_sum(mix(source << 32, destination), graphs.edge_batch, len(graphs))
     x = graphs.node.get("x")
     if features and x is not None:
-        bits = dense(x).to_dense().reshape(len(x), -1).float().contiguous().view(torch.int32)
-        local = local + (bits * mix(torch.arange(bits.size(1), device=x.device), 2)).sum(1)
+        local = local + row_keys(dense(x).to_dense().float())
     return keys + segment_sum(mix(local, 3), graphs.batch, len(graphs))
+
+
+def _anchor_keys(graphs: Graphs, batch: Any, found: Rows) -> Tensor:
+    level = found.adapter.level
+    if level == "node" and is_sampled(batch):
+        return mix(found.store["n_id"][found.rows], 4)
+    anchors = anchors_of(graphs, found.store, level, found.rows).view(len(found.rows), -1).t()
+    if level == "edge" and "n_id" in graphs.node:
+        return mix(*graphs.node["n_id"][anchors])
+    graph = graphs.batch[anchors[0]]
+    return mix(_graph_keys(graphs, False)[graph], *(anchors - graphs.ptr[graph]))
 
 
 @dataclass
 class _Entry:
     source: Any
-    """The graphs themselves, or in a node task the batch."""
+    """The graphs themselves, or for nodes and links the batch."""
     rows: Tensor
     keys: Tensor
 
@@ -57,13 +67,11 @@ class Reservoir:
         graphs = Graphs.from_data(batch, found.adapter.edge_keys, found.adapter.target)
         if found.adapter.level == "graph":
             keys = _graph_keys(graphs, features=True)[rows]
-            keys = keys if found.labels is None else mix(keys, found.labels.sum(1))
+            if (labels := found.labels) is not None:
+                keys = mix(keys, row_keys(labels.nan_to_num()) if labels.is_floating_point() else labels.sum(1))
             self._entries.append(_Entry(graphs, rows, keys))
-        elif is_sampled(batch):
-            self._entries.append(_Entry(batch, rows, mix(batch.n_id[rows], 4)))
         else:
-            graph = graphs.batch[rows]
-            self._entries.append(_Entry(batch, rows, mix(_graph_keys(graphs, False)[graph], rows - graphs.ptr[graph])))
+            self._entries.append(_Entry(batch, rows, _anchor_keys(graphs, batch, found)))
         if self._size is not None and sum(len(entry.rows) for entry in self._entries) > self._size + _SLACK:
             self._keep_smallest(self._size)
             for entry in self._entries:
@@ -89,7 +97,7 @@ class Reservoir:
                 self._keep_smallest(int(mine.sum()))
 
     def drain(self) -> Iterator[tuple[Any, Tensor | None]]:
-        """Batches to explain, each with its target nodes in a node task."""
+        """Batches to explain, each with its target nodes or links."""
         entries, self._entries = self._entries, []
         if entries and isinstance(entries[0].source, Graphs):
             for run in split_by_cost(torch.tensor([len(e.rows) for e in entries]), _GRAPHS_AT_ONCE):

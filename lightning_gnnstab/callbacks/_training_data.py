@@ -1,4 +1,4 @@
-"""Finding graphs to train the VGAE and the explainers on, without touching the training loader's state."""
+"""Finding graphs for the VGAE, the explainers and the donors, without touching the training loader's state."""
 
 import warnings
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import CombinedLoader
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from ..explanation import MAX_GRAPHS
 from ..graph import count_graphs, graph_in, has_order, on_device, private_copy
@@ -18,7 +18,7 @@ _MAX_BATCHES = 64
 def _readable(loader: Any) -> Any:
     """The loader if its data set can be read on the side, the whole graph of a node sampler, or ``None``."""
     whole = getattr(loader, "data", None) if not has_order(loader) else None
-    return loader if has_order(loader) else whole if isinstance(whole, Data) else None
+    return loader if has_order(loader) else whole if isinstance(whole, Data | HeteroData) else None
 
 
 class TrainingData:
@@ -43,7 +43,7 @@ class TrainingData:
         return room and _readable(self._loader(trainer)) is None
 
     def _keep(self, batch: Any) -> None:
-        if isinstance(graph_in(batch), Data):
+        if isinstance(graph_in(batch), Data | HeteroData):
             self._seen.append(on_device(private_copy(batch), torch.device("cpu")))
 
     @staticmethod

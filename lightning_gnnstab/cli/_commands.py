@@ -25,6 +25,7 @@ from ..study import (
     run_demo,
     save_result,
 )
+from ._molecules import run_molecules
 from ._release import run_comparison, run_record
 from ._stabilize import MODEL_FILE, run_stabilize
 from ._study import run_study
@@ -87,6 +88,10 @@ def demo(options: Any) -> int:
 
 def study(options: Any) -> int:
     return _publish(run_study(options), expanded(options.out))
+
+
+def molecules(options: Any) -> int:
+    return _publish(run_molecules(options), expanded(options.out))
 
 
 def stabilize(options: Any) -> int:

@@ -12,8 +12,19 @@ _STR, _INT, _FLOAT, _NULL, _MERGE = (f"tag:yaml.org,2002:{kind}" for kind in ("s
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _RETYPE = "It has a no-break space, as text from a web page can; type a plain space in its place."
 _REQUIRED_PATHS = ("out", "root", "dir")
-_TEXTS = (*_REQUIRED_PATHS, "monitor", "reference", "title", "explainer", "candidate", "json", "markdown", "changed")
-_LISTS_OF_TEXTS = ("class_names", "checkpoints")
+_TEXTS: tuple[str, ...] = (
+    *_REQUIRED_PATHS,
+    "monitor",
+    "reference",
+    "title",
+    "explainer",
+    "candidate",
+    "json",
+    "markdown",
+    "changed",
+)
+_TEXTS += ("file", "smiles_column", "name_column", "explained_column", "truth_smarts", "name_key", "node_label_key")
+_LISTS_OF_TEXTS = ("class_names", "checkpoints", "classes", "label_columns")
 _MAPPINGS = ("model", "data", "trainer", "sweeps", "adapter", "distillation")
 _LISTS_OF_CHOICES = ("vary", "explainers")
 
@@ -46,7 +57,7 @@ def read_config(content: str | bytes) -> dict[str, Any]:
             return {}
         if not isinstance(root, yaml.MappingNode):
             raise ValueError("A config must consist of `option: value` lines, with a space after each colon.")
-        root.value = [(key, _option(key.value, value)) for key, value in root.value]
+        root.value = [(_as_text(key), _option(key.value, value)) for key, value in root.value]
         _tidy(root, "", set())
         return _Loader("").construct_document(root)
     except yaml.reader.ReaderError as error:
@@ -61,14 +72,15 @@ def _is_empty(node: yaml.Node) -> bool:
 
 
 def _as_text(node: yaml.Node) -> yaml.Node:
-    return yaml.ScalarNode(_STR, node.value) if isinstance(node, yaml.ScalarNode) else node
+    is_plain = isinstance(node, yaml.ScalarNode) and node.tag != _MERGE
+    return yaml.ScalarNode(_STR, node.value, node.start_mark, node.end_mark) if is_plain else node
 
 
 def _option(name: str, node: yaml.Node) -> yaml.Node:
     """What an option's value means, where YAML alone would guess wrong."""
     if name in _REQUIRED_PATHS and node.tag == _NULL and node.value == "~":
         raise ValueError(f"`{name}: ~` means no value in YAML. Write `~/` for your home folder, or leave it out.")
-    if name in _TEXTS and node.tag != _NULL:
+    if name in (*_TEXTS, "label_columns") and node.tag != _NULL and isinstance(node, yaml.ScalarNode):
         return _as_text(node)
     if name in _LISTS_OF_TEXTS and isinstance(node, yaml.SequenceNode):
         return yaml.SequenceNode(node.tag, [_as_text(item) for item in node.value])

@@ -32,8 +32,9 @@ class StudyOptions:
 
     Args:
         out: The folder for the results.
-        model: GCN, GAT, GIN, the class path of a LightningModule, or {class_path: ..., init_args: {...}}.
-        data: A built-in data set, such as CiteSeer or BA3, or a LightningDataModule, given like --model.
+        model: GCN, GAT, GIN, MoleculeGNN, a LightningModule's class path, or {class_path: ..., init_args: {...}}.
+        data: A built-in data set, such as CiteSeer or BA3, a CSV file of SMILES, or a LightningDataModule, given like
+            --model.
         root: Where built-in data sets are kept.
         seeds: How many models to train.
         seed: The base of every seed.
@@ -48,15 +49,20 @@ class StudyOptions:
         checkpoints: Measure these trained models instead of training.
         reference: A checkpoint, or a folder of recorded predictions, against which to count flips.
         sweeps: Values for arguments of the model or data, as {width: [16, 64]}; null takes the paper's.
-        explainers: Of saliency, gradcam, gnnexplainer, pgexplainer, cxplain and refine; [] for none.
-        max_explanations: How many graphs or nodes to explain.
-        ratio: The share of edges that a perturbation deletes.
-        top_k: Edges in an explanation: a count or a share.
+        explainers: Of saliency, integrated_gradients, occlusion, gradcam, gnnexplainer, pgexplainer, cxplain and
+            refine; [] for none.
+        max_explanations: How many graphs, nodes or links to explain.
+        ratio: The share of units that a perturbation changes.
+        top_k: Units in an explanation: a count or a share.
         adapter: Arguments of ModelAdapter, which also set the task: {task: regression}, {threshold: 0.2},
             {task: ranking, top_k: 20}, {output_index: 2} or {output: probs}.
         title: Of the report.
         class_names: For the report: the classes, labels or targets, in order.
         progress: Show progress bars.
+        on: What the explanations consist of.
+        perturb: Delete edges or nodes, or put in training nodes' features; by default edges for edges, else features.
+        name_key: The attribute with each item's name, for the report.
+        node_label_key: The attribute with each node's label, for the drawings.
     """
 
     out: str
@@ -84,6 +90,10 @@ class StudyOptions:
     title: str | None = None
     class_names: list[str] = field(default_factory=list)
     progress: bool = True
+    on: Literal["edges", "nodes", "features", "columns"] = "edges"
+    perturb: Literal["edges", "nodes", "features"] | None = None
+    name_key: str | None = None
+    node_label_key: str | None = None
 
 
 @dataclass

@@ -11,6 +11,7 @@ from jsonargparse import ArgumentParser, Namespace
 from .. import __version__
 from .._files import expanded
 from ._config import as_yaml, read_config, with_texts_quoted
+from ._molecule_options import MoleculeOptions
 from ._options import CheckOptions, DemoOptions, ReportOptions, StudyOptions
 from ._release_options import GateOptions, RecordOptions
 from ._stabilize_options import StabilizeOptions
@@ -18,6 +19,7 @@ from ._stabilize_options import StabilizeOptions
 _COMMANDS = {
     "demo": DemoOptions,
     "study": StudyOptions,
+    "molecules": MoleculeOptions,
     "report": ReportOptions,
     "check": CheckOptions,
     "record": RecordOptions,
@@ -48,7 +50,9 @@ def build_parser() -> ArgumentParser:
         command = _CommandParser(description=summary, exit_on_error=False, allow_abbrev=False)
         command.add_argument("--config", action="config", help="A YAML file with any of these options.")
         command.add_argument("--traceback", action="store_true", help="On an error, show where it arose.")
-        command.add_class_arguments(options, as_group=False, as_positional=name in ("report", "check", "gate"))
+        command.add_class_arguments(
+            options, as_group=False, as_positional=name in ("report", "check", "gate", "molecules")
+        )
         commands.add_subcommand(name, command, help=summary)
     return parser
 

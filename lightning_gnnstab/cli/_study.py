@@ -19,20 +19,24 @@ from ..study import (
     flips_reference,
     held_out_loader,
     held_out_stage,
+    read_names,
     set_up,
     split_setting,
     sweep_settings,
     sweep_with,
     why_unexplainable,
     with_explanations,
+    with_names,
 )
 from ..training import overrides, same_split
 from ._classes import Builder, import_class, split_spec
 from ._options import StudyOptions
 from ._training import Training
 
-_MODELS = {"GCN": zoo.GCN, "GAT": zoo.GAT, "GIN": zoo.GIN}
+_MODELS = {"GCN": zoo.GCN, "GAT": zoo.GAT, "GIN": zoo.GIN, "MoleculeGNN": zoo.MoleculeGNN}
 DATASETS = (*zoo.NODE_DATASETS, *zoo.GRAPH_DATASETS)
+_OF_EXPLANATIONS = ("max_explanations", "ratio", "top_k", "on", "perturb", "node_label_key")
+_SHEETS = (".csv", ".tsv", ".txt")
 
 
 def data_factory(options: Any, depth: int | None) -> Callable[..., LightningDataModule]:
@@ -54,7 +58,10 @@ def data_factory(options: Any, depth: int | None) -> Callable[..., LightningData
         if "depth" in arguments and not cropped:
             warn_ignored("depth", "the data is cropped only for the built-in models")
         return partial(build, **arguments)
-    builder = Builder(import_class(name, LightningDataModule, "data", DATASETS), arguments, "data")
+    if name.lower().endswith(_SHEETS):
+        builder = Builder(zoo.MoleculeDataModule, {"path": name} | arguments, "data")
+    else:
+        builder = Builder(import_class(name, LightningDataModule, "data", DATASETS), arguments, "data")
 
     def own(**changed: Any) -> LightningDataModule:
         return builder(**changed)
@@ -67,7 +74,11 @@ def model_factory(options: Any, data: LightningDataModule) -> Builder:
     name, arguments = split_spec(options.model, "model")
     if name not in _MODELS:
         return Builder(import_class(name, LightningModule, "model", tuple(_MODELS)), arguments, "model")
-    if isinstance(data, zoo.NodeDataModule | zoo.GraphDataModule):
+    if (name == "MoleculeGNN") != isinstance(data, zoo.MoleculeDataModule):
+        raise ValueError("Of the built-in models, MoleculeGNN alone fits a file of SMILES, and it fits no other data.")
+    if isinstance(data, zoo.MoleculeDataModule):
+        arguments = data.model_arguments | arguments
+    elif isinstance(data, zoo.NodeDataModule | zoo.GraphDataModule):
         graphs = [data.data] if isinstance(data, zoo.NodeDataModule) else [*data.train, *data.val, *data.test]
         if (name == "GIN") == isinstance(data, zoo.NodeDataModule):
             raise ValueError(f"{name} does not fit this data set: GCN and GAT classify nodes, and GIN graphs.")
@@ -87,7 +98,7 @@ def _warn_of_ignored_flags(options: Any) -> None:
         (["method", "n_jobs"], not options.checkpoints, "the models come from --checkpoints"),
         (["n_jobs"], options.checkpoints or options.method == "separate", "it needs --method separate"),
         (["max_epochs"], "max_epochs" not in options.trainer, "--trainer sets it too"),
-        (["max_explanations", "ratio", "top_k"], options.explainers, "there are no --explainers"),
+        (_OF_EXPLANATIONS, options.explainers, "there are no --explainers"),
         (["root"], split_spec(options.data, "data")[0] in DATASETS, "--data is not a built-in data set"),
     ):
         for flag in flags:
@@ -99,20 +110,24 @@ def _warn_of_ignored_flags(options: Any) -> None:
 
 def _warn_of_unexplained(options: Any, why: str) -> None:
     defaults = StudyOptions(options.out, options.model, options.data)
-    for flag in ("explainers", "max_explanations", "ratio", "top_k"):
+    for flag in ("explainers", *_OF_EXPLANATIONS):
         if options[flag] != getattr(defaults, flag):
             warn_ignored(f"--{flag}", why)
 
 
-def run_study(options: Any) -> Iterator[StudyResult]:
-    """Yield the result as it grows. Everything that can be checked is checked before any training."""
+def run_study(options: Any, ready: LightningDataModule | None = None) -> Iterator[StudyResult]:
+    """Yield the result as it grows. Everything that can be checked is checked before any training.
+
+    ``ready`` is the data that the options describe, if that has been read already.
+    """
     adapter = Builder(ModelAdapter, options.adapter, "adapter")()
-    scoring = {"adapter": adapter, "ratio": options.ratio, "top_k": options.top_k, "seed": options.seed}
+    scoring = {"adapter": adapter} | {name: options[name] for name in ("ratio", "top_k", "seed", "on", "perturb")}
     ScoreOptions(**scoring)
     explainers = resolve_explainers(options.explainers) if options.explainers else {}
     training = Training(options, adapter)
     name, arguments = split_spec(options.model, "model")
-    make_data = data_factory(options, arguments.get("depth", 2) if name in _MODELS else None)
+    depth = arguments.get("depth", 2) if name in _MODELS else None
+    make_data = data_factory(options, depth) if ready is None else lambda: ready
     with same_split():
         data = make_data()
     held_out_stage(data)
@@ -126,6 +141,11 @@ def run_study(options: Any) -> Iterator[StudyResult]:
     if adapter.task == "ranking" and adapter.top_k is None and options.top_k != StudyOptions.top_k:
         raise ValueError("--top_k is the size of an explanation. Set the length of lists with --adapter '{top_k: 20}'.")
 
+    table = data.table if isinstance(data, zoo.MoleculeDataModule) else None
+    class_names, name_key = options.class_names, options.name_key
+    if table is not None:
+        class_names, name_key = class_names or table.class_names, name_key or "name"
+
     ensemble = training.of_study(factory, data)
     loader, stage = held_out_loader(data)
     result = examine(
@@ -135,10 +155,12 @@ def run_study(options: Any) -> Iterator[StudyResult]:
         reference=reference,
         stage=stage,
         title=options.title or f"{factory.cls.__name__} on {split_spec(options.data, 'data')[0]}",
-        class_names=options.class_names,
+        class_names=class_names,
         adapter=adapter,
     )
-    yield result
+    assert result.stability is not None
+    names = {} if name_key is None else read_names(loader, name_key, result.stability.level, adapter)
+    yield (result := with_names(replace(result, notes=[] if table is None else table.notes), names))
 
     if explainers and result.stability is not None and (why := why_unexplainable(result.stability)):
         _warn_of_unexplained(options, why)
@@ -147,8 +169,8 @@ def run_study(options: Any) -> Iterator[StudyResult]:
             set_up(data, "fit")
             scoring["train_graphs"] = [data.data] if isinstance(data, zoo.NodeDataModule) else data.train_dataloader()
             loader, stage = held_out_loader(data)
-        result = with_explanations(result, ensemble, loader, explainers, stage, options.max_explanations, **scoring)
-        yield result
+        scoring |= {"max_explanations": options.max_explanations, "node_label_key": options.node_label_key}
+        yield (result := with_names(with_explanations(result, ensemble, loader, explainers, stage, **scoring), names))
 
     for argument, values in options.sweeps.items():
         swept = sweep_with(training.of_sweep_point, factory, make_data, argument, values, adapter, options.progress)

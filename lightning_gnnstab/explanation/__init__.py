@@ -7,11 +7,14 @@ Robustness Analysis" (NeurIPS 2023).
 from .._files import keep_pickles_opening
 from ._agreement import ExplanationAgreement, explanation_agreement, table_and_agreement
 from ._compare import compare_explainers
+from ._comparison import truth_scores
+from ._consensus import Consensus, explain_consensus
 from ._consistency import rank_consistency, recall_ladder
 from ._drawing import Drawing
 from ._explain import explain
 from ._functional import (
     Lift,
+    attribution_auroc,
     fidelity,
     generative_score,
     lift,
@@ -20,6 +23,7 @@ from ._functional import (
     removal_score,
     robust_fidelity,
     score_explanations,
+    unfaithfulness,
 )
 from ._metrics import ExplanationMetric, OARMetric, SimOARMetric
 from ._running_scores import RunningScores
@@ -32,6 +36,8 @@ from .explainers import (
     Explainer,
     GNNExplainer,
     GradCAM,
+    IntegratedGradients,
+    Occlusion,
     PGExplainer,
     RandomExplainer,
     ReFine,
@@ -40,7 +46,7 @@ from .explainers import (
     resolve_explainers,
     warn_if_none_learns,
 )
-from .masks import EdgeUnits, TopK
+from .masks import Donors, EdgeUnits, On, Perturb, TopK, truth_key_for
 from .networks import MAX_GRAPHS
 from .ood import EdgeGenerator, OODScorer, fit_generator, fit_ood
 from .scores import (
@@ -55,6 +61,7 @@ from .scores import (
     Score,
     ScoreOptions,
     Scorer,
+    Setting,
     Weighting,
     options_in,
     register_score,
@@ -67,6 +74,8 @@ __all__ = [
     "SCORES",
     "BatchedExplainer",
     "CXPlain",
+    "Consensus",
+    "Donors",
     "Drawing",
     "EdgeGenerator",
     "ExplainedBatch",
@@ -76,10 +85,12 @@ __all__ = [
     "ExplanationScores",
     "GNNExplainer",
     "GradCAM",
+    "IntegratedGradients",
     "Lift",
     "MinimumPerturbation",
     "OARMetric",
     "OODScorer",
+    "Occlusion",
     "Outcomes",
     "PGExplainer",
     "RandomExplainer",
@@ -87,8 +98,10 @@ __all__ = [
     "Score",
     "ScoreOptions",
     "SimOARMetric",
+    "attribution_auroc",
     "compare_explainers",
     "explain",
+    "explain_consensus",
     "explanation_agreement",
     "fidelity",
     "fit_generator",
@@ -103,6 +116,7 @@ __all__ = [
     "removal_score",
     "robust_fidelity",
     "score_explanations",
+    "unfaithfulness",
 ]
 
 

@@ -13,7 +13,7 @@ from ._comparison import Comparison, default_scores
 from ._table import ExplainerTable, lifts_by_member, values_by_member
 from .engine import ExplainedClass
 from .explainers import Explainer, ReadyExplainer, name_of, resolve_explainer
-from .masks import TopK
+from .masks import On, Perturb, TopK
 from .scores import OOD, EdgeFill, Protect, Ratio, ScoreOptions, Scorer, Weighting, options_in, takes_options
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class ExplanationAgreement(Tabular):
         chance: ``[items]``: what random explanations of the same sizes would share.
         scores: ``[members, items]``.
         lifts: ``[members, items]``: the score minus that of random explanations.
+        on: What the explanations consist of.
     """
 
     explainer: str
@@ -41,6 +42,7 @@ class ExplanationAgreement(Tabular):
     chance: Tensor
     scores: Tensor
     lifts: Tensor
+    on: str = "edges"
 
     def to_frame(self) -> "pd.DataFrame":
         """The items as a table.
@@ -86,6 +88,9 @@ def explanation_agreement(
     drop_isolated: bool = False,
     insert_ratio: float = 0.0,
     edge_fill: EdgeFill = None,
+    on: On = "edges",
+    perturb: Perturb | None = None,
+    donors: Any = None,
 ) -> ExplanationAgreement:
     """Let each member explain its own prediction for the same items, and see how far the explanations overlap.
 
@@ -114,10 +119,11 @@ def table_and_agreement(
     stage: Stage,
     max_explanations: int | None,
     train_graphs: Any,
+    node_label_key: str | None,
 ) -> tuple[ExplainerTable, ExplanationAgreement]:
     """``compare_explainers``, and the first explainer's agreement at no further cost."""
     scorer = Scorer(default_scores(options), options).checked("seed", "target", "truth_key")
-    comparison = Comparison(members, explainers, scorer, adds_truth=True, overlap=True)
+    comparison = Comparison(members, explainers, scorer, adds_truth=True, overlap=True, node_label_key=node_label_key)
     return _read(comparison.run(data, stage, max_explanations, train_graphs))
 
 
@@ -125,4 +131,6 @@ def _read(comparison: Comparison) -> tuple[ExplainerTable, ExplanationAgreement]
     table = comparison.table()
     name, score = next(iter(table.values)), table.scores[0]
     scores, lifts = values_by_member(table)[name][score], lifts_by_member(table)[name][score]
-    return table, ExplanationAgreement(name, score, table.ids, scores=scores, lifts=lifts, **comparison.overlap(name))
+    return table, ExplanationAgreement(
+        name, score, table.ids, scores=scores, lifts=lifts, on=table.on, **comparison.overlap(name)
+    )

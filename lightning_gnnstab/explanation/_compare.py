@@ -12,7 +12,7 @@ from ._comparison import Comparison, default_scores
 from ._table import ExplainerTable
 from .engine import ExplainedClass
 from .explainers import Explainer, resolve_explainers
-from .masks import TopK
+from .masks import On, Perturb, TopK
 from .ood import EdgeGenerator
 from .scores import (
     OOD,
@@ -56,10 +56,13 @@ def compare_explainers(
     generator: EdgeGenerator | None = None,
     drop: float = 0.1,
     consensus: bool = True,
+    on: On = "edges",
+    perturb: Perturb | None = None,
+    donors: Any = None,
 ) -> ExplainerTable:
-    """Explain the same graphs or nodes with each explainer, and score them on shared random numbers.
+    """Explain the same graphs, nodes or links with each explainer, and score them on shared random numbers.
 
-    With ``top_k="truth"``, graphs without true edges are left out.
+    With ``top_k="truth"``, graphs without true units are left out.
 
     Args:
         model: One model; or an ``EnsembleModule`` or a list of members, each of which explains its own prediction
@@ -67,7 +70,8 @@ def compare_explainers(
         data: A graph, a data set, a list or a loader.
         explainers: As for ``explain``; a dict names them.
         scores: Names from ``SCORES`` or ``register_score``. By default OAR if ``ood`` is given, SimOAR, both
-            fidelities, DSE if ``generator`` is given, and recall if there are true edges.
+            fidelities, DSE if ``generator`` is given, and where the truth is known recall, and for other masks
+            than edges attribution AUROC.
         train_graphs: For the explainers that learn, which are fitted once for each member.
         stage: Whose mask selects the nodes of a node task.
         max_explanations: A fixed sample of this many graphs or nodes; ``None`` for all.

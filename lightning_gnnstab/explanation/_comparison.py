@@ -11,16 +11,18 @@ from torch import Tensor, nn
 
 from ..model import Stage
 from ..numerics import joined
-from ._drawing import Drawing, extreme_drawings, keep_extremes
+from ._drawing import Draughtsman, Drawing, keep_extremes
 from ._explain import explained_by_each
-from ._functional import Columns
+from ._question import Columns
 from ._shared_items import SharedItems, shared_items
 from ._table import RANDOM_ROW, ExplainerTable, indexed
 from ._votes import Ballot, Votes, ballot_of
 from .engine import ExplainedBatch, ForwardPass
 from .explainers import ReadyExplainer, any_learns, fitted_copy, warn_if_none_learns
-from .scores import RANDOM_DRAWS, ScoreOptions, Scorer
+from .masks import On, has_truth
+from .scores import RANDOM_DRAWS, ScoreOptions, Scorer, direction
 
+_ITEMS_DRAWN, _MEMBERS_DRAWN = 3, 4
 Baselines = dict[tuple[tuple[int, ...], ...], Columns]
 """One member's scores of random explanations, by the items and their sizes. Rows of one size share them."""
 
@@ -28,6 +30,11 @@ Baselines = dict[tuple[tuple[int, ...], ...], Columns]
 def default_scores(options: ScoreOptions) -> list[str]:
     weighted, generated = ["oar"] * (options.ood is not None), ["dse"] * (options.generator is not None)
     return [*weighted, "simoar", "fidelity_plus", "fidelity_minus", *generated]
+
+
+def truth_scores(on: On) -> list[str]:
+    """Those that join the default ones where the truth is known."""
+    return ["recall"] if on == "edges" else ["recall", "attribution_auroc"]
 
 
 def fitted_to_each(
@@ -62,6 +69,7 @@ class Comparison:
         adds_truth: bool = False,
         consensus: bool = True,
         overlap: bool = False,
+        node_label_key: str | None = None,
     ) -> None:
         self._members, self._explainers, self._scorer = members, explainers, scorer
         self._num_random, self._adds_truth = num_random, adds_truth
@@ -76,7 +84,8 @@ class Comparison:
         self._overlaps: dict[str, list[Columns]] = defaultdict(list)
         self._drawings: dict[str, list[Drawing]] = defaultdict(list)
         self._ids: list[Tensor] = []
-        self._level = ""
+        self._side_by_side: dict[int, list[Drawing]] = {}
+        self._level, self._task, self._node_label_key = "", "", node_label_key
 
     def run(self, data: Any, stage: Stage, max_explanations: int | None, train_graphs: Any) -> Self:
         options = self._scorer.options
@@ -98,15 +107,17 @@ class Comparison:
         return self
 
     def _begin(self, forward: ForwardPass) -> None:
-        self._level, options = str(forward.level), self._scorer.options
-        if self._adds_truth and options.truth_key in forward.graphs.edge:
-            self._scorer = Scorer([*self._scorer.scores, "recall"], options)
+        self._level, self._task, options = str(forward.level), str(forward.answer.adapter.task), self._scorer.options
+        if self._adds_truth and has_truth(forward.graphs, options.on, options.truth_key):
+            self._scorer = Scorer([*self._scorer.scores, *truth_scores(options.on)], options)
 
     def _add_own(
         self, items: SharedItems, ready: Sequence[Mapping[str, ReadyExplainer]], baselines: list[Baselines]
     ) -> dict[str, Votes]:
         """Each member's own explanations pass by here, once."""
         ballots: dict[str, list[list[Ballot]]] = {name: [[] for _ in ready] for name in self._voting}
+        draughtsman = Draughtsman(items.first, items.ids, self._scorer.options.truth_key, self._node_label_key)
+        score, first = self._scorer.names[0], next(iter(self._explainers))
         for member, explainers in enumerate(ready):
             with items.pass_of(member) as forward:
                 for explained in explained_by_each(explainers, forward, self._scorer):
@@ -115,17 +126,19 @@ class Comparison:
                         if name in ballots:
                             ballots[name][member].append(ballot_of(batch))
                         if member == 0:
-                            self._draw(name, batch, measured, items.ids)
+                            self._drawings[name] += draughtsman.extremes(batch, score, measured[score])
+                        if name == first and len(ready) > 1 and member < _MEMBERS_DRAWN:
+                            self._draw_beside(draughtsman, member, batch, items.ids, direction(score) * measured[score])
                     if member == 0:
                         self._ids.append(items.ids[batch.rows.cpu()])
         return {name: Votes.of(parts) for name, parts in ballots.items() if parts[0]}
 
     def _add_consensus(self, items: SharedItems, votes: Mapping[str, Votes], baselines: list[Baselines]) -> None:
         """Each member scores the consensus of the others: one that it took part in would be partly its own."""
-        rows = next(iter(votes.values())).rows
+        rows, options = next(iter(votes.values())).rows, self._scorer.options
         for member in range(len(self._members)):
             with items.pass_of(member) as forward:
-                for batch in forward.batches(self._scorer.options.target, inserting=self._scorer.inserts):
+                for batch in forward.batches(options.target, inserting=self._scorer.inserts, on=options.on):
                     explained = torch.isin(batch.rows, rows.to(batch.rows.device))
                     batch = batch if explained.all() else batch.select(explained.nonzero().flatten())
                     for row, name in self._consensus.items() if len(batch) else ():
@@ -149,9 +162,20 @@ class Comparison:
         self._random[row][member].append(baselines[key])
         return measured
 
-    def _draw(self, name: str, batch: ExplainedBatch, measured: Columns, ids: Tensor) -> None:
-        score, truth_key = self._scorer.names[0], self._scorer.options.truth_key
-        self._drawings[name] += extreme_drawings(batch, score, measured, ids, truth_key)
+    def _draw_beside(
+        self, draughtsman: Draughtsman, member: int, batch: ExplainedBatch, ids: Tensor, scores: Tensor
+    ) -> None:
+        """The first few items that can be drawn, whatever their scores; of each batch, those with a truth first."""
+        items, key = ids[batch.rows.cpu()].tolist(), self._scorer.options.truth_key
+        if member == 0 and len(self._side_by_side) < _ITEMS_DRAWN:
+            rows = draughtsman.drawable(batch).nonzero().flatten()
+            if batch.has_truth(key):
+                rows = rows[(batch.units.count(batch.truth(key))[rows] == 0).long().argsort(stable=True)]
+            for row in rows[: _ITEMS_DRAWN - len(self._side_by_side)].tolist():
+                self._side_by_side.setdefault(items[row], [])
+        for item, drawn in self._side_by_side.items():
+            if len(drawn) == member and item in items:
+                drawn.append(draughtsman.of(batch, items.index(item), float(scores[items.index(item)])))
 
     def overlap(self, explainer: str) -> Columns:
         """``overlap`` and ``chance`` by item."""
@@ -164,7 +188,7 @@ class Comparison:
         lifts = {row: self._scorer.lifts(values[row], random[row]) for row in values}
         values.setdefault(RANDOM_ROW, next(iter(random.values())))
         drawn = {name: keep_extremes(found, self._scorer.names[0]) for name, found in self._drawings.items()}
-        is_several = len(self._members) > 1
+        options, is_several = self._scorer.options, len(self._members) > 1
         return ExplainerTable(
             indexed(values, 0),
             indexed(lifts, 0),
@@ -174,6 +198,10 @@ class Comparison:
             member_values=values if is_several else None,
             member_lifts=lifts if is_several else None,
             consensus=self._consensus or None,
+            across_seeds=list(self._side_by_side.values()) or None,
+            on=options.on,
+            perturb=options._perturbing(options.on),
+            task=self._task,
         )
 
 

@@ -14,6 +14,7 @@ from ._compare import compare_explainers
 from ._table import ExplainerTable
 from .engine import ExplainedBatch, ExplainedClass
 from .explainers import BatchedExplainer
+from .masks import On, Perturb
 from .ood import EdgeGenerator
 from .scores import OOD, EdgeFill, Protect, Ratio, Weighting, direction, options_in, takes_options
 
@@ -45,13 +46,13 @@ def rank_consistency(table: ExplainerTable, score: str, reference: str = "recall
 
 
 class FakeExplainer(BatchedExplainer):
-    """Explanations of the truth's size, a given share of whose edges are true."""
+    """Explanations of the truth's size, a given share of whose units are true."""
 
     def __init__(self, share: float, connected: bool, truth_key: str) -> None:
         super().__init__()
         self.share, self.connected, self.truth_key = share, connected, truth_key
 
-    def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
+    def _attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
         units, truth = batch.units, batch.truth(self.truth_key)
         size, ties = units.count(truth), batch.hashes(derive("ladder", seed))
         true = (size * self.share).round().long()
@@ -60,10 +61,15 @@ class FakeExplainer(BatchedExplainer):
             if not self.connected:
                 chosen |= units.top(torch.zeros_like(ties), ties, pool, count)
                 continue
-            for step in range(int(count.max())):  # grow by an adjoining edge wherever there is one
-                adjoining = batch.nodes_of(chosen)[units.ends].any(0)
-                chosen |= units.top(adjoining.long(), ties, pool & ~chosen, (step < count).long())
-        return chosen[units.of_edge]
+            for step in range(int(count.max())):  # grow by an adjoining unit wherever there is one
+                chosen |= units.top(_adjoining(batch, chosen).long(), ties, pool & ~chosen, (step < count).long())
+        return units.by_element(chosen)
+
+
+def _adjoining(batch: ExplainedBatch, chosen: Tensor) -> Tensor:
+    ends = batch.edges.ends
+    edges = batch.nodes_of(chosen)[ends].any(0)
+    return edges if batch.on == "edges" else torch.zeros_like(chosen).index_fill_(0, ends[:, edges].flatten(), True)
 
 
 @takes_options(tolerates=lambda name, given: name == "train_graphs")
@@ -91,17 +97,20 @@ def recall_ladder(
     edge_fill: EdgeFill = None,
     generator: EdgeGenerator | None = None,
     drop: float = 0.1,
+    on: On = "edges",
+    perturb: Perturb | None = None,
+    donors: Any = None,
 ) -> dict[str, dict[float, Estimate]]:
-    """Score fake explanations with a rising share of true edges. A good score improves at every step.
+    """Score fake explanations with a rising share of true units. A good score improves at every step.
 
-    The fakes are as large as the truth, and graphs without true edges are left out.
+    The fakes are as large as the truth, and graphs without true units are left out.
 
     Args:
-        model: A graph or node classifier. It is left as it was.
-        data: A graph, a data set, a list or a loader, with true edges.
+        model: Of graphs, nodes or links. It is left as it was.
+        data: A graph, a data set, a list or a loader, with true units.
         scores: Names from ``SCORES`` or ``register_score``.
-        connected: Grow each fake from adjoining edges, as far as the graph allows. Otherwise they are scattered.
-        steps: The shares of true edges.
+        connected: Grow each fake from adjoining edges or nodes, as far as the graph allows; or else scatter it.
+        steps: The shares of true units.
         max_explanations: A fixed sample of this many graphs or nodes; ``None`` for all.
         stage: Whose mask selects the nodes of a node task.
 
@@ -109,6 +118,8 @@ def recall_ladder(
         ``ladder[score][step]``: the mean score, with its 95% interval.
     """
     options = options_in(locals(), top_k="truth", num_random=1, max_explanations=max_explanations)
+    if connected and on not in ("edges", "nodes"):
+        raise ValueError(f"`connected` needs edges or nodes; {on} do not adjoin.")
     for step in steps:
         check_share("steps", step, allow_zero=True)
     fakes = {str(step): FakeExplainer(step, connected, truth_key) for step in steps}

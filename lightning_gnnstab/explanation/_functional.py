@@ -1,22 +1,20 @@
 """The scores as functions of a model, a batch and a mask."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 from torch_geometric.data import Data
-from torch_geometric.explain import Explanation
 
 from .._checks import check_count
 from .._frames import Tabular, frame_of, frame_of_rows
 from ..model import ModelAdapter
-from ..numerics import Estimate, estimate_mean, joined
-from ._user_masks import check_cut, read_mask, unpack_explanation
-from .engine import ExplainedBatch, ExplainedClass, forward_pass
-from .masks import TopK, choose
+from ..numerics import Estimate, estimate_mean
+from ._question import Columns, Index, Question, score_mask, takes_masks
+from ._user_masks import Mask
+from .engine import ExplainedBatch, ExplainedClass, ForwardPass
+from .masks import On, Perturb, TopK
 from .ood import EdgeGenerator
 from .scores import (
     MAX_SAMPLES,
@@ -29,7 +27,9 @@ from .scores import (
     Ratio,
     ScoreOptions,
     Scorer,
+    Setting,
     Weighting,
+    check_search,
     fewest_changes,
     options_in,
     takes_options,
@@ -38,43 +38,17 @@ from .scores import (
 if TYPE_CHECKING:
     import pandas as pd
 
-Mask: TypeAlias = Tensor | Explanation
-Index = Tensor | Sequence[int] | int | None
-Columns = dict[str, Tensor]
-
-
-def score_mask(
-    model: nn.Module,
-    batch: Data,
-    edge_mask: Mask,
-    index: Index,
-    scorer: Scorer,
-    measure: Callable[[ExplainedBatch], Columns] | None = None,
-) -> Columns:
-    """Apply ``measure``, by default the scorer's, to every explanation. With none, every column is empty."""
-    options, level = scorer.options, "graph" if index is None else "node"
-    with forward_pass(
-        model, batch, options.adapter, level, seed=options.seed, chunk_size=options.chunk_size
-    ) as forward:
-        mask, index = unpack_explanation(edge_mask, index, forward)
-        importances = read_mask(mask, forward.at_nodes(index))
-        check_cut(mask, options.top_k)
-        parts = [
-            (measure or scorer.measure)(choose(part, importances(part), options.top_k, options.truth_key))
-            for part in forward.batches(options.target, inserting=scorer.inserts)
-        ]
-        return joined(parts) if parts else defaultdict(lambda: forward.raw.new_empty(0))
-
 
 def _scorer(arguments: dict[str, Any], *names: str) -> Scorer:
     return Scorer(names, ScoreOptions(**options_in(arguments))).checked()
 
 
+@takes_masks
 @takes_options()
 def score_explanations(
     model: nn.Module,
     batch: Data,
-    edge_mask: Mask,
+    edge_mask: Mask | None = None,
     *,
     index: Index = None,
     ood: OOD | None = None,
@@ -91,24 +65,23 @@ def score_explanations(
     insert_ratio: float = 0.0,
     edge_fill: EdgeFill = None,
     weighting: Weighting = "inverse",
+    node_mask: Mask | None = None,
+    feature_mask: Mask | None = None,
+    perturb: Perturb | None = None,
+    donors: Any = None,
 ) -> ExplanationScores:
     """SimOAR, or with ``ood`` OAR: the mean of ``f(G')_c - f(G)_c`` over perturbed graphs ``G'``.
 
-    ``f(G)_c`` is the probability of the explained class. Each ``G'`` keeps the explanation and loses
-    ``max(1, round(ratio * edges))`` of the other edges. OAR weights it by ``1 / ood(G')``. A graph with nothing to
-    delete scores 0. Fang et al. 2023, "Evaluating Post-hoc Explanations for Graph Neural Networks via Robustness
-    Analysis".
+    ``f(G)_c`` is the probability of the explained class. In regression it is the mean of ``-|f(G') - f(G)|``. Each
+    ``G'`` keeps the explanation, and ``max(1, round(ratio * units))`` of the other units change as ``perturb`` says.
+    OAR weights it by ``1 / ood(G')``. A graph with nothing to change scores 0. Fang et al. 2023, "Evaluating Post-hoc
+    Explanations for Graph Neural Networks via Robustness Analysis".
 
     Args:
-        model: A graph or node classifier. It is left as it was.
-        batch: A PyG ``Data`` or ``Batch``.
-        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
-            the explanation itself. Floats are importances, which are cut at ``top_k``.
-        index: The nodes to explain, in a node task.
         num_samples: Perturbed graphs for each explanation. Where no more exist, the score is exact.
 
     Returns:
-        The ``score`` of each explanation, from -1 to 1, with its ``stderr``. 0 is unmoved, and higher is better.
+        The ``score`` of each explanation with its ``stderr``. 0 is unmoved, and higher is better.
 
     Example:
         >>> from lightning_gnnstab import zoo
@@ -118,15 +91,16 @@ def score_explanations(
     """
     name = "simoar" if ood is None and weighting == "inverse" else "oar"
     scorer = _scorer(locals(), name)
-    found = score_mask(model, batch, edge_mask, index, scorer, partial(scorer.columns, name))
+    found = score_mask(Question.of(locals()), scorer, partial(scorer.columns, name))
     return ExplanationScores(*(found[field.name] for field in fields(ExplanationScores)))
 
 
+@takes_masks
 @takes_options()
 def removal_score(
     model: nn.Module,
     batch: Data,
-    edge_mask: Mask,
+    edge_mask: Mask | None = None,
     *,
     index: Index = None,
     drop_isolated: bool = False,
@@ -135,27 +109,29 @@ def removal_score(
     target: ExplainedClass = "predicted",
     truth_key: str = "edge_truth",
     chunk_size: int | None = None,
+    node_mask: Mask | None = None,
+    feature_mask: Mask | None = None,
+    perturb: Perturb | None = None,
+    donors: Any = None,
+    num_samples: int | None = None,
+    seed: int = 0,
 ) -> Tensor:
-    """The probability of the explained class after all edges outside the explanation are deleted (RM).
+    """The probability of the explained class after all outside the explanation is taken away (RM).
 
     Args:
-        model: A graph or node classifier. It is left as it was.
-        batch: A PyG ``Data`` or ``Batch``.
-        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
-            the explanation itself. Floats are importances, which are cut at ``top_k``.
-        index: The nodes to explain, in a node task.
 
     Returns:
-        ``[explanations]`` values from 0 to 1; higher is better.
+        ``[explanations]`` values from 0 to 1, or in regression minus how far the output moves; higher is better.
     """
-    return score_mask(model, batch, edge_mask, index, _scorer(locals(), "removal"))["removal"]
+    return score_mask(Question.of(locals()), _scorer(locals(), "removal"))["removal"]
 
 
+@takes_masks
 @takes_options()
 def fidelity(
     model: nn.Module,
     batch: Data,
-    edge_mask: Mask,
+    edge_mask: Mask | None = None,
     *,
     index: Index = None,
     drop_isolated: bool = False,
@@ -164,17 +140,18 @@ def fidelity(
     target: ExplainedClass = "predicted",
     truth_key: str = "edge_truth",
     chunk_size: int | None = None,
+    node_mask: Mask | None = None,
+    feature_mask: Mask | None = None,
+    perturb: Perturb | None = None,
+    donors: Any = None,
+    num_samples: int | None = None,
+    seed: int = 0,
 ) -> tuple[Tensor, Tensor]:
     """The probability that the explained class loses without the explanation, and with it alone.
 
-    Edges are really deleted, not masked.
+    Edges and nodes are really deleted, not masked. In regression, both are how far the output moves.
 
     Args:
-        model: A graph or node classifier. It is left as it was.
-        batch: A PyG ``Data`` or ``Batch``.
-        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
-            the explanation itself. Floats are importances, which are cut at ``top_k``.
-        index: The nodes to explain, in a node task.
 
     Returns:
         Fidelity+ and fidelity-, each ``[explanations]``. Higher is better for the first, lower for the second.
@@ -186,15 +163,16 @@ def fidelity(
         >>> float(minus.abs()) < 1e-6  # the explanation is the whole graph, so nothing is lost with it alone
         True
     """
-    found = score_mask(model, batch, edge_mask, index, _scorer(locals(), "fidelity_plus", "fidelity_minus"))
+    found = score_mask(Question.of(locals()), _scorer(locals(), "fidelity_plus", "fidelity_minus"))
     return found["fidelity_plus"], found["fidelity_minus"]
 
 
+@takes_masks
 @takes_options()
 def robust_fidelity(
     model: nn.Module,
     batch: Data,
-    edge_mask: Mask,
+    edge_mask: Mask | None = None,
     *,
     index: Index = None,
     drop: float = 0.1,
@@ -206,33 +184,33 @@ def robust_fidelity(
     target: ExplainedClass = "predicted",
     truth_key: str = "edge_truth",
     chunk_size: int | None = None,
+    node_mask: Mask | None = None,
+    feature_mask: Mask | None = None,
+    perturb: Perturb | None = None,
+    donors: Any = None,
 ) -> tuple[Tensor, Tensor]:
-    """As :func:`fidelity`, but each of those edges is deleted only with the probability ``drop``.
+    """As :func:`fidelity`, but each of those units changes only with the probability ``drop``.
 
     Zheng et al. 2024, https://arxiv.org/abs/2310.01820.
 
     Args:
-        model: A graph or node classifier. It is left as it was.
-        batch: A PyG ``Data`` or ``Batch``.
-        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
-            the explanation itself. Floats are importances, which are cut at ``top_k``.
-        index: The nodes to explain, in a node task.
         num_samples: Perturbed graphs for each explanation.
 
     Returns:
         Robust fidelity+ and -, each ``[explanations]``. Higher is better for the first, lower for the second.
     """
     scorer = _scorer(locals(), "robust_fidelity_plus", "robust_fidelity_minus")
-    found = score_mask(model, batch, edge_mask, index, scorer)
+    found = score_mask(Question.of(locals()), scorer)
     return found["robust_fidelity_plus"], found["robust_fidelity_minus"]
 
 
+@takes_masks
 @takes_options()
 def generative_score(
     model: nn.Module,
     batch: Data,
-    edge_mask: Mask,
-    generator: EdgeGenerator,
+    edge_mask: Mask | None = None,
+    generator: EdgeGenerator | None = None,
     *,
     index: Index = None,
     num_samples: int = 10,
@@ -244,48 +222,100 @@ def generative_score(
     target: ExplainedClass = "predicted",
     truth_key: str = "edge_truth",
     chunk_size: int | None = None,
+    node_mask: Mask | None = None,
+    feature_mask: Mask | None = None,
+    perturb: Perturb | None = None,
 ) -> Tensor:
     """The explained class's mean probability after a generator has filled the explanation up to a whole graph (DSE).
 
     Wu et al. 2022, https://arxiv.org/abs/2201.08802. Graphs and receptive fields are limited to 1,000 nodes.
 
     Args:
-        model: A graph or node classifier. It is left as it was.
-        batch: A PyG ``Data`` or ``Batch``.
-        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
-            the explanation itself. Floats are importances, which are cut at ``top_k``.
-        index: The nodes to explain, in a node task.
         num_samples: Fills for each explanation.
 
     Returns:
         ``[explanations]`` values from 0 to 1; higher is better.
     """
-    return score_mask(model, batch, edge_mask, index, _scorer(locals(), "dse"))["dse"]
+    return score_mask(Question.of(locals()), _scorer(locals(), "dse"))["dse"]
 
 
+@takes_masks
+@takes_options()
+def unfaithfulness(
+    model: nn.Module,
+    batch: Data,
+    edge_mask: Mask | None = None,
+    *,
+    index: Index = None,
+    node_mask: Mask | None = None,
+    feature_mask: Mask | None = None,
+    perturb: Perturb | None = None,
+    donors: Any = None,
+    num_samples: int | None = None,
+    seed: int = 0,
+    drop_isolated: bool = False,
+    top_k: TopK = None,
+    adapter: ModelAdapter | None = None,
+    truth_key: str = "edge_truth",
+    chunk_size: int | None = None,
+) -> Tensor:
+    """``1 - exp(-KL(f(the explanation alone) || f(G)))``, as in PyG's ``unfaithfulness`` (Agarwal et al. 2023).
+
+    PyG scales messages and features by the mask. Here the rest is really taken away, as in every other score.
+
+    Args:
+
+    Returns:
+        ``[explanations]`` values from 0 to 1; lower is better.
+    """
+    return score_mask(Question.of(locals()), _scorer(locals(), "unfaithfulness"))["unfaithfulness"]
+
+
+@takes_masks
+@takes_options()
+def attribution_auroc(
+    model: nn.Module,
+    batch: Data,
+    edge_mask: Mask | None = None,
+    *,
+    index: Index = None,
+    node_mask: Mask | None = None,
+    feature_mask: Mask | None = None,
+    adapter: ModelAdapter | None = None,
+    truth_key: str = "edge_truth",
+    chunk_size: int | None = None,
+) -> Tensor:
+    """The chance that the mask puts a true unit above a false one of the same graph; a tie counts half.
+
+    Args:
+
+    Returns:
+        ``[explanations]``; NaN for a graph whose units are all true or all false.
+    """
+    return score_mask(Question.of(locals()), _scorer(locals(), "attribution_auroc"))["attribution_auroc"]
+
+
+@takes_masks
 @takes_options()
 def recall_precision(
     model: nn.Module,
     batch: Data,
-    edge_mask: Mask,
+    edge_mask: Mask | None = None,
     *,
     index: Index = None,
     top_k: TopK = None,
     adapter: ModelAdapter | None = None,
     truth_key: str = "edge_truth",
     chunk_size: int | None = None,
+    node_mask: Mask | None = None,
+    feature_mask: Mask | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """How far the explanations are the batch's true edges. The model gives a node's receptive field.
+    """How far the explanations are the batch's true edges or nodes. The model gives a node's receptive field.
 
     Args:
-        model: A graph or node classifier. It is left as it was.
-        batch: A PyG ``Data`` or ``Batch``.
-        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
-            the explanation itself. Floats are importances, which are cut at ``top_k``.
-        index: The nodes to explain, in a node task.
 
     Returns:
-        Recall and precision, each ``[explanations]``; NaN for a graph without true edges.
+        Recall and precision, each ``[explanations]``; NaN for a graph without true ones.
 
     Example:
         >>> from lightning_gnnstab import zoo
@@ -293,15 +323,16 @@ def recall_precision(
         >>> recall_precision(model, graph, graph.edge_truth)
         (tensor([1.]), tensor([1.]))
     """
-    found = score_mask(model, batch, edge_mask, index, _scorer(locals(), "recall", "precision"))
+    found = score_mask(Question.of(locals()), _scorer(locals(), "recall", "precision"))
     return found["recall"], found["precision"]
 
 
+@takes_masks
 @takes_options()
 def minimum_perturbation(
     model: nn.Module,
     batch: Data,
-    edge_mask: Mask,
+    edge_mask: Mask | None = None,
     *,
     index: Index = None,
     budget: int = 1000,
@@ -313,16 +344,14 @@ def minimum_perturbation(
     target: ExplainedClass = "predicted",
     truth_key: str = "edge_truth",
     chunk_size: int | None = None,
+    node_mask: Mask | None = None,
+    feature_mask: Mask | None = None,
+    perturb: Perturb | None = None,
 ) -> MinimumPerturbation:
     """The fewest deletions outside the explanation that change the predicted class (Fang et al.'s Definition 1).
 
     Args:
-        model: A graph or node classifier. It is left as it was.
-        batch: A PyG ``Data`` or ``Batch``.
-        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
-            the explanation itself. Floats are importances, which are cut at ``top_k``.
-        index: The nodes to explain, in a node task.
-        budget: All sets of one, two and more edges are tried while they number at most this in all.
+        budget: All sets of one, two and more units are tried while they number at most this in all.
         max_steps: Beyond the budget, a greedy search makes up to this many changes.
         insertions: New edges count as changes too. Graphs and receptive fields are then limited to 1,000 nodes.
 
@@ -331,9 +360,17 @@ def minimum_perturbation(
     """
     check_count("budget", budget, 0, MAX_SAMPLES)
     check_count("max_steps", max_steps, 0)
-    scorer = Scorer([], ScoreOptions(**options_in(locals())), inserts=insertions).checked("target", "edge_fill")
-    search = partial(fewest_changes, budget=budget, max_steps=max_steps, insertions=insertions, edge_fill=edge_fill)
-    found = score_mask(model, batch, edge_mask, index, scorer, lambda part: vars(search(part)))
+    options = ScoreOptions(**options_in(locals()))
+    scorer = Scorer([], options, inserts=insertions).checked("target", "edge_fill", "perturb")
+
+    def check(forward: ForwardPass, on: On) -> None:
+        check_search(Setting.of(forward, on, options), insertions, forward.answer.adapter.tolerance)
+
+    def search(part: ExplainedBatch) -> Columns:
+        part = part.perturbed_by(options._perturbing(part.on))
+        return vars(fewest_changes(part, budget, max_steps, insertions, edge_fill))
+
+    found = score_mask(Question.of(locals()), scorer, search, check)
     return MinimumPerturbation(found["changes"], found["lower_bound"])
 
 
@@ -364,11 +401,12 @@ class Lift(Tabular):
         return frame_of_rows({"lift": vars(self.estimate)})
 
 
+@takes_masks
 @takes_options()
 def lift(
     model: nn.Module,
     batch: Data,
-    edge_mask: Mask,
+    edge_mask: Mask | None = None,
     score: str = "simoar",
     *,
     index: Index = None,
@@ -389,15 +427,14 @@ def lift(
     edge_fill: EdgeFill = None,
     generator: EdgeGenerator | None = None,
     drop: float = 0.1,
+    node_mask: Mask | None = None,
+    feature_mask: Mask | None = None,
+    perturb: Perturb | None = None,
+    donors: Any = None,
 ) -> Lift:
     """A score minus its mean over random explanations of the same size, on shared random numbers.
 
     Args:
-        model: A graph or node classifier. It is left as it was.
-        batch: A PyG ``Data`` or ``Batch``.
-        edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans are
-            the explanation itself. Floats are importances, which are cut at ``top_k``.
-        index: The nodes to explain, in a node task.
         score: One of ``SCORES``, or a name from ``register_score``.
         num_random: Random explanations for each graph.
 
@@ -406,5 +443,5 @@ def lift(
     """
     check_count("num_random", num_random)
     scorer = Scorer([score], ScoreOptions(**options_in(locals()))).checked("seed")
-    values = score_mask(model, batch, edge_mask, index, scorer, partial(scorer.measure_lift, draws=num_random))[score]
+    values = score_mask(Question.of(locals()), scorer, partial(scorer.measure_lift, draws=num_random))[score]
     return Lift(values, estimate_mean(values))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,9 +11,10 @@ from torch_geometric.data import Data
 
 from ..model import ModelAdapter
 from ..numerics import SummedMetric
-from ._functional import Index, Mask, score_mask
+from ._question import Index, Question, score_mask, takes_masks
+from ._user_masks import Mask
 from .engine import ExplainedClass
-from .masks import TopK
+from .masks import Perturb, TopK
 from .ood import EdgeGenerator
 from .scores import (
     OOD,
@@ -90,6 +92,8 @@ class ExplanationMetric(MeanScore):
         edge_fill: EdgeFill = None,
         generator: EdgeGenerator | None = None,
         drop: float = 0.1,
+        perturb: Perturb | None = None,
+        donors: Any = None,
         **kwargs: Any,
     ) -> None:
         options = ScoreOptions(**options_in(locals()))
@@ -97,7 +101,7 @@ class ExplanationMetric(MeanScore):
         # A plain object, so that an OOD model stays out of the parameters of a module that holds this metric.
         self._scorer, self._lift = Scorer([score], options).checked(*(["seed"] if lift else [])), lift
         vars(self)["higher_is_better"] = lift or find_score(score).higher_is_better
-        self._configure(score, lift, options, id(ood))
+        self._configure(score, lift, replace(options, donors=None), id(ood), id(donors))
 
     def _check_wrapper(self, wrapper: type, arguments: Mapping[str, Any], direct: bool) -> None:
         if type(self).update is ExplanationMetric.update:
@@ -107,23 +111,28 @@ class ExplanationMetric(MeanScore):
                 "`score_explanations(...).score`."
             )
 
-    def update(self, model: nn.Module, batch: Data, edge_mask: Mask, index: Index = None) -> None:  # type: ignore[override]
+    @takes_masks
+    def update(  # type: ignore[override]
+        self,
+        model: nn.Module,
+        batch: Data,
+        edge_mask: Mask | None = None,
+        index: Index = None,
+        *,
+        node_mask: Mask | None = None,
+        feature_mask: Mask | None = None,
+    ) -> None:
         """Score some explanations, and add them to the mean.
 
         Args:
-            model: A graph or node classifier. It is left as it was.
-            batch: A PyG ``Data`` or ``Batch``.
-            edge_mask: ``[edges]``, or ``[len(index), edges]`` in a node task; or a PyG ``Explanation``. Booleans
-                are the explanation itself. Floats are importances, which are cut at ``top_k``.
-            index: The nodes to explain, in a node task.
         """
         measure = self._scorer.measure_lift if self._lift else None
-        super().update(score_mask(model, batch, edge_mask, index, self._scorer, measure)[self._score])
+        super().update(score_mask(Question.of(locals()), self._scorer, measure)[self._score])
 
 
 @takes_options()
 class SimOARMetric(ExplanationMetric):
-    """The mean change of the predicted class's probability when edges outside the explanation are deleted.
+    """The mean change of the predicted class's probability when the graph is perturbed outside the explanation.
 
     0 is unmoved, and higher is better. It is the mean of ``score_explanations``, as a torchmetrics Metric.
 
@@ -155,6 +164,8 @@ class SimOARMetric(ExplanationMetric):
         drop_isolated: bool = False,
         insert_ratio: float = 0.0,
         edge_fill: EdgeFill = None,
+        perturb: Perturb | None = None,
+        donors: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__("simoar", lift=lift, **options_in(locals()), **kwargs)
@@ -188,6 +199,8 @@ class OARMetric(ExplanationMetric):
         drop_isolated: bool = False,
         insert_ratio: float = 0.0,
         edge_fill: EdgeFill = None,
+        perturb: Perturb | None = None,
+        donors: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__("oar", lift=lift, **options_in(locals()), **kwargs)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._drawing import Drawing, extreme_drawings, keep_extremes
+from ._drawing import Draughtsman, Drawing, keep_extremes
 from ._explain import explained_by_each
 from ._metrics import MeanScore
 from .engine import forward_pass
@@ -28,12 +28,12 @@ class RunningScores:
     ) -> None:
         scorer, options = self._scorer, self._scorer.options
         with forward_pass(model, data, options.adapter, seed=options.seed, chunk_size=options.chunk_size) as forward:
-            for explained in explained_by_each(explainers, forward.at_nodes(index), scorer):
+            for explained in explained_by_each(explainers, forward.at_rows(index), scorer):
                 for name, batch in explained.items():
                     measured = scorer.measure(batch)
                     for score, values in measured.items():
                         self.metrics[name][score].update(values)
                     if draw:
-                        ids = torch.arange(len(forward))
-                        found = extreme_drawings(batch, scorer.names[0], measured, ids, options.truth_key)
+                        draughtsman = Draughtsman(forward, torch.arange(len(forward)), options.truth_key)
+                        found = draughtsman.extremes(batch, scorer.names[0], measured[scorer.names[0]])
                         self.drawings[name] = keep_extremes(self.drawings[name] + found, scorer.names[0])

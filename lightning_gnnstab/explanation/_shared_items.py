@@ -39,7 +39,7 @@ class SharedItems:
                     f"{list(self.first.raw.shape)}. The members must answer the same question."
                 )
             self.adapters[member] = forward.answer.adapter
-            yield forward.at_nodes(self.first.index)
+            yield forward.at_rows(self.first.index)
 
 
 def shared_items(

@@ -28,14 +28,18 @@ class ExplainerTable(Tabular):
         values: ``values[explainer][score]`` has one value for each of ``ids``. ``"random"`` is among the explainers.
             With several members these are the first one's; the estimates rest on ``member_values``.
         lifts: The same, minus random explanations of the same size, signed so that higher is better.
-        ids: Node ids, or the positions of the graphs.
-        level: ``"node"`` or ``"graph"``.
+        ids: Node ids, or the positions of the graphs or links.
+        level: ``"node"``, ``"edge"`` or ``"graph"``.
         drawings: Each explainer's worst and best explanations by the first score, worst first. In OAR and SimOAR,
             the worst moved the prediction furthest, up or down, and the best are nearest to 0. They are the first
             member's.
         member_values: As ``values``, but each is ``[members, items]``; ``None`` for one model.
         member_lifts: Likewise for ``lifts``.
         consensus: For each row that is a consensus, such as ``"saliency consensus"``, its explainer; or ``None``.
+        across_seeds: For a few items, the first explainer's drawing on each of up to four members; or ``None``.
+        on: What the explanations consist of.
+        perturb: What the scores changed.
+        task: ``"classification"``, or ``"regression"`` or ``"ranking"``, where scores are in the output's unit.
     """
 
     values: Cells
@@ -46,6 +50,10 @@ class ExplainerTable(Tabular):
     member_values: Cells | None = None
     member_lifts: Cells | None = None
     consensus: dict[str, str] | None = None
+    across_seeds: list[list[Drawing]] | None = None
+    on: str = "edges"
+    perturb: str = "edges"
+    task: str = "classification"
 
     @property
     def scores(self) -> list[str]:
@@ -74,7 +82,15 @@ class ExplainerTable(Tabular):
         check_count("member", member, 0, self.num_members - 1)
         values, lifts = indexed(values_by_member(self), member), indexed(lifts_by_member(self), member)
         drawings = {} if member else self.drawings
-        return replace(self, values=values, lifts=lifts, drawings=drawings, member_values=None, member_lifts=None)
+        return replace(
+            self,
+            values=values,
+            lifts=lifts,
+            drawings=drawings,
+            across_seeds=None,
+            member_values=None,
+            member_lifts=None,
+        )
 
     def _pick(self, table: Cells, explainer: str, score: str) -> Estimate:
         check_choice("explainer", explainer, table)
@@ -120,7 +136,10 @@ class ExplainerTable(Tabular):
         return frame_of_rows(rows).rename_axis(["explainer", "score"])
 
     def _caption(self) -> str:
-        return f"{len(self.ids):,} {self.level}s" + f" by {self.num_members} members" * (self.num_members > 1)
+        return (
+            f"{len(self.ids):,} {'link' if self.level == 'edge' else self.level}s"
+            + f" by {self.num_members} members" * (self.num_members > 1)
+        )
 
     def __str__(self) -> str:
         def cell(estimate: Estimate) -> str:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..numerics import derive, joined, pointers, positions, segment_sum, wide_float
+from ..numerics import derive, doubled_ranks, joined, pointers, segment_sum, wide_float
 from .engine import ExplainedBatch
 
 Ballot = dict[str, Tensor]
@@ -26,18 +26,8 @@ def ballot_of(batch: ExplainedBatch) -> Ballot:
         "classes": decisions[:, 0].long() if is_one_class else torch.zeros(len(batch), dtype=torch.long),
         "answered": batch.confidence.isfinite().cpu(),
         "chosen": chosen,
-        "ranks": _doubled_ranks(chosen.long(), item, len(batch)),
+        "ranks": doubled_ranks(batch.importance[field].cpu(), item, len(batch)).int(),
     }
-
-
-def _doubled_ranks(values: Tensor, item: Tensor, num_items: int) -> Tensor:
-    """1, 3, 5, ... from each item's lowest value up. Equal values share their mean, which is still an integer."""
-    order = values.argsort(stable=True)
-    order = order[item[order].argsort(stable=True)]
-    values, place = values[order], positions(item, num_items)
-    starts = (place == 0) | (values != values.roll(1))
-    run = starts.cumsum(0) - 1
-    return torch.empty_like(order).scatter_(0, order, (2 * place[starts] + run.bincount())[run]).int()
 
 
 @dataclass(frozen=True)
@@ -117,7 +107,8 @@ class Votes:
         """The batch that these votes are ``on``, with the consensus as its explanation, of the voters' mean size."""
         importance = spread(self.importance(voters).nan_to_num(0), batch)
         size = ((self.sizes * voters).sum(0) / voters.sum(0).clamp(min=1)).round().long().to(batch.graphs.device)
-        return replace(batch, explanation=batch.units.top(importance, batch.hashes(_TIES), batch.in_field, size))
+        explanation = batch.units.top(importance, batch.hashes(_TIES), batch.in_field, size)
+        return replace(batch, explanation=explanation, importance=importance)
 
 
 def spread(values: Tensor, batch: ExplainedBatch) -> Tensor:

@@ -23,5 +23,6 @@ from ._loading import batches, dataset_order, has_order
 from ._node_indices import is_plain, literally, named_nodes, other_edges, without_other_edges
 from ._sampled import HOP, SamplerLayout, with_hops
 from ._sparse import SparseFeatures, stored_tensors
+from ._texts import as_texts, node_texts
 from ._types import EDGE_TYPE, NODE_TYPE, EdgeType
 from ._wrapped import WRAPPER, as_given, as_one_graph, explainable, graph_in, graphs_in, label_part, parts_of

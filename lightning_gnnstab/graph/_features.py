@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -46,7 +46,7 @@ class Features:
 
     @classmethod
     def of(cls, graphs: Graphs, key: str | None) -> Self:
-        names = {(None, name): name for name in graphs.node} if graphs.types is None else graphs.types.names
+        names: Any = {(None, name): name for name in graphs.node} if graphs.types is None else graphs.types.names
         blocks, width = [], 0
         for node_type in [None] if graphs.types is None else graphs.types.node_types:
             found = next((each for each in ([key] if key else FEATURE_KEYS) if (node_type, each) in names), None)

@@ -57,9 +57,10 @@ class Types:
         self, edge_index: Tensor, batch: Tensor, num_graphs: int, rows: dict[str, Tensor], shared: dict[str, Any]
     ) -> Batch:
         """``rows`` are the attributes of nodes and edges, and ``shared`` those of the graphs or of none."""
-        data = copy.copy(empty_batch(self.data_class))
+        data = copy.copy(empty_batch(self.data_class))  # type: ignore[arg-type]
         local, bounds = self.numbers_within(rows[NODE_TYPE]), torch.arange(num_graphs + 1, device=batch.device)
-        members, ptrs = {}, {}
+        members: dict[Any, Tensor] = {}
+        ptrs: dict[Any, Tensor] = {}
         for number, node_type in enumerate(self.node_types):
             members[node_type] = nodes = (rows[NODE_TYPE] == number).nonzero().flatten()
             store = data[node_type]
@@ -87,7 +88,7 @@ class Types:
 
 def is_about_links(key: str, value: Any, store: Any) -> bool:
     """Whether an attribute has a row for each link in ``edge_label_index``, and not for each edge or node."""
-    if "edge_label_index" not in store or not isinstance(value, Tensor) or not value.dim():
+    if "edge_label_index" not in store or key == "edge_index" or not isinstance(value, Tensor) or not value.dim():
         return False
     fits = len(value) == store["edge_label_index"].size(-1)
     edges = store["edge_index"].size(1) if "edge_index" in store else None

@@ -126,6 +126,10 @@ class Classification(ExplainableTask):
     def evidence(self, outputs: Tensor, decisions: Tensor) -> Tensor:
         return _of_class(outputs, decisions).sum(1)
 
+    def strength(self, outputs: Tensor, decisions: Tensor) -> Tensor:
+        others = outputs.scatter(-1, decisions.unsqueeze(-1), -math.inf).logsumexp(-1)
+        return (_of_class(outputs, decisions) - others).sum(1)
+
     def margin(self, outputs: Tensor, decisions: Tensor) -> Tensor:
         lead = _of_class(outputs, decisions) - outputs.scatter(-1, decisions.unsqueeze(-1), -math.inf).amax(-1)
         return lead.masked_fill((self.decide(outputs) != decisions) & ~lead.isnan(), -math.inf).amin(1)

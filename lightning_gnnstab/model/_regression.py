@@ -58,6 +58,7 @@ class Regression(ExplainableTask):
     def mismatch(self, outputs: Tensor, goals: Tensor, temperature: float) -> Tensor:
         """The squared difference. Candidates that both mask with an infinite score agree."""
         return (outputs - goals).masked_fill(outputs == goals, 0).square().squeeze(-1)
+
     def decide(self, outputs: Tensor) -> Tensor:
         return outputs[..., 0]
 
@@ -70,6 +71,9 @@ class Regression(ExplainableTask):
 
     def evidence(self, outputs: Tensor, decisions: Tensor) -> Tensor:
         return outputs.sum((1, 2))
+
+    def strength(self, outputs: Tensor, decisions: Tensor) -> Tensor:
+        return self.evidence(outputs, decisions)
 
     def margin(self, outputs: Tensor, decisions: Tensor) -> Tensor:
         """A decision has changed once a target has moved by more than the tolerance."""

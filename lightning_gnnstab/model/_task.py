@@ -46,6 +46,9 @@ class ExplainableTask(Task, Protocol):
     def evidence(self, outputs: Tensor, decisions: Tensor) -> Tensor:
         """``[rows]``: the unbounded output for the decisions, whose gradient explainers read."""
 
+    def strength(self, outputs: Tensor, decisions: Tensor) -> Tensor:
+        """``[rows]``: the log-odds of the decisions, which do not saturate as a probability does; or the values."""
+
     def margin(self, outputs: Tensor, decisions: Tensor) -> Tensor:
         """``[rows]``: how far the decisions are from changing; -inf once one has."""
 

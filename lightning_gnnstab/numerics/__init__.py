@@ -5,4 +5,15 @@ from ._estimate import Estimate, estimate_crossed, estimate_mean, t_quantile
 from ._hashing import GAMMA, derive, mix, row_keys, shuffled, top_bits, uniform
 from ._metric import SummedMetric
 from ._random import forked_rng, reseed, rng_restorer
-from ._segments import gathered_sum, joined, pointers, positions, ranges, ranks, segment_mean, segment_sum, wide_float
+from ._segments import (
+    doubled_ranks,
+    gathered_sum,
+    joined,
+    pointers,
+    positions,
+    ranges,
+    ranks,
+    segment_mean,
+    segment_sum,
+    wide_float,
+)

@@ -57,3 +57,13 @@ def ranks(order: Tensor, segment: Tensor, size: int) -> Tensor:
 def joined(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
     """The columns of a table that came in parts."""
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+def doubled_ranks(values: Tensor, segment: Tensor, count: int) -> Tensor:
+    """1, 3, 5, ... from each sorted segment's lowest value up. Equal values share their mean, which is an integer."""
+    order = values.argsort(stable=True)
+    order = order[segment[order].argsort(stable=True)]
+    values, place = values[order], positions(segment, count)
+    starts = (place == 0) | (values != values.roll(1))
+    run = starts.cumsum(0) - 1
+    return torch.empty_like(order).scatter_(0, order, (2 * place[starts] + run.bincount())[run])

@@ -67,7 +67,7 @@ def _doubts(result: StudyResult, table: ExplainerTable) -> Iterator[str]:
     if score in MOVEMENTS and all(bool((row.abs() < _ROUNDING).all()) for row in rows):
         yield (
             f"{score_label(score)} is 0 for every explanation, random ones too, which is no merit: the model ignores "
-            "these edges or is saturated, or the explanations leave nothing to delete."
+            f"these {table.perturb} or is saturated, or the explanations leave nothing to change."
         )
 
 
@@ -104,7 +104,7 @@ def _consensus(table: ExplainerTable) -> Iterator[str]:
             clauses.append(f"{how} with {name}, where the lift changes by {number(gain.mean)}{with_interval(gain)}")
         elif not math.isnan(gain.mean):
             unclear.append(name)
-    clauses += [f"not clearly better or worse with {listed(unclear)}"] if unclear else []
+    clauses += [f"neither clearly better nor worse with {listed(unclear)}"] if unclear else []
     if clauses:
         yield f"Set against a model's own explanation, the consensus of the other seeds does {'; '.join(clauses)}."
 
@@ -114,7 +114,7 @@ def _agreement(result: StudyResult, agreement: ExplanationAgreement) -> Iterator
     has_failed = bool(_collapsed_among(result, len(agreement.scores)) or _diverged(agreement.scores))
     doubt = " That includes models that have collapsed or diverged, whose explanations are arbitrary."
     yield (
-        f"Two seeds share {percent(overlap.mean)} of the edges in their {agreement.explainer} explanations; "
+        f"Two seeds share {percent(overlap.mean)} of the {agreement.on} in their {agreement.explainer} explanations; "
         f"chance would give {percent(chance.mean)}.{doubt * has_failed}"
     )
     with_lift = result.correlations().get("lift")

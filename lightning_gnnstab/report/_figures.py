@@ -161,4 +161,4 @@ def member_lifts(axes: Any, agreement: ExplanationAgreement) -> None:
 
 @_figure(2.6, 2.2)
 def graph(axes: Any, drawing: Drawing) -> None:
-    draw_graph(axes, drawing.num_nodes, drawing.edges, drawing.explained, drawing.truth, drawing.target)
+    draw_graph(axes, drawing)

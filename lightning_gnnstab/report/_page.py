@@ -9,8 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from .._files import AnyPath, expanded, replacing
 from ..numerics import estimate_mean
 from ..study import Result, as_study, leading_measure
-from . import _explained, _figures, _groups, _remedies, _task, _words
-from ._drawings import captioned
+from . import _drawings, _explained, _figures, _groups, _remedies, _task, _words
 from ._findings import findings
 from ._measures import measures_of
 
@@ -49,7 +48,7 @@ def render_report(result: Result) -> str:
             leading_measure=leading_measure,
             figures=_figures,
             remedies=_remedies,
-            captioned=captioned,
+            drawn=_drawings,
         )
 
 

@@ -74,10 +74,16 @@ def class_name(result: StudyResult, label: float | None) -> str:
     return result.class_names[int(label)] if label < len(result.class_names) else str(int(label))
 
 
+def item_name(result: StudyResult, item: int) -> str:
+    """The user's; empty if there is none."""
+    return result.item_names.get(str(item), "")
+
+
 def is_multilabel(result: StudyResult) -> bool:
     if result.stability is not None:
         return result.stability.labels is not None and result.stability.decision.task == "classification"
-    drawn = [] if result.explainers is None else result.explainers.drawings.values()
+    table = result.explainers
+    drawn = table.drawings.values() if table is not None and table.task == "classification" else []
     return any(drawing.predicted is None for drawings in drawn for drawing in drawings)
 
 

@@ -15,6 +15,7 @@ from ._demo import run_demo
 from ._difference import StabilityDifference, compare_stability
 from ._examine import examine, why_unexplainable, with_explanations
 from ._gate import check_limits
+from ._item_names import read_names, with_names
 from ._kept_members import fit_or_resume
 from ._leading import HIGHER_IS_STEADIER, has_rare_positives, leading_measure
 from ._limits import Verdict

@@ -16,9 +16,12 @@ from ..explanation import (
     EdgeGenerator,
     ExplainedClass,
     Explainer,
+    On,
+    Perturb,
     Protect,
     Ratio,
     ScoreOptions,
+    Setting,
     TopK,
     Weighting,
     any_learns,
@@ -34,6 +37,7 @@ from ..explanation import (
 from ..model import ModelAdapter, Stage, adapter_for, members_of
 from ..stability import RecordedPredictions, StabilityResult, analyze_stability
 from ..training import EnsembleModule
+from ._item_names import read_names, with_names
 from ._loaders import held_out_stage, is_data_module, users_loader
 from ._reference_flips import flips_from_first, flips_from_record, flips_reference
 from ._result import StudyResult
@@ -69,6 +73,11 @@ def examine(
     edge_fill: EdgeFill = None,
     generator: EdgeGenerator | None = None,
     max_explaining_members: int | None = None,
+    name_key: str | None = None,
+    node_label_key: str | None = None,
+    on: On = "edges",
+    perturb: Perturb | None = None,
+    donors: Any = None,
 ) -> StudyResult:
     """Measure instability, compare explainers on all members, and join the two.
 
@@ -77,8 +86,7 @@ def examine(
         data: The held-out graph, data set or loader, or a ``LightningDataModule``. That is set up only if it
             cannot serve the loader of ``stage`` yet; without a test loader, its validation loader is used.
         explainers: As for ``compare_explainers``; empty to study instability alone. The members' agreement
-            is that of the first one. Regression, rankings and links cannot be explained:
-            there the default is left out, and other explainers draw a warning.
+            is that of the first one.
         train_graphs: For OAR's VGAE and the explainers that learn. Without them or ``ood``, the score is SimOAR.
             A data module gives its training loader.
         reference: A model, such as the last release, against which to count flips; or the path of its checkpoint,
@@ -89,6 +97,8 @@ def examine(
         class_names: For the report, in the order of the classes, or of the labels or targets if there are several.
         max_explaining_members: Explain only the first so many members, at least two; the report says so. The time
             for explanations grows in step with their number. Instability is measured on all.
+        name_key: The attribute with each item's name, for the report.
+        node_label_key: The attribute with a text or a number for each node, for the drawings.
 
     Returns:
         What ``write_report`` shows, ``save_result`` stores and ``check_limits`` judges.
@@ -120,30 +130,39 @@ def examine(
     elif reference is not None:
         both = analyze_stability([reference, *members], data, stage=stage, adapter=adapter, layers=[], statistics=False)
         result = replace(result, flips=flips_from_first(both))
-    if not named:
-        return result
+    item_names = (
+        {} if name_key is None else read_names(data, name_key, stability.level, adapter_for(members[0], adapter))
+    )
     is_default = explainers is _DEFAULT_EXPLAINERS
-    if why := why_unexplainable(stability):
+    if named and (why := why_unexplainable(stability)):
         for name, is_given in (("explainers", not is_default), ("train_graphs", train_graphs is not None)):
             if is_given:
                 warn_ignored(name, why)
         _warn_of_unused(options, max_explanations, max_explaining_members, why)
-        return result
-    try:
-        explaining = members[:max_explaining_members]
-        return with_explanations(result, explaining, data, named, stage, max_explanations, train_graphs, **options)
-    except NotImplementedError as error:
-        if not is_default:
-            raise
-        warnings.warn(f"The result has no explanations. {error} Pass `explainers=[]` to ask for none.", stacklevel=3)
-        return result
+    elif named:
+        explaining, sample = members[:max_explaining_members], (stage, max_explanations)
+        try:
+            result = with_explanations(
+                result, explaining, data, named, *sample, train_graphs, node_label_key, **options
+            )
+        except (NotImplementedError, ValueError) as error:
+            # Whoever asked for no explanations in particular still gets the rest.
+            is_plain = stability.decision.task == "classification" and stability.level != "edge"
+            if not is_default or on != "edges" or (is_plain and isinstance(error, ValueError)):
+                raise
+            warnings.warn(
+                f"The result has no explanations. {error} Pass `explainers=[]` to ask for none.", stacklevel=3
+            )
+    if node_label_key is not None and result.explainers is None:
+        warn_ignored("node_label_key", "nothing is drawn")
+    return with_names(result, item_names) if item_names else result
 
 
 def why_unexplainable(stability: StabilityResult) -> str | None:
     """``None`` where the explainers and their scores apply."""
-    if stability.decision.task != "classification":
-        return f"a {stability.decision.task} cannot be explained"
-    return "link predictions cannot be explained" if stability.level == "edge" else None
+    if stability.decision.task == "ranking" and stability.labels is not None:
+        return "a `[queries, candidates]` output cannot be explained; score an `edge_label_index`"
+    return None
 
 
 def _warn_of_unused(
@@ -164,17 +183,23 @@ def with_explanations(
     stage: Stage,
     max_explanations: int | None,
     train_graphs: Any = None,
+    node_label_key: str | None = None,
     **options: Any,
 ) -> StudyResult:
     """The second half of :func:`examine`. ``options`` are those of scoring, with ``adapter`` and ``seed``."""
     members, adapter, seed = members_of(ensemble), options["adapter"], options["seed"]
-    if train_graphs is not None and options.get("ood") is None:
+    if train_graphs is not None:
+        given = ScoreOptions(**options)
         with closing(forward_passes(members[0], data, adapter, stage, 1)) as passes:
-            num_hops = next(passes)[0].num_hops
-        options["ood"] = fit_ood(train_graphs, num_hops=num_hops, seed=seed)
+            forward = next(passes)[0]
+            setting, num_hops = Setting.of(forward, given.on, given), forward.num_hops
+        if setting.perturb == "features" and given.donors is None:
+            options["donors"] = train_graphs
+        if given.ood is None and not setting.why_no_vgae():
+            options["ood"] = fit_ood(train_graphs, num_hops=num_hops, seed=seed)
     to_learn_from = train_graphs if any_learns(named.values()) else None
     table, agreement = table_and_agreement(
-        members, data, named, ScoreOptions(**options), stage, max_explanations, to_learn_from
+        members, data, named, ScoreOptions(**options), stage, max_explanations, to_learn_from, node_label_key
     )
     return replace(result, explainers=table, agreement=agreement)
 

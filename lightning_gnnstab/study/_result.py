@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from scipy.stats import spearmanr
@@ -63,6 +63,8 @@ class StudyResult(Tabular):
         class_names: For the report, by class, label or target.
         output_index: The column that was measured, if the adapter chose one of a multi-task output.
         stabilization: The remedies that ``stabilize`` tried.
+        item_names: For the report: the user's name of each item that it shows, by the item's id as a text.
+        notes: Sentences for the report, such as which rows of a file were left out.
     """
 
     title: str = "Stability report"
@@ -74,6 +76,12 @@ class StudyResult(Tabular):
     class_names: list[str] = field(default_factory=list)
     output_index: int | None = None
     stabilization: Stabilization | None = None
+    item_names: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An older release's pickle lacks the later fields."""
+        vars(self).update(vars(StudyResult()) | state)
 
     def correlations(self) -> dict[str, Correlation]:
         """Whether the unstable predictions are the badly explained ones, over the explained items.

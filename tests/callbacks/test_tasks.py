@@ -219,12 +219,3 @@ def test_a_diverged_model_logs_nan(name):
     with pytest.warns(UserWarning, match="diverged"):
         logged = validate(model, case.loader, *callbacks)
     assert logged.keys() > case.churn.keys() and all(map(math.isnan, logged.values()))
-
-
-def test_oar_refuses_regression_and_ranking_by_name():
-    with pytest.raises(ValueError, match="OARCallback cannot score ranking"):
-        gs.OARCallback(adapter=gs.ModelAdapter(top_k=5))
-    loader, trainer = DataLoader(labelled_graphs(torch.randn(6)), 3), make_trainer(gs.OARCallback(ood=None))
-    with pytest.raises(ValueError, match=r"(?i)regression"):
-        trainer.fit(PropertyNet(), loader, loader)
-    assert trainer.global_step == 0

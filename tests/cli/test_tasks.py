@@ -18,7 +18,7 @@ LINKS = ["--model=support.task_project.Recommender", "--data=support.task_projec
     [
         ([*MOLECULES, "--sweeps={lr: [0.1]}"], Decision("regression"), []),
         ([*ASSAYS, "--adapter={threshold: [0.3, 0.6]}", "--explainers=[]"], Decision(thresholds=(0.3, 0.6)), []),
-        ([*LINKS, "--adapter={top_k: 3}", "--explainers=[gradcam]"], Decision("ranking", top_k=3), ["--explainers"]),
+        ([*LINKS, "--adapter={top_k: 3}", "--explainers=[gradcam]"], Decision("ranking", top_k=3), []),
     ],
 )
 def test_a_study_of_another_task(flags, decision, ignored, no_pages):

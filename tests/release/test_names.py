@@ -70,6 +70,8 @@ def test_a_signature_takes_every_released_call(path):
     parameters = [p for p in inspect.signature(public(path)).parameters.values() if p.kind not in VARIADIC]
     positional, keywords = SIGNATURES[path].get("positional", []), SIGNATURES[path].get("keywords", [])
     leading, rest = parameters[: len(positional)], parameters[len(positional) :]
-    assert [spelled(p) for p in leading if p.kind is p.POSITIONAL_OR_KEYWORD] == positional
+    assert len(leading) == len(positional)
+    for found, released in zip(leading, positional, strict=True):  # a required one may gain a default
+        assert found.kind is found.POSITIONAL_OR_KEYWORD and released in (spelled(found), found.name)
     assert set(keywords) <= {spelled(p) for p in rest if p.kind is p.KEYWORD_ONLY}
     assert [p.name for p in rest if spelled(p) not in keywords and p.default is p.empty] == []

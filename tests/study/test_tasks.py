@@ -32,7 +32,7 @@ def test_a_regressions_flips_weigh_each_target_alike():
     was_right, is_right = (old - y).abs() <= 1, (new - y).abs() <= 1
     expected = {"churn_mae": mean((new - old).abs()), "churn": mean((new - old).abs() > 1)}
     expected |= {"negative_flips": mean(was_right & ~is_right), "positive_flips": mean(~was_right & is_right)}
-    assert result.flips == pytest.approx(expected) and result.explainers is None
+    assert result.flips == pytest.approx(expected) and result.explainers.task == "regression"
 
 
 def test_one_column_of_the_output():
@@ -60,7 +60,7 @@ def test_a_column_at_a_threshold_is_explained():
     assert (result.explainers.ids.tolist(), result.stability.ids.tolist()) == ([0, 1, 2, 3], [1, 2, 3])
 
 
-def test_links_keep_their_result_without_explanations():
+def test_ranked_links_get_flips_and_explanations():
     (old, *new), graph = [Recommender() for _ in range(3)], listening()
     with ignored_options() as names:
         result = study.examine(
@@ -69,7 +69,7 @@ def test_links_keep_their_result_without_explanations():
     first, *others = (m(graph.x, graph.edge_index, graph.edge_label_index).view(5, 8).topk(3)[1] for m in (old, *new))
     shared = [len({*a.tolist()} & {*b.tolist()}) / 3 for lists in others for a, b in zip(first, lists, strict=True)]
     assert result.flips == pytest.approx({"churn_top_k_overlap": np.mean(shared)})
-    assert names == ["explainers", "ratio"]
+    assert (names, result.explainers.level, result.explainers.task) == ([], "edge", "ranking")
     with nothing_ignored():
         assert study.examine(new, graph).stability.summary["disagreement"].mean > 0
 

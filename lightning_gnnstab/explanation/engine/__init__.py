@@ -18,3 +18,4 @@ from ._samplers import (
     uniform_by_graph,
     with_every_donor,
 )
+from ._stacking import check_nodes_can_go

@@ -44,6 +44,11 @@ class ModelCaller:
     def task(self) -> ExplainableTask:
         return task_of(self.adapter)
 
+    @property
+    def chunk_cells(self) -> int:
+        """How many flags or values of a mask are held at once. They are far smaller than a model's activations."""
+        return 32 * self.chunk_size
+
     def outputs(self, graphs: AnchoredGraphs, data: Data | None = None) -> Tensor:
         """One row for each graph, in the task's form. ``data`` is a variation of ``graphs.to_data()``."""
         if data is None and self.one_by_one and len(graphs) > 1:
@@ -53,6 +58,13 @@ class ModelCaller:
             for place in self.hangs_on_ties(graphs, outputs).nonzero().flatten().tolist():
                 outputs[place] = self.outputs(graphs.part(slice(place, place + 1)))[0]
         return outputs
+
+    def own_logits(self, graphs: AnchoredGraphs, data: Data, decisions: Tensor) -> Tensor:
+        """``[graphs]``: the evidence on the model's own scale. The task splits a binary logit between two classes."""
+        raw = graphs.anchor_rows(self.raw(graphs, data))
+        outputs = self.task.read(raw)
+        is_split = outputs.numel() > raw.numel() and self.adapter.output == "logits"
+        return self.task.evidence(outputs, decisions) * (2 if is_split else 1)
 
     def hangs_on_ties(self, graphs: AnchoredGraphs, outputs: Tensor) -> Tensor:
         """``[graphs]``: the output changes if ties are broken one way or the opposite way."""

@@ -42,7 +42,7 @@ def forward_passes(
                 else:
                     chosen = read_rows(adapter, forward.data, forward.raw.shape, stage).rows
                     chosen = chosen[mix(chosen, 0).argsort()[:left]].sort().values
-                    forward.at_nodes(chosen)
+                    forward.at_rows(chosen)
                     store = forward.answer.store
                     ids = store["n_id"][chosen] if forward.level == "node" and "n_id" in store else chosen + seen
                 seen += len(rows)

@@ -18,8 +18,6 @@ from ._donor_draws import draw_donors, warn_if_features_do_nothing
 from ._executor import NUM_RESULTS, Executor, OODLoss
 from ._stacking import check_nodes_can_go
 
-_CELLS_PER_CHUNK = 32  # a sampler's flags are far smaller than a model's activations
-
 
 @dataclass(frozen=True)
 class Perturbations:
@@ -81,7 +79,7 @@ def evaluate(
         check_nodes_can_go(batch.caller, batch.graphs)
     executor_class = CpuExecutor if batch.graphs.device.type == "cpu" else Executor
     executor = executor_class(batch.caller, ood, drop_isolated)
-    cells, rows = _CELLS_PER_CHUNK * batch.caller.chunk_size, []
+    cells, rows = batch.caller.chunk_cells, []
     for group in batch.split(batch.costs * num_samples, cells):
         step = max(1, cells // max(1, group.graphs.num_nodes + group.graphs.num_edges, len(group.units)))
         windows = (range(start, min(start + step, num_samples)) for start in range(0, num_samples, step))

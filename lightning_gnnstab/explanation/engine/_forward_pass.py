@@ -46,7 +46,6 @@ from ._stacking import StackingCheck, outputs_one_by_one, unstackable, warn_of_m
 
 ExplainedClass = Literal["predicted", "label"]
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**22
-_CELLS_PER_CHUNK = 32  # a mask's values are far smaller than a model's activations
 
 
 class ForwardPass:
@@ -79,9 +78,10 @@ class ForwardPass:
         data = self.data
         rows = {"graph": [-1 if is_sampled(data) else count_graphs(data)]}
         rows["node"] = [store.num_nodes for store in data.node_stores]
-        fitting = [level for level in (likely, *rows) if level and len(self.raw) in rows[level]]
+        fitting = [level for level in (likely, *rows) if len(self.raw) in rows.get(level or "", ())]
         links = [store["edge_label_index"].size(-1) for store in data.edge_stores if "edge_label_index" in store]
-        if adapter.level is None and len(self.raw) in links and likely == "node" and len(self.raw) not in rows["node"]:
+        suggests_links = likely == "edge" or (likely == "node" and len(self.raw) not in rows["node"])
+        if adapter.level is None and len(self.raw) in links and suggests_links:
             return replace(adapter, level="edge")  # one link in one graph
         if adapter.level is None and fitting and len(self.raw) not in links:
             return replace(adapter, level=fitting[0])  # type: ignore[arg-type]
@@ -130,7 +130,7 @@ class ForwardPass:
     def __len__(self) -> int:
         return len(self.graphs if self.index is None else self.index)
 
-    def at_nodes(self, index: Any) -> Self:
+    def at_rows(self, index: Any) -> Self:
         """Choose the nodes to explain, or the links by their positions; ``None`` in a graph task."""
         if self.level == "graph":
             if index is not None:
@@ -173,7 +173,7 @@ class ForwardPass:
     def _runs(self, graphs: Graphs, on: On) -> list[slice]:
         if on != "features":
             return [slice(0, len(graphs))]
-        return split_by_cost(graphs.ptr.diff() * self.features.width, _CELLS_PER_CHUNK * self.caller.chunk_size)
+        return split_by_cost(graphs.ptr.diff() * self.features.width, self.caller.chunk_cells)
 
     def _labels(self, rows: Tensor) -> Tensor:
         if self.answer.labels is None or bool((self.answer.labels[rows] == UNLABELLED).any()):

@@ -4,6 +4,7 @@ from ._base import BatchedExplainer, in_users_order
 from ._cxplain import CXPlain
 from ._gnnexplainer import GNNExplainer
 from ._gradients import SA, GradCAM
+from ._integrated import IntegratedGradients
 from ._lookup import (
     Explainer,
     ReadyExplainer,
@@ -14,8 +15,20 @@ from ._lookup import (
     resolve_explainers,
     warn_if_none_learns,
 )
+from ._occlusion import Occlusion
 from ._pyg import PGExplainer
 from ._random import RandomExplainer
 from ._refine import ReFine
 
-__all__ = ["SA", "BatchedExplainer", "CXPlain", "GNNExplainer", "GradCAM", "PGExplainer", "RandomExplainer", "ReFine"]
+__all__ = [
+    "SA",
+    "BatchedExplainer",
+    "CXPlain",
+    "GNNExplainer",
+    "GradCAM",
+    "IntegratedGradients",
+    "Occlusion",
+    "PGExplainer",
+    "RandomExplainer",
+    "ReFine",
+]

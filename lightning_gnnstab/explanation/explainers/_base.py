@@ -13,24 +13,25 @@ from torch_geometric.explain.config import ModelMode, ModelReturnType
 
 from ..._checks import check_count, check_tensor
 from ...model import ModelAdapter, isolated
-from ...numerics import Chunker
+from ...numerics import Chunker, segment_sum
 from ..engine import ExplainedBatch, ExplainedClass, ForwardPass, Importances, forward_pass, forward_passes
+from ..masks import On
 from ..networks import MAX_TRAINING_SIZE
 
 MAX_TRAINING_GRAPHS = 512
 
 
-def in_users_order(forward: ForwardPass, importances: Importances, target: ExplainedClass) -> Tensor:
-    """``[E]``, or for T nodes ``[T, E]`` with zeros outside each receptive field."""
-    rows = 1 if forward.index is None else len(forward)
-    out = None
-    for batch in forward.batches(target):
+def in_users_order(forward: ForwardPass, importances: Importances, target: ExplainedClass, on: On = "edges") -> Any:
+    """A mask of the user's batch, with zeros outside each receptive field."""
+    layout, has_targets = forward.layout(on), forward.index is not None or on == "columns"
+    shape, out = (len(forward) if has_targets else 1, *layout.shape), None
+    for batch in forward.batches(target, on=on):
         values = importances(batch)
-        out = values.new_zeros(rows, forward.graphs.num_edges) if out is None else out
-        row = 0 if forward.index is None else batch.rows[batch.graphs.edge_batch]
-        out[row, batch.graphs.edge_ids] = values * batch.in_field[batch.units.of_edge]
-    out = forward.raw.new_zeros(rows, forward.graphs.num_edges) if out is None else out
-    return out[0] if forward.index is None else out
+        out = values.new_zeros(shape) if out is None else out
+        inside = values.where(batch.units.by_element(batch.in_field), values.new_zeros(()))
+        out[layout.places(batch.graphs, batch.rows if has_targets else None)] = inside
+    out = forward.raw.new_zeros(shape) if out is None else out
+    return layout.as_users(out if has_targets else out[0])
 
 
 def _call_as_pyg(names: list[str], constants: dict[str, Any], model: nn.Module, data: Data) -> Tensor:
@@ -38,9 +39,10 @@ def _call_as_pyg(names: list[str], constants: dict[str, Any], model: nn.Module, 
 
 
 class BatchedExplainer(ExplainerAlgorithm):
-    """The base of explainers that work on many graphs at once, each as if it were alone. Override ``attribute``.
+    """The base of explainers that work on many graphs at once, each as if it were alone.
 
-    An instance serves wherever an explainer is taken, for graph and node tasks, and as an algorithm of PyG's
+    Override ``attribute`` for edges, and ``attribute_nodes``, ``attribute_features`` or ``attribute_columns`` for the
+    other masks. An instance serves wherever an explainer is taken, and for edges as an algorithm of PyG's
     ``Explainer``. Cropping, chunking and leaving the model as it was are done for you.
     """
 
@@ -48,7 +50,7 @@ class BatchedExplainer(ExplainerAlgorithm):
         """Explain some graphs. Gradients are on, and the model is frozen and in evaluation mode.
 
         Args:
-            batch: Whole graphs, or in a node task one crop for each explained node.
+            batch: Whole graphs, or one crop for each explained node or link.
             seed: For anything random. The global generators are private meanwhile, and seeded with it.
 
         Returns:
@@ -56,19 +58,63 @@ class BatchedExplainer(ExplainerAlgorithm):
         """
         raise NotImplementedError(f"{type(self).__name__} needs an `attribute` method.")
 
+    def attribute_features(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        """As ``attribute``, for each feature of each node.
+
+        Args:
+            batch: The graphs.
+            seed: For anything random.
+
+        Returns:
+            ``[nodes, features]``. A heterogeneous graph has its types' columns side by side.
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__} does not explain {batch.on}. 'integrated_gradients', 'occlusion', 'saliency', "
+            "'gradcam' and 'gnnexplainer' do."
+        )
+
+    def attribute_nodes(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        """As ``attribute``, for nodes. By default each gets the sum over its features.
+
+        Args:
+            batch: The graphs.
+            seed: For anything random.
+
+        Returns:
+            ``[nodes]``.
+        """
+        return self.attribute_features(batch, seed).sum(1)
+
+    def attribute_columns(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        """As ``attribute``, for feature columns. By default each gets the sum over its graph's nodes.
+
+        Args:
+            batch: The graphs.
+            seed: For anything random.
+
+        Returns:
+            ``[graphs, features]``.
+        """
+        return segment_sum(self.attribute_features(batch, seed), batch.graphs.batch, len(batch))
+
+    def _attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        name = "attribute" if batch.on == "edges" else f"attribute_{batch.on}"
+        values = getattr(self, name)(batch, seed)
+        meaning = "one value an edge" if batch.on == "edges" else f"a mask of {batch.on}"
+        check_tensor(f"{type(self).__name__}.{name}", values, batch.units.shape, meaning)
+        return values
+
     def _importances(self, batch: ExplainedBatch, seed: int) -> Tensor:
         def attribute_chunk(run: slice) -> Tensor | None:
             chunk = batch.part(run)
-            if not chunk.graphs.num_edges:
+            if not len(chunk.units):
                 return None
             with isolated(batch.caller.model, seed=seed, grad=True, device=chunk.graphs.device):
-                values = self.attribute(chunk, seed)
-            check_tensor(f"{type(self).__name__}.attribute", values, (chunk.graphs.num_edges,), "one value an edge")
-            return values.detach()
+                return self._attribute(chunk, seed).detach()
 
         chunks = Chunker(batch.caller.chunk_size).map(attribute_chunk, batch.graphs.sizes)
         found = [values for values in chunks if values is not None]
-        return torch.cat(found) if found else batch.confidence.new_zeros(0)
+        return torch.cat(found) if found else batch.confidence.new_zeros(batch.units.shape)
 
     def forward(
         self, model: nn.Module, x: Tensor, edge_index: Tensor, *, target: Tensor, index: Any = None, **kwargs: Any
@@ -87,7 +133,7 @@ class BatchedExplainer(ExplainerAlgorithm):
             An ``Explanation`` with an ``edge_mask``. Several nodes share one mask, the maximum of theirs.
         """
         if isinstance(x, dict):
-            raise NotImplementedError("Explanations of heterogeneous graphs are not supported.")
+            raise NotImplementedError("On a heterogeneous graph, use `explain` in place of PyG's Explainer.")
         tensors = {name: value for name, value in kwargs.items() if isinstance(value, Tensor)}
         constants = {name: value for name, value in kwargs.items() if name not in tensors}
         adapter = ModelAdapter(
@@ -97,7 +143,7 @@ class BatchedExplainer(ExplainerAlgorithm):
         )
         with forward_pass(model, Data(x, edge_index, y=target, **tensors), adapter) as forward:
             nodes = torch.arange(len(x)) if index is None else index
-            forward.at_nodes(nodes if forward.level == "node" else None)
+            forward.at_rows(nodes if forward.level == "node" else None)
             mask = in_users_order(forward, partial(self._importances, seed=0), "label")
         if forward.level == "graph" and index is not None and "batch" in tensors:
             mask = mask * torch.isin(tensors["batch"][edge_index[0]], torch.as_tensor(index, device=x.device))
@@ -125,6 +171,14 @@ class TrainedExplainer(BatchedExplainer):
     def _fit(self, batch: ExplainedBatch, seed: int) -> None:
         raise NotImplementedError
 
+    def _check_target(self, batch: ExplainedBatch) -> None:
+        of_links, has_types = batch.caller.links is not None, batch.graphs.types is not None
+        if of_links or has_types or batch.decisions.is_floating_point() or batch.on != "edges":
+            raise NotImplementedError(
+                f"{type(self).__name__} explains the edges of homogeneous node and graph classifiers. For other masks "
+                "and models use 'integrated_gradients', 'occlusion', 'saliency' or 'gnnexplainer'."
+            )
+
     def fit(
         self,
         model: nn.Module,
@@ -150,6 +204,7 @@ class TrainedExplainer(BatchedExplainer):
         parts: list[ExplainedBatch] = []
         with closing(forward_passes(model, graphs, adapter, "train", max_graphs)) as passes:
             for batch in (batch for forward, _ in passes for batch in forward.batches()):
+                self._check_target(batch)
                 parts.append(batch)
                 if sum(part.graphs.num_nodes + part.graphs.num_edges for part in parts) >= MAX_TRAINING_SIZE:
                     break
@@ -163,6 +218,7 @@ class TrainedExplainer(BatchedExplainer):
         return self
 
     def _importances(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        self._check_target(batch)
         if not self._fitted:
             raise ValueError(
                 f"{type(self).__name__} must be trained first: call its `fit(model, train_graphs)`, or pass "

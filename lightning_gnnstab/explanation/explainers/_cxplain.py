@@ -57,4 +57,4 @@ class CXPlain(TrainedExplainer):
 
     def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
         self._network.to(batch.graphs.device)
-        return self._shares(batch)[batch.units.of_edge]
+        return self._shares(batch)[batch.edges.of_edge]

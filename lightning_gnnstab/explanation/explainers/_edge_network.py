@@ -32,7 +32,7 @@ class EdgeNetwork(nn.Module):
 
     def forward(self, batch: ExplainedBatch, layers: list[Tensor]) -> Tensor:
         """``[units]`` logits, from ``self.layers`` or from rows of them, one for each graph."""
-        graphs, units = batch.graphs, batch.units
+        graphs, units = batch.graphs, batch.edges
         hidden = self.inputs(graphs, torch.bincount(graphs.edge_index[1], minlength=graphs.num_nodes))
         targets = graphs.anchor_nodes
         if targets is not None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 from torch_geometric.nn import MessagePassing
 
 from ...graph import dense
@@ -11,19 +12,8 @@ from ...model import check_single_network
 from ...numerics import segment_mean
 from ..engine import ExplainedBatch
 from ._base import BatchedExplainer
-from ._probes import layer_outputs
-
-_REMEDY = "'cxplain' needs no gradient, and any callable can be an explainer."
-
-
-def _gradient(logit: Tensor, inputs: Tensor, explainer: str) -> Tensor:
-    gradient = torch.autograd.grad(logit, inputs, allow_unused=True)[0] if logit.requires_grad else None
-    if gradient is None:
-        raise ValueError(
-            f"{explainer} gets no gradient: the model's output is detached from its node features, or computed "
-            f"under `no_grad`. {_REMEDY}"
-        )
-    return gradient.reshape(len(gradient), -1).to(logit.dtype)
+from ._features import FeatureInputs
+from ._probes import gradient_of, layer_outputs
 
 
 class SA(BatchedExplainer):
@@ -31,10 +21,20 @@ class SA(BatchedExplainer):
 
     A node scores the squared gradient of the class's logit by its features. Where these are integers or
     missing, the input of the first graph layer takes their place, or without such layers the first output that has a
-    row for each node.
+    row for each node. A single integer feature scores the squared gradient by the scale of its embedding.
     """
 
     def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        return self.attribute_nodes(batch, seed)[batch.edge_index].prod(0)
+
+    def attribute_features(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        inputs = FeatureInputs(batch)
+        step = inputs.full(0).requires_grad_()
+        return gradient_of(batch.logit(inputs.nudged(step)).sum(), step, "Saliency").square()
+
+    def attribute_nodes(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        if batch.graphs.types is not None or batch.features.key is not None:
+            return super().attribute_nodes(batch, seed)
         data = batch.to_data()
         inputs: list[Tensor] = []
         x = data.get("x")
@@ -64,20 +64,34 @@ class SA(BatchedExplainer):
                 module.register_forward_hook(watch_output)
         logit = batch.logit(data).sum()
         if not inputs:
-            raise ValueError(f"Saliency finds no float `x`, and no layer with a row for each node. {_REMEDY}")
-        return _gradient(logit, inputs[0], "Saliency").square().sum(1)[batch.edge_index].prod(0)
+            raise ValueError(
+                "Saliency finds no float `x`, and no layer with a row for each node. 'occlusion' and 'cxplain' need "
+                "neither, and any callable can be an explainer."
+            )
+        return gradient_of(logit, inputs[0], "Saliency").reshape(len(inputs[0]), -1).square().sum(1)
 
 
 class GradCAM(BatchedExplainer):
     """Grad-CAM for graphs (Pope et al. 2019).
 
     A node scores ``relu(h . a)``, for its activations ``h`` at the last graph layer and the mean ``a``, over
-    its graph, of the logit's gradient there.
+    its graph, of the logit's gradient there; in regression the magnitude. Its features share that score in proportion
+    to the magnitude of gradient times input.
     """
 
     def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        return self.attribute_nodes(batch, seed)[batch.edge_index].prod(0)
+
+    def attribute_nodes(self, batch: ExplainedBatch, seed: int) -> Tensor:
         graphs = batch.graphs
         with layer_outputs(batch, "GradCAM") as outputs:
             logit = batch.logit(batch.to_data()).sum()
-        weights = segment_mean(_gradient(logit, outputs[0], "GradCAM"), graphs.batch, len(graphs))
-        return (outputs[0].flatten(1) * weights[graphs.batch]).sum(1).relu()[graphs.edge_index].prod(0)
+        weights = segment_mean(gradient_of(logit, outputs[0], "GradCAM").flatten(1), graphs.batch, len(graphs))
+        scores = (outputs[0].flatten(1) * weights[graphs.batch]).sum(1)
+        return scores.abs() if batch.decisions.is_floating_point() else scores.relu()
+
+    def attribute_features(self, batch: ExplainedBatch, seed: int) -> Tensor:
+        scores, inputs = self.attribute_nodes(batch, seed), FeatureInputs(batch)
+        scale = inputs.full(1).requires_grad_()
+        shares = gradient_of(batch.logit(inputs.scaled(scale)).sum(), scale, "GradCAM").abs()
+        return scores.unsqueeze(1) * normalize(shares, p=1, eps=torch.finfo(shares.dtype).tiny)

@@ -14,6 +14,8 @@ from ._base import BatchedExplainer, TrainedExplainer
 from ._cxplain import CXPlain
 from ._gnnexplainer import GNNExplainer
 from ._gradients import SA, GradCAM
+from ._integrated import IntegratedGradients
+from ._occlusion import Occlusion
 from ._pyg import PGExplainer, from_pyg
 from ._random import RandomExplainer
 from ._refine import ReFine
@@ -24,6 +26,8 @@ ReadyExplainer = BatchedExplainer | Callable[..., Any]
 
 _BY_NAME: dict[str, Callable[[], BatchedExplainer]] = {
     "saliency": SA,
+    "integrated_gradients": IntegratedGradients,
+    "occlusion": Occlusion,
     "gradcam": GradCAM,
     "gnnexplainer": GNNExplainer,
     "pgexplainer": PGExplainer,

@@ -20,9 +20,11 @@ from ...numerics import derive
 from ..engine import ExplainedBatch
 from ..networks import minibatches
 from ._base import BatchedExplainer, TrainedExplainer
-from ._probes import MaskedModel, graph_layers
+from ._masked import MaskedModel
+from ._probes import graph_layers
 
 _BATCH_SIZE = 64
+_NODE_MASKS = {"nodes": "object", "features": "attributes", "columns": "common_attributes"}
 
 
 class _Embeddings(MessagePassing):
@@ -37,17 +39,25 @@ class _Embeddings(MessagePassing):
 
 
 class _AsPyG(nn.Module):
-    """The model as PyG's algorithms expect one: ``(x, edge_index)`` to multi-class logits."""
+    """The model as PyG's algorithms expect one: ``(x, edge_index)`` to multi-class logits, or to one value.
+
+    The crop around a link passes for a graph with one output.
+    """
 
     def __init__(self, batch: ExplainedBatch, explainer: str) -> None:
         super().__init__()
         if batch.decisions.size(1) > 1:
             raise NotImplementedError(f"{explainer} cannot explain multi-label outputs. Use 'gnnexplainer'.")
+        if batch.graphs.types is not None:
+            raise NotImplementedError(
+                f"{explainer} is not run on heterogeneous graphs. Run PyG's Explainer in a callable that returns its "
+                "HeteroExplanation, or score that directly."
+            )
         if explainer == "PGExplainer":
             check_single_network(batch.caller.model, explainer, "the last graph layer")
         self.model, self.masked = batch.caller.model, MaskedModel(batch, explainer)
         # In a node task, PyG would count it as one more hop.
-        self.embeddings = _Embeddings() if batch.graphs.anchor_nodes is None else nn.Identity()
+        self.embeddings = nn.Identity() if batch.graphs.rows_are_nodes else _Embeddings()
         self.training = False  # algorithms hand this mode on to the model
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
@@ -68,28 +78,35 @@ class _AsPyG(nn.Module):
     def connect(self, algorithm: ExplainerAlgorithm) -> dict[str, Any]:
         """Configure the algorithm, and return its arguments. A node task must have one target."""
         batch, data = self.masked.batch, self.masked.data
+        masks = {"edge_mask_type": "object"} if batch.on == "edges" else {"node_mask_type": _NODE_MASKS[batch.on]}
+        is_value, of_nodes = batch.decisions.is_floating_point(), batch.graphs.rows_are_nodes
+        mode = "regression" if is_value else "multiclass_classification"
         algorithm.connect(
-            pyg.ExplainerConfig("phenomenon", edge_mask_type="object"),
-            pyg.ModelConfig("multiclass_classification", batch.caller.adapter.level, "raw"),
+            pyg.ExplainerConfig("phenomenon", **masks), pyg.ModelConfig(mode, "node" if of_nodes else "graph", "raw")
         )
-        index, target = batch.graphs.anchor_nodes, batch.decisions[:, 0]
+        index, target = (
+            batch.graphs.anchor_nodes if of_nodes else None,
+            batch.decisions if is_value else batch.decisions[:, 0],
+        )
         x = dense(data.x) if "x" in data else torch.ones(data.num_nodes, 1, device=target.device)
-        target = target if index is None else target.expand(len(x))
+        target = target if index is None else target.expand(len(x), *target.shape[1:])
         return {"model": self, "x": x, "edge_index": data.edge_index, "target": target, "index": index}
 
 
 def _run(algorithm: ExplainerAlgorithm, batch: ExplainedBatch) -> Tensor:
     name = type(algorithm).__name__
     wrapped = _AsPyG(batch, name)
+    key = "edge_mask" if batch.on == "edges" else "node_mask"
     with wrapped.masked.refusing_misfits():
-        mask = algorithm(**wrapped.connect(algorithm)).get("edge_mask")
+        mask = algorithm(**wrapped.connect(algorithm)).get(key)
     if mask is None:
-        raise ValueError(f"{name} returned no `edge_mask`, and explanations here are sets of edges.")
-    return mask.detach().to(batch.confidence.dtype)[wrapped.masked.order.argsort()]
+        raise ValueError(f"{name} returned no `{key}`, which a mask of {batch.on} needs.")
+    mask = mask.detach().to(batch.confidence.dtype)
+    return mask[wrapped.masked.order.argsort()] if batch.on == "edges" else mask.reshape(batch.units.shape)
 
 
 def _singly(batch: ExplainedBatch) -> list[ExplainedBatch]:
-    return [one for one in batch.one_by_one() if one.graphs.num_edges]
+    return [one for one in batch.one_by_one() if len(one.units)]
 
 
 class OneAtATime(BatchedExplainer):
@@ -106,6 +123,8 @@ class OneAtATime(BatchedExplainer):
                 algorithm = copy.deepcopy(self._held[0])
                 masks.append(_run(algorithm.to(one.graphs.device), one))
         return torch.cat(masks)
+
+    attribute_nodes = attribute_features = attribute_columns = attribute
 
 
 class PGExplainer(TrainedExplainer):

@@ -8,7 +8,9 @@ from ._base import BatchedExplainer
 
 
 class RandomExplainer(BatchedExplainer):
-    """Uniform importances, equal in both directions, from a hash of the seed and the graph."""
+    """Uniform importances, equal in both directions of an edge, from a hash of the seed and the graph."""
 
     def attribute(self, batch: ExplainedBatch, seed: int) -> Tensor:
-        return uniform(batch.hashes(derive("random", seed))).float()[batch.units.of_edge]
+        return batch.units.by_element(uniform(batch.hashes(derive("random", seed))).float())
+
+    attribute_nodes = attribute_features = attribute_columns = attribute

@@ -10,7 +10,8 @@ from ..engine import ExplainedBatch
 from ..networks import minibatches
 from ._base import TrainedExplainer
 from ._edge_network import EdgeNetwork
-from ._probes import MaskedModel, binary_entropy, layer_outputs
+from ._masked import MaskedModel
+from ._probes import binary_entropy, layer_outputs
 
 _BATCH_SIZE = 64
 _SIZE, _ENTROPY, _CONTRAST = 1e-4, 1e-2, 5.0
@@ -42,7 +43,7 @@ class ReFine(TrainedExplainer):
 
     def _loss(self, masked: MaskedModel, layers: list[Tensor], seed: int, step: int) -> Tensor:
         batch = masked.batch
-        units, noise = batch.units, batch.uniform(derive("refine", seed), range(step, step + 1))[0]
+        units, noise = batch.edges, batch.uniform(derive("refine", seed), range(step, step + 1))[0]
         mask = (self._network(batch, layers) + noise.logit().float()).sigmoid()
         size = segment_sum(mask, units.graph, len(batch))
         entropy = segment_mean(binary_entropy(mask.clamp(1e-6, 1 - 1e-6)), units.graph, len(batch))
@@ -71,4 +72,4 @@ class ReFine(TrainedExplainer):
             optimizer.zero_grad()
             self._loss(masked, layers, seed, step).sum().backward(inputs=layers)
             optimizer.step()
-        return self._network(batch, layers).sigmoid()[batch.units.of_edge]
+        return self._network(batch, layers).sigmoid()[batch.edges.of_edge]

@@ -54,4 +54,5 @@ class MaskLayout:
 
     def as_users(self, flat: Tensor) -> Tensor | dict[Any, Tensor]:
         """By type, if there are types. ``flat`` may lack its first dimension."""
-        return flat if self.graphs.types is None else {kind: flat[..., *part] for kind, part in self.parts.items()}
+        parts: dict[Any, Any] = self.parts
+        return flat if self.graphs.types is None else {kind: flat[(..., *part)] for kind, part in parts.items()}

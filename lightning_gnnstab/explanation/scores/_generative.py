@@ -12,6 +12,7 @@ from ..masks import field_sizes, non_edges, with_candidates
 from ..ood import EdgeGenerator
 from ._options import ScoreOptions
 from ._score import Score
+from ._setting import Setting
 
 
 class DSE(Score):
@@ -24,6 +25,9 @@ class DSE(Score):
         if options.generator is None:
             raise ValueError("The score 'dse' needs `generator=fit_generator(train_graphs)`.")
 
+    def _why_not(self, setting: Setting, options: ScoreOptions) -> str | None:
+        return setting.why_no_insertions()
+
     def _inserts(self, options: ScoreOptions) -> bool:
         return True
 
@@ -32,7 +36,7 @@ class DSE(Score):
             yield with_candidates(part, non_edges(part, torch.zeros_like(part.graphs.field_nodes)), options.edge_fill)
 
     def sample(self, batch: ExplainedBatch, samples: range, options: ScoreOptions) -> Tensor:
-        generator, units, present, pool = options.generator, batch.units, batch.in_field, free_units(batch)
+        generator, units, present, pool = options.generator, batch.edges, batch.in_field, free_units(batch)
         if not isinstance(generator, EdgeGenerator):
             raise TypeError(f"`generator` must come from `fit_generator`; got {type(generator).__name__}.")
         generator.to(batch.graphs.device)

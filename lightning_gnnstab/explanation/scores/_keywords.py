@@ -21,7 +21,9 @@ def options_in(arguments: Mapping[str, Any], **changes: Any) -> dict[str, Any]:
 
 def warn_unused(options: Mapping[str, Any], used: Container[str], why: str) -> None:
     for name, value in options.items():
-        if name not in used and value != OPTION_DEFAULTS[name]:
+        if name not in used and (
+            value is not None if OPTION_DEFAULTS[name] is None else value != OPTION_DEFAULTS[name]
+        ):
             warn_ignored(name, why)
 
 

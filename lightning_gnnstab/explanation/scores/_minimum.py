@@ -1,4 +1,4 @@
-"""The fewest edge changes outside the explanation that change the predicted class."""
+"""The fewest changes outside the explanation that change the predicted class."""
 
 import math
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ from ..._frames import Tabular, frame_of
 from ...numerics import pointers
 from ..engine import ExplainedBatch, evaluate, every_subset, free_units, num_subsets
 from ..masks import non_edges, with_candidates
+from ._setting import Setting
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -101,3 +102,16 @@ def fewest_changes(
     if len(chosen):
         changes[chosen] = _greedy(batch.select(chosen), max_steps)
     return MinimumPerturbation(changes.masked_fill(broken, math.nan), bound.masked_fill(broken, math.nan))
+
+
+def check_search(setting: Setting, insertions: bool, tolerance: float | None) -> None:
+    if setting.perturb == "features":
+        raise ValueError(
+            "`minimum_perturbation` deletes. Pass a mask of edges or nodes, and perturb='edges' or 'nodes'."
+        )
+    if not setting.predicts_classes and tolerance is None:
+        raise ValueError(
+            "`minimum_perturbation` needs to know when a value has changed: `ModelAdapter(tolerance=...)`."
+        )
+    if insertions and (why := setting.why_no_insertions()):
+        raise ValueError(f"`insertions` does not apply: {why}.")

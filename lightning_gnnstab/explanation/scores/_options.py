@@ -11,7 +11,7 @@ from torch_geometric.data import Batch
 from ..._checks import check_choice, check_count, check_share
 from ...model import ModelAdapter, or_default
 from ..engine import ExplainedClass
-from ..masks import TopK
+from ..masks import UNITS, Donors, On, Perturb, TopK
 from ..ood import EdgeGenerator
 
 MAX_SAMPLES = 100_000
@@ -27,11 +27,12 @@ class ScoreOptions:
     """The options of one call. A ``Score`` gets those that it ``takes``, and the defaults of the others.
 
     Args:
-        top_k: How many edges of each graph a float mask keeps: a count, a share (by default 0.2), or ``"truth"``
-            for as many as there are true edges.
+        top_k: How many units of each graph a float mask keeps: a count, a share (by default 0.2), or ``"truth"``
+            for as many as there are true ones. A unit is an edge with its reverse, a node, or a feature.
         adapter: How to call the model and read its output.
         target: The class that is followed: ``"predicted"`` on the intact graph, or its ``"label"``.
-        truth_key: The edge attribute that flags true edges.
+        truth_key: The attribute that flags true edges. For other masks, the default stands for ``node_truth``, or for
+            columns ``feature_truth``.
         chunk_size: Nodes plus edges in one call of the model. It changes memory and speed, never a score.
         protect: What SimOAR and OAR leave alone: the explanation's ``"edges"``, or with ``"induced"`` every edge
             among its nodes.
@@ -44,10 +45,14 @@ class ScoreOptions:
         ood: For OAR: a scorer from ``fit_ood``, or any callable from a batch to one positive loss for each graph.
         generator: For DSE: a generator from ``fit_generator``.
         num_samples: Perturbed graphs for each explanation. ``None`` is each score's own number: 20 for SimOAR and
-            OAR, 50 for robust fidelity, 10 for DSE.
-        ratio: The share of edges that SimOAR and OAR delete, or a range ``(low, high)``.
+            OAR, 50 for robust fidelity, 10 for DSE; 20 for the others if they draw donors.
+        ratio: The share of units that SimOAR and OAR change, or a range ``(low, high)``.
         seed: With a graph's structure it fixes all that is random, whatever batch the graph is in.
-        drop: The probability with which robust fidelity deletes each edge.
+        drop: The probability with which robust fidelity changes each unit.
+        on: What explainers explain: ``"edges"``, ``"nodes"``, each node's ``"features"``, or feature ``"columns"``.
+        perturb: Delete ``"edges"``, delete ``"nodes"``, or put in the ``"features"`` of donors. By default edges for a
+            mask of edges, and features for any other.
+        donors: Where those features come from: the training graphs, or a ``Donors`` made of them.
     """
 
     top_k: TopK = None
@@ -66,6 +71,9 @@ class ScoreOptions:
     ratio: Ratio = 0.1
     seed: int = 0
     drop: float = 0.1
+    on: On = "edges"
+    perturb: Perturb | None = None
+    donors: Any = None
 
     def __post_init__(self) -> None:
         if isinstance(self.top_k, Integral):
@@ -74,6 +82,10 @@ class ScoreOptions:
             check_share("top_k", self.top_k)
         or_default(self.adapter)
         check_choice("target", self.target, ("predicted", "label"))
+        check_choice("on", self.on, UNITS)
+        check_choice("perturb", self.perturb, (None, "edges", "nodes", "features"))
+        if self.donors is not None and not isinstance(self.donors, Donors):
+            object.__setattr__(self, "donors", Donors(self.donors))
         check_choice("protect", self.protect, ("edges", "induced"))
         check_choice("weighting", self.weighting, ("inverse", "calibrated"))
         if self.num_samples is not None:
@@ -88,3 +100,6 @@ class ScoreOptions:
         object.__setattr__(self, "ratio", bounds[0] if bounds[0] == bounds[1] else tuple(bounds))
         if self.ood is not None and not callable(self.ood):
             raise TypeError(f"`ood` must come from `fit_ood`, or map a batch to one loss a graph; got {self.ood!r}.")
+
+    def _perturbing(self, on: On) -> Perturb:
+        return self.perturb or ("edges" if on == "edges" else "features")

@@ -1,12 +1,12 @@
 """Every score by name. Functions, Metrics, the callback, tables and the report all look here."""
 
 from ..._checks import check_choice
-from ._fidelity import Fidelity, Removal, RobustFidelity
+from ._fidelity import Fidelity, Removal, RobustFidelity, Unfaithfulness
 from ._generative import DSE
 from ._keywords import OPTION_DEFAULTS
 from ._robustness import OAR, SimOAR
 from ._score import Score
-from ._truth import Precision, Recall
+from ._truth import AttributionAUROC, Precision, Recall
 
 SCORE_REGISTRY: dict[str, Score] = {
     "simoar": SimOAR(),
@@ -19,6 +19,8 @@ SCORE_REGISTRY: dict[str, Score] = {
     "dse": DSE(),
     "recall": Recall(),
     "precision": Precision(),
+    "attribution_auroc": AttributionAUROC(),
+    "unfaithfulness": Unfaithfulness(),
 }
 SCORES = tuple(SCORE_REGISTRY)
 """The names of the built-in scores."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..engine import ExplainedBatch, OODLoss, Outcomes, Perturbations
 from ._options import ScoreOptions
+from ._setting import Setting
 
 
 class Score:
@@ -20,7 +21,7 @@ class Score:
         higher_is_better: Its direction, which signs its lift.
         num_samples: Perturbed graphs for each explanation, unless the call gives a number; 0 runs no model.
         takes: The fields of ``ScoreOptions`` that it honours; passing another draws a warning. The engine applies
-            ``target``, ``num_samples`` and ``drop_isolated`` for you.
+            ``target``, ``num_samples``, ``drop_isolated``, ``perturb`` and ``donors`` for you.
         skips_nan: NaN means that the score is not defined for a graph, so means leave the graph out. Otherwise
             it means that the model has diverged, and a Metric is NaN too.
     """
@@ -30,11 +31,13 @@ class Score:
     num_samples = 1
     takes: tuple[str, ...] = ("target", "num_samples", "drop_isolated", "seed")
     skips_nan = False
+    _reads_explanation: ClassVar[bool] = True
+    """And not only the importances."""
     _by_products: ClassVar[dict[str, str]] = {}
     """Further columns of ``reduce`` that tables and logs get, by the name that they have there."""
 
     def sample(self, batch: ExplainedBatch, samples: range, options: ScoreOptions) -> Tensor | Perturbations:
-        """Choose the edges to delete. It may be called for a part of the graphs and of the samples at a time.
+        """Choose the units to change. It may be called for a part of the graphs and of the samples at a time.
 
         Args:
             batch: The graphs and their explanations.
@@ -42,7 +45,7 @@ class Score:
             options: Those of the call.
 
         Returns:
-            ``[samples, units]`` booleans, true for a unit that is deleted.
+            ``[samples, units]`` booleans, true for a unit that is deleted, or gets a donor's features.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a `sample` method, or `num_samples = 0`.")
 
@@ -61,6 +64,17 @@ class Score:
 
     def _check(self, options: ScoreOptions) -> None:
         """Raise if something that it needs was not given."""
+
+    def _why_not(self, setting: Setting, options: ScoreOptions) -> str | None:
+        """What keeps it from being computed for such masks and such a model."""
+        return None
+
+    def _takes(self, options: ScoreOptions) -> tuple[str, ...]:
+        return (*self.takes, "perturb", "donors") if self.num_samples else self.takes
+
+    def _count(self, batch: ExplainedBatch, options: ScoreOptions) -> int:
+        """Of samples."""
+        return (options.num_samples or self.num_samples) if self.num_samples else 0
 
     def _inserts(self, options: ScoreOptions) -> bool:
         """Whether it adds edges, so that a node's crop must reach further."""

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from ..._checks import check_tensor
 from ...numerics import joined
-from ..engine import ExplainedBatch, Perturbations, evaluate
-from ..masks import random_like
+from ..engine import ExplainedBatch, ForwardPass, Perturbations, evaluate
+from ..masks import On, random_like
 from ._keywords import warn_unused
 from ._options import ScoreOptions
 from ._registry import SCORE_REGISTRY, find_score
+from ._setting import Setting
 
 RANDOM_DRAWS = 5
 
@@ -31,9 +32,11 @@ class Scorer:
 
         What the ``pending`` score needs is made later.
         """
-        used = {"top_k", "adapter", "chunk_size", *also_used}
+        used = {"adapter", "chunk_size", "on", *also_used}
+        if self.options.top_k == "truth" or any([s._reads_explanation for s in self.scores.values()] or [True]):
+            used.add("top_k")
         for name, score in self.scores.items():
-            used.update(score.takes)
+            used.update(score._takes(self.options))
             if name != pending:
                 score._check(self.options)
         used |= {"truth_key"} if self.options.top_k == "truth" else set()
@@ -41,18 +44,28 @@ class Scorer:
         warn_unused(vars(self.options), used, f"it has no effect on {' or '.join(self.scores) or 'the score'} here")
         return self
 
+    def check_for(self, forward: ForwardPass, on: On) -> None:
+        """Once the mask and the model are known, and before any explainer runs."""
+        setting = Setting.of(forward, on, self.options)
+        for name, score in self.scores.items():
+            if why := score._why_not(setting, self.options):
+                raise ValueError(f"The score {name!r} does not apply: {why}.")
+        if any(score.num_samples for score in self.scores.values()):
+            setting.check(self.options)
+
     def columns(self, name: str, batch: ExplainedBatch) -> dict[str, Tensor]:
         """One score under the key ``score``, with whatever else its reduction gives."""
         score = self.scores[name]
-        options = ScoreOptions(**{option: getattr(self.options, option) for option in score.takes})
-        num_samples = (options.num_samples or score.num_samples) if score.num_samples else 0
+        options = ScoreOptions(**{option: getattr(self.options, option) for option in score._takes(self.options)})
+        batch = batch.perturbed_by(options._perturbing(batch.on), options.donors) if score.num_samples else batch
+        num_samples = score._count(batch, options)
         ood, parts = score._ood_loss(options), []
 
         def sampler(group: ExplainedBatch, samples: range) -> Tensor | Perturbations:
             return score.sample(group, samples, options)
 
         for part in score._prepare(batch, options):
-            outcomes = evaluate(part, sampler, num_samples, ood, options.drop_isolated)
+            outcomes = evaluate(part, sampler, num_samples, ood, options.drop_isolated, self.options.seed)
             reduced = score.reduce(part, outcomes, options)
             parts.append(reduced if isinstance(reduced, dict) else {"score": reduced})
             check_tensor(f"{type(score).__name__}.reduce", parts[-1].get("score"), (len(part),), "one value a graph")

@@ -50,6 +50,8 @@ def changes():
         "ratio": 0.5,
         "seed": 1,
         "drop": 0.5,
+        "perturb": "nodes",
+        "donors": fixed()[2],
     }
 
 
@@ -107,6 +109,8 @@ CALLS = {
     "generative_score": on_mask(explanation.generative_score, "dse"),
     "recall_precision": on_mask(explanation.recall_precision),
     "minimum_perturbation": on_mask(explanation.minimum_perturbation, budget=20),
+    "unfaithfulness of a mask": on_mask(explanation.unfaithfulness),
+    "attribution_auroc of a mask": on_mask(explanation.attribution_auroc),
     "lift": on_mask(explanation.lift, score="removal"),
     "SimOARMetric": metric(gs.SimOARMetric, "simoar"),
     "OARMetric": metric(gs.OARMetric, "oar"),
@@ -132,7 +136,7 @@ def numbers(result):
 
 
 def test_no_option_is_left_out_of_this_table():
-    assert {*changes(), "chunk_size"} == set(vars(ScoreOptions()))
+    assert {*changes(), "chunk_size", "on"} == set(vars(ScoreOptions()))
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -141,12 +145,16 @@ def test_each_option_works_or_is_named(name):
         warnings.filterwarnings("error", ".* is ignored")
         before = numbers(CALLS[name]())
     for option, value in changes().items():
+        if option == "perturb" and name in ("dse", "generative_score"):
+            with pytest.raises(ValueError, match="edges are not inserted"):
+                CALLS[name](perturb=value)
+            continue
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             after = numbers(CALLS[name](**{option: value}))
         named = [str(warning.message).split("`")[1] for warning in caught if "` is ignored" in str(warning.message)]
         same = after.shape == before.shape and torch.allclose(after, before, 0, 1e-7, equal_nan=True)
-        assert named == ([option] if same and (name, option) not in SAME else []), option
+        assert sorted({*named}) == ([option] if same and (name, option) not in SAME else []), option
 
 
 @pytest.mark.parametrize(

@@ -213,7 +213,7 @@ def test_bad_input(change, message):
 
 def test_unsupported_tasks_are_named():
     data = graph(0)
-    with pytest.raises(NotImplementedError, match="heterogeneous"):
+    with pytest.raises(ValueError, match="No edge type"):
         gs.score_explanations(GraphNet(), HeteroData(), data.edge_truth)
     links = gs.ModelAdapter(forward=lambda module, data: data.edge_attr)
     with pytest.raises(NotImplementedError, match="link"):
@@ -261,8 +261,6 @@ def test_labels_matter_only_when_they_are_the_target():
     assert torch.equal(gs.score_explanations(model, batch, batch.edge_truth).score, expected)
     with pytest.raises(ValueError, match="`target` is 'label'"):
         gs.score_explanations(model, batch, batch.edge_truth, target="label")
-    with pytest.raises(ValueError, match="Regression"):
-        gs.score_explanations(GraphNet(1), batch, batch.edge_truth)
 
 
 def test_nan_on_perturbed_graphs_alone_is_reported():
