@@ -1,13 +1,14 @@
 """Every use of another library's private names. ``tests/test_compat.py`` fails when one of them changes."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Self, TypeVar
 
 import torch
 from lightning.pytorch import Callback
 from torch import Tensor, nn
+from torch._C import _functorch
 from torch.utils import _python_dispatch, _pytree
 from torch.utils.data import DataLoader
 from torch_geometric import explain as pyg
@@ -26,7 +27,13 @@ REGISTRIES = (
     *("_propagate_forward_pre_hooks", "_message_forward_hooks"),
 )
 """The dicts in which a module or a ``MessagePassing`` layer keeps what is registered with it."""
+PARAMETERS, BUFFERS, CHILDREN, FORWARD_PRE_HOOKS = "_parameters", "_buffers", "_modules", "_forward_pre_hooks"
+HOOKS = ("_hooks", "_hooks_with_kwargs", "_hooks_always_called")
+"""How the names of a module's dicts of hooks end."""
+TRAINER = "_trainer"
+"""Where a LightningModule keeps its Trainer."""
 
+copy_each, add_to_each, multiply_each = torch._foreach_copy_, torch._foreach_add_, torch._foreach_mul
 tree_map_only = _pytree.tree_map_only
 without_subclass_rules = torch._C.DisableTorchFunctionSubclass
 generate_state_key = Callback._generate_state_key
@@ -51,7 +58,8 @@ def tensor_without_storage(cls: type[T], shape: tuple[int, ...], like: Tensor) -
 
 def version_of(tensor: Tensor) -> int:
     """It rises with each change in place."""
-    return tensor._version
+    values = stacked_values(tensor)
+    return (tensor if values is None else values)._version
 
 
 def drop_mask_and_cache(layer: MessagePassing) -> None:
@@ -190,3 +198,70 @@ def loaders_in_use(trainer: Any) -> tuple[Any, str]:
     """
     combined = trainer._active_loop._combined_loader
     return combined, combined._mode
+
+
+def stacked_values(tensor: Tensor) -> Tensor | None:
+    """Inside the outermost ``vmap``: ``[members, ...]``, or ``None`` for a tensor that is common to all."""
+    if not _functorch.is_batchedtensor(tensor):
+        return None
+    values, dim = _functorch._unwrap_batched(tensor, 1)
+    return None if dim is None else values.movedim(dim, 0) if dim else values
+
+
+def as_stacked(values: Tensor) -> Tensor:
+    """The way back from :func:`stacked_values`."""
+    return _functorch._add_batch_dim(values, 0, 1)
+
+
+def in_one_vmap() -> bool:
+    """Whether exactly one of ``torch.func``'s transforms is running."""
+    return _functorch.maybe_current_level() == 1
+
+
+def mark_as_parameter(tensor: Tensor) -> None:
+    """Let ``isinstance(tensor, nn.Parameter)`` hold."""
+    tensor._is_param = True  # type: ignore[attr-defined]
+
+
+def has_gradient_hooks(tensor: Tensor) -> bool:
+    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+
+
+def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+    return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+
+
+def note_step(optimizer: torch.optim.Optimizer) -> None:
+    """Tell its schedulers that it has stepped. They warn otherwise."""
+    optimizer._opt_called = True  # type: ignore[attr-defined]
+
+
+def log_like_first(module: Any, names: Sequence[str], values: Tensor, batch_size: int | None) -> bool:
+    """Log ``values[1:]`` as ``names[1:]``, the way in which ``names[0]`` was just logged, in a few operations.
+
+    Returns:
+        Whether it was done. It is not, unless the running hook has logged each name in that way before.
+    """
+    results, hook = module.trainer._results, module._current_fx_name
+    loader = "" if results.dataloader_idx is None else f".{results.dataloader_idx}"
+    found = [results.get(f"{hook}.{name}{loader}", results.get(f"{hook}.{name}")) for name in names]
+    if any(result is None or not result.is_tensor for result in found):
+        return False
+    first, *others = found
+    meta, values = first.meta, values[1:].to(first.value.dtype)
+    if len({(r.meta.on_step, r.meta.on_epoch, r.meta.reduce_fx, r.value.device) for r in found}) > 1:
+        return False
+    updates = {"_forward_cache": values.unbind()} if meta.on_step else {}
+    if not meta.on_epoch:
+        updates["value"] = updates["_forward_cache"]
+    elif meta.is_mean_reduction:
+        size = results._extract_batch_size(first, batch_size, meta)
+        updates["value"] = (torch.stack([r.value for r in others]) + values * size).unbind()
+        updates["cumulated_batch_size"] = (torch.stack([r.cumulated_batch_size for r in others]) + size).unbind()
+    else:
+        combine = torch.add if meta.is_sum_reduction else meta.reduce_fx
+        updates["value"] = combine(torch.stack([r.value for r in others]), values).unbind()
+    for place, result in enumerate(others):
+        vars(result).update({name: rows[place] for name, rows in updates.items()}, has_reset=False, _computed=None)
+        result._update_count += 1
+    return True

@@ -1,7 +1,7 @@
 """What the callbacks share: the evaluation loops, running a model on their batches, and log keys."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,8 +9,8 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from ..graph import on_device, private_copy
-from ..model import ModelAdapter, Predictions, Stage, device_of, isolated, or_default, predict
-from ..training import check_strategy, models_in
+from ..model import MemberPredictor, ModelAdapter, Predictions, Stage, device_of, isolated, or_default, predict
+from ..training import check_strategy, models_in, predictor_for
 from ._loaders import Loaders
 from ._mlflow import rename_clashing_keys
 from ._ranks import Padding, without_padding
@@ -18,6 +18,8 @@ from ._ranks import Padding, without_padding
 
 class EvaluationCallback(Callback):
     """Runs ``_begin``, ``_batch`` and ``_end`` in validation and test, but not in the sanity check."""
+
+    _predictor = MemberPredictor()
 
     def __init__(self, adapter: ModelAdapter | None, name: str | None) -> None:
         self.adapter, self.name = or_default(adapter), name
@@ -59,7 +61,7 @@ class EvaluationCallback(Callback):
         place = family.index(self)
         earlier = suffixes[:place].count(suffixes[place])  # Lightning would average equal keys
         self._suffix = f"{suffixes[place] or ''}_{earlier + 1}".lstrip("_") if earlier else suffixes[place]
-        self._adapters = {}
+        self._adapters, self._predictor = {}, predictor_for(pl_module)
 
     def _adapter_for(self, loader: int) -> ModelAdapter:
         """With what the loader's earlier batches have settled. Another loader may serve another task."""
@@ -74,6 +76,17 @@ class EvaluationCallback(Callback):
             )
         self._adapters[self._stage, loader] = predictions.adapter
         return without_padding(batch, predictions, self._num_real)
+
+    def _predict_each(
+        self, models: Sequence[nn.Module], batch: Any, loader: int, weights: Sequence[Any] | None = None
+    ) -> list[Predictions]:
+        """Stacked, if the running ensemble's members are. ``weights`` has those for each model, or ``None``s."""
+        weights = weights if weights and weights[0] is not None else None
+        stacked = self._predictor.stacked(self._adapter_for(loader), models, batch, self._stage, weights)
+        if stacked is None:
+            return [self._predict(model, batch, loader, weights[i] if weights else None) for i, model in enumerate(models)]
+        self._adapters[self._stage, loader] = stacked[0].adapter
+        return [without_padding(batch, predictions, self._num_real) for predictions in stacked]
 
     def _key(self, name: str, loader: int) -> str:
         place = f"dataloader_idx_{loader}" if len(self._loaders) > 1 else None

@@ -153,13 +153,14 @@ class ChurnCallback(StatefulCallback):
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
         if self._current is None and self._stage == "val":  # weight averaging swaps these out before `_end`
             self._current = self._weights(module)
-        new = [self._predict(model, batch, loader) for model in models_in(module)]
+        new = self._predict_each(models_in(module), batch, loader)
         if isinstance(self.reference, RecordedPredictions):
             matches = [self._recorded_for(self.reference, own, loader).of_batch(batch, own) for own in new]
             self._matched[loader] += torch.tensor([len(matches[0][0].rows), len(new[0].rows)])
             new, old = [own for own, _ in matches], matches[0][1]
         else:
-            old = [self._predict(other, batch, loader, weights) for other, weights in self._references]
+            others, weights = [other for other, _ in self._references], [own for _, own in self._references]
+            old = self._predict_each(others, batch, loader, weights)
         if (changes := self._changes[loader].of(new[0])) is not None and old:
             changes.add(paired(self.ensemble, new, old))
 

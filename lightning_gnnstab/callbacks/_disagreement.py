@@ -76,7 +76,9 @@ class DisagreementCallback(EvaluationCallback):
         self._agreements = [PerLoader(make, self.adapter) for _ in self._loaders]
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
-        predictions = [self._predict(model, batch, loader) for model in self._models(module)]
+        own = list(dict.fromkeys(models_in(module)))
+        predictions = self._predict_each(own, batch, loader)
+        predictions += [self._predict(model, batch, loader) for model in self._models(module)[len(own) :]]
         if (agreement := self._agreements[loader].of(predictions[0])) is not None:
             agreement.add(predictions)
 

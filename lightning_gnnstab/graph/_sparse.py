@@ -10,6 +10,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import BaseTransform
 
 from .._checks import check_share
+from .._compat import in_one_vmap, stacked_values
 from ..numerics import pointers
 from ._lazy import LazyMatrix, dense
 
@@ -32,6 +33,21 @@ class _Pattern:
         column_ptr = pointers(torch.bincount(column, minlength=shape[1]))
         return cls(row, column, row_ptr, order, row[order], column_ptr)
 
+    def repeated(self, times: int) -> "_Pattern":
+        """That of a block-diagonal matrix. The last one is kept, since each step asks again."""
+        if vars(self).get("repeats", (0,))[0] != times:
+            rows, columns, count = len(self.row_ptr) - 1, len(self.column_ptr) - 1, len(self.row)
+            with torch.inference_mode(False):
+                block = torch.arange(times, device=self.row.device).unsqueeze(1)
+                entries = (self.row, rows), (self.column, columns), (self.by_column, count), (self.row_by_column, rows)
+                row, column, by_column, row_by_column = ((own + step * block).flatten() for own, step in entries)
+                row_ptr, column_ptr = (pointers(own.diff().repeat(times)) for own in (self.row_ptr, self.column_ptr))
+            vars(self)["repeats"] = times, _Pattern(row, column, row_ptr, by_column, row_by_column, column_ptr)
+        return vars(self)["repeats"][1]
+
+    def __getstate__(self) -> dict[str, Tensor]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     def to(self, device: torch.device) -> "_Pattern":
         return _Pattern(*(getattr(self, field.name).to(device) for field in fields(self)))
 
@@ -52,6 +68,28 @@ class _SparseProduct(torch.autograd.Function):
         pattern = ctx.pattern
         values = ctx.values.index_select(0, pattern.by_column)
         return _product(pattern.row_by_column, pattern.column_ptr, values, grad), None, None
+
+
+class _StackedProduct(torch.autograd.Function):
+    """The product under ``vmap``, which is one product of larger matrices."""
+
+    @staticmethod
+    def forward(matrix: Tensor, values: Tensor, pattern: _Pattern) -> Tensor:
+        return _SparseProduct.apply(matrix, values, pattern)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        """Only ``vmap`` runs, whose own operations are differentiated."""
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple[int | None, ...], matrix: Tensor, values: Tensor, pattern: _Pattern) -> Any:
+        size = info.batch_size
+        matrix = matrix.expand(size, -1, -1) if dims[0] is None else matrix.movedim(dims[0], 0)
+        if dims[1] is None:  # the members' columns side by side
+            wide = _SparseProduct.apply(matrix.transpose(0, 1).flatten(1), values, pattern)
+            return wide.unflatten(1, (size, -1)), 1
+        tall = _SparseProduct.apply(matrix.flatten(0, 1), values.movedim(dims[1], 0).flatten(), pattern.repeated(size))
+        return tall.unflatten(0, (size, -1)), 0
 
 
 class _SparseMatrix(LazyMatrix):
@@ -89,9 +127,12 @@ class _SparseMatrix(LazyMatrix):
     def _note_views(self, result: Any) -> None:
         if self._dense is None:
             return
+        if stacked_values(self._dense) is not None:  # it lives for one step, in which every write is seen
+            return
         memory = self._dense.untyped_storage().data_ptr()
         for part in result if isinstance(result, tuple | list) else [result]:
-            if type(part) is Tensor and part.layout == torch.strided and part.untyped_storage().data_ptr() == memory:
+            is_plain = type(part) is Tensor and part.layout == torch.strided and stacked_values(part) is None
+            if is_plain and part.untyped_storage().data_ptr() == memory:
                 owner: Any = self
                 while owner is not None:
                     owner._viewed, owner = True, owner._detached_from
@@ -99,7 +140,8 @@ class _SparseMatrix(LazyMatrix):
 
     def _linear(self, weight: Tensor) -> Tensor:
         with torch.autocast(self.device.type, enabled=False):
-            return _SparseProduct.apply(weight.t(), self._nonzeros, self._pattern)
+            product = _StackedProduct if in_one_vmap() else _SparseProduct
+            return product.apply(weight.t(), self._nonzeros, self._pattern)
 
     def _on_dropout(self, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
         if not training or p == 0:
@@ -107,7 +149,8 @@ class _SparseMatrix(LazyMatrix):
         if inplace or not 0 < p < 1:
             return NotImplemented
         noise = torch.rand(self._nonzeros.shape, device=self.device, dtype=torch.float32)
-        return self.of(self._pattern, self._nonzeros * noise.ge_(p).div_(1 - p).to(self.dtype))
+        kept = (noise >= p).float() if in_one_vmap() else noise.ge_(p)  # vmap would loop over the second
+        return self.of(self._pattern, self._nonzeros * kept.div_(1 - p).to(self.dtype))
 
     def _on_copy(self, **kwargs: Any) -> Tensor:
         return self.of(self._pattern, self._nonzeros)

@@ -9,6 +9,7 @@ from ._composite import Composite, check_single_network
 from ._depth import recorded_steps
 from ._isolation import Snapshot, device_of, dtype_of, has_lazy_weights, isolated, leaving_no_trace, unwrap, weights_of
 from ._labels import UNLABELLED, class_labels
+from ._member_predictions import MemberPredictor
 from ._members import MAX_MEMBERS, members_of
 from ._predictions import (
     Predictions,
@@ -27,3 +28,4 @@ from ._rows import Stage, evaluated, label_key, locate
 from ._step_calls import StepCalls, Watched, method_replaced
 from ._task import ExplainableTask, Task
 from ._task_inference import warn_if_unlike_classes
+from .stacking import RunnerName

@@ -1,6 +1,8 @@
 """Catching the members' hidden activations for CKA."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from torch_geometric.nn import MessagePassing
 from .._checks import check_choice
 from ..graph import count_graphs
 from ..model import Predictions
+from ..model.stacking import of_all_members
 from ..numerics import segment_mean
 from ._cka import MAX_COLUMNS, LinearCKA
 
@@ -35,6 +38,21 @@ class LayerSimilarity:
             if name in self.metrics:
                 seen = self.outputs[name]
                 module.register_forward_hook(lambda m, i, out, seen=seen: seen.update({index: _copy(out)}))
+
+    @contextmanager
+    def watching_stacked(self, places: range, model: nn.Module) -> Iterator[None]:
+        """The same for a model that does the work of the members at these places."""
+        wanted = [index for index in places if index < _CKA_MEMBERS]
+
+        def keep(seen: dict[int, Any], module: nn.Module, inputs: Any, out: Any) -> None:
+            each = of_all_members(out, len(places)) if isinstance(out, Tensor) else [None] * len(wanted)
+            seen.update((index, _copy(each[index - places.start])) for index in wanted)
+
+        with ExitStack() as hooks:
+            for name, module in model.named_modules() if wanted else ():
+                if name in self.metrics:
+                    hooks.enter_context(module.register_forward_hook(partial(keep, self.outputs[name])))
+            yield
 
     def update(self, batch: Any, first: Predictions) -> None:
         for name in list(self.metrics):

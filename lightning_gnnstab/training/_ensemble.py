@@ -1,16 +1,16 @@
 """Several seeds of one LightningModule in one ``Trainer.fit``."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import lightning.pytorch
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from .._checks import check_count, warn_ignored
+from .._checks import check_choice, check_count, warn_ignored
 from .._files import AnyPath, check_version
-from ..model import MAX_MEMBERS, members_of, read_checkpoint, unwrap, weights_of
+from ..model import MAX_MEMBERS, MemberPredictor, RunnerName, members_of, read_checkpoint, unwrap, weights_of
 from ..numerics import derive, reseed
 from ._late_weights import warn_if_built_alike
 from ._loading import build_missing_layers, load_member
@@ -29,6 +29,7 @@ from ._member_logs import MemberLogs, member_key
 from ._optimizers import due_plateaus
 from ._packages import accept_both_trainers, package_of
 from ._runner import SequentialRunner
+from ._stacked_runner import StackedRunner
 from ._stopping import StoppingRule, StoppingState, keep_final_weights
 from ._streams import RandomStreams, read_vary, warn_if_identical
 
@@ -53,15 +54,21 @@ class EnsembleModule(LightningModule):
         monitor: The key that ``patience`` watches; the members log it during validation.
         mode: Whether a lower (``"min"``) or higher (``"max"``) ``monitor`` is better.
         train_seed: Another seed for the training noise alone.
+        runner: ``"sequential"`` runs the members' steps in turn. ``"stacked"`` runs each step once for all members,
+            and refuses a module for which that would be wrong. ``"auto"`` stacks where that is possible and faster,
+            and otherwise says why not.
 
     Attributes:
         members: The modules, in a ``ModuleList``.
+        runner: As given.
 
     Example:
         >>> ensemble = EnsembleModule(lambda: nn.Linear(4, 3), num_members=5)
         >>> ensemble(torch.ones(10, 4)).shape
         torch.Size([5, 10, 3])
     """
+
+    runner: RunnerName = "sequential"
 
     def __init__(
         self,
@@ -74,7 +81,9 @@ class EnsembleModule(LightningModule):
         monitor: str = "val_loss",
         mode: Literal["min", "max"] = "min",
         train_seed: int | None = None,
+        runner: RunnerName = "sequential",
     ) -> None:
+        check_choice("runner", runner, get_args(RunnerName))
         check_count("num_members", num_members, 2, MAX_MEMBERS)
         vary = read_vary(vary)
         if "data" in vary:
@@ -86,7 +95,8 @@ class EnsembleModule(LightningModule):
         super().__init__()
         self.members = nn.ModuleList(stream.build(factory) for stream in streams)
         self._logs = MemberLogs()
-        self._runner = SequentialRunner(self, streams, self._logs, self._active)
+        runner_class = SequentialRunner if runner == "sequential" else StackedRunner
+        self.runner, self._runner = runner, runner_class(self, streams, self._logs, self._active)
         self._rule, self._varies_init, self._data_seed = rule, "init" in vary, streams[0].data
         self._stopping = [StoppingState() for _ in streams]
         self._first_epoch, self._fitting = 0, False
@@ -101,28 +111,30 @@ class EnsembleModule(LightningModule):
             accept_both_trainers(self)
 
     @classmethod
-    def from_members(cls, members: Sequence[nn.Module]) -> Self:
+    def from_members(cls, members: Sequence[nn.Module], *, runner: RunnerName = "sequential") -> Self:
         """Wrap trained modules.
 
         Args:
             members: At least two modules. They are not copied.
+            runner: How they predict, and train if they go on to.
 
         Returns:
             An ensemble of them.
         """
         members = members_of(members)
-        ensemble = cls(iter(members).__next__, len(members))  # a factory that hands out the given modules
+        ensemble = cls(iter(members).__next__, len(members), runner=runner)  # a factory that hands out the given modules
         ensemble._varies_init = False
         return ensemble
 
     @classmethod
-    def from_checkpoints(cls, factory: Callable[[], nn.Module], paths: Sequence[AnyPath]) -> Self:
+    def from_checkpoints(cls, factory: Callable[[], nn.Module], paths: Sequence[AnyPath], *, runner: RunnerName = "sequential") -> Self:
         """Load one member from each checkpoint, without training.
 
         Args:
             factory: A LightningModule class is built with the hyperparameters that each checkpoint holds; any other
                 factory is called without arguments.
             paths: At least two Lightning checkpoints or saved ``state_dict``s, each of one model.
+            runner: How the members predict, and train if they go on to.
 
         Returns:
             An ensemble on the CPU, with its members in the order of ``paths``.
@@ -138,7 +150,7 @@ class EnsembleModule(LightningModule):
                     "`EnsembleModule.load_from_checkpoint(path, factory=..., num_members=...)`."
                 )
             members.append(load_member(factory, saved, path))
-        return cls.from_members(members)
+        return cls.from_members(members, runner=runner)
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         """Call every member.
@@ -347,3 +359,9 @@ def models_in(module: nn.Module) -> list[nn.Module]:
     """An ensemble's members, or the module itself."""
     module = unwrap(module)
     return list(module.members) if isinstance(module, EnsembleModule) else [module]
+
+
+def predictor_for(models: object) -> MemberPredictor:
+    """One that stacks if ``models`` is an ensemble whose runner does."""
+    ensemble = unwrap(models) if isinstance(models, nn.Module) else models
+    return MemberPredictor(ensemble.runner if isinstance(ensemble, EnsembleModule) else "sequential")

@@ -2,10 +2,14 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from .._compat import log_like_first
 
 _KEY = re.compile(r"member_(\d+)/((.+?)(?:_epoch)?(?:/dataloader_idx_\d+)?)")
 
@@ -33,7 +37,20 @@ class MemberLogs:
         self.on_bar[ensemble.trainer.training][name] = prog_bar
         if kwargs.get("metric_attribute"):
             kwargs["metric_attribute"] = f"members.{member}.{kwargs['metric_attribute']}"
+        if isinstance(value, Tensor | float | int) and len(args) <= 5:
+            # Lightning has detached the value already. Without this it does so again at each look at each key.
+            kwargs["enable_graph"] = True
         ensemble.log(member_key(member, name), value, False, *args[1:], **kwargs)
+
+    def log_each(
+        self, ensemble: LightningModule, members: Sequence[int], name: str, values: Tensor, **options: Any
+    ) -> None:
+        """As :meth:`log` for each member, with its entry of ``values``. The work does not grow with their number."""
+        self.log(ensemble, members[0], name, values[0], **options)
+        keys = [member_key(member, name) for member in members]
+        if len(members) > 1 and not log_like_first(ensemble, keys, values, options.get("batch_size")):
+            for member, value in zip(members[1:], values[1:], strict=True):
+                self.log(ensemble, member, name, value, **options)
 
     def restart_evaluation(self) -> None:
         self.on_bar[False] = {}

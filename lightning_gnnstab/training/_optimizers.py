@@ -60,7 +60,12 @@ class JointOptimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for optimizer in self.optimizers:
-            optimizer.zero_grad(set_to_none)
+            if not set_to_none or type(optimizer).zero_grad is not Optimizer.zero_grad:
+                optimizer.zero_grad(set_to_none)
+                continue
+            for group in optimizer.param_groups:  # the same, without the profiler's operations for each member
+                for parameter in group["params"]:
+                    parameter.grad = None
 
     def state_dict(self) -> dict[str, Any]:
         return {"members": [optimizer.state_dict() for optimizer in self.optimizers]}

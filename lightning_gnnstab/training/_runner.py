@@ -1,7 +1,7 @@
 """How the members of an ensemble take a step."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import partial
@@ -91,10 +91,12 @@ class SequentialRunner:
         outputs = {i: {"loss": out} if isinstance(out, Tensor) else out for i, out in outputs.items()}
         self._losses = {i: out["loss"] for i, out in outputs.items() if out is not None}
         self._outputs = {i: outputs[i] | {"loss": loss.detach()} for i, loss in self._losses.items()}
-        terms = list(self._losses.values())
+        return self._total(list(self._losses.values()), self._losses)
+
+    def _total(self, terms: list[Tensor], trained: Container[int]) -> Tensor | None:
         if self._ensemble.trainer.world_size > 1:  # DDP waits for a gradient of every parameter
-            idle = (member for i, member in enumerate(self._ensemble.members) if i not in self._losses)
-            terms += [0 * p.sum() for member in idle for p in member.parameters() if p.requires_grad]
+            idle = (member for i, member in enumerate(self._ensemble.members) if i not in trained)
+            terms = terms + [0 * p.sum() for member in idle for p in member.parameters() if p.requires_grad]
         return sum(terms[1:], terms[0]) if terms else None
 
     def clip_gradients(self, value: float | None, algorithm: str | None) -> None:
@@ -121,17 +123,19 @@ class SequentialRunner:
         loader = () if dataloader_idx is None else (dataloader_idx,)
         self._eval_batch = batch_idx
         try:
-            self._outputs = self.call(hook, batch, batch_idx, *loader, inherited=hook == "predict_step")
+            self._outputs = self._evaluate(hook, batch, batch_idx, *loader)
         finally:
             self._eval_batch = 0
         return list(self._outputs.values())
+
+    def _evaluate(self, hook: str, *args: Any) -> dict[int, Any]:
+        return self.call(hook, *args, inherited=hook == "predict_step")
 
     def call(self, hook: str, *args: Any, inherited: bool = False) -> dict[int, Any]:
         """Call a hook of each active member that overrides it, or with ``inherited`` of all; the results by member."""
         if hook.endswith("_batch_start"):
             self._batches = {}
-        members = self._ensemble.members
-        indices = [i for i in self._active(hook) if inherited or overrides(members[i], hook)]
+        members, indices = self._ensemble.members, self._taking_part(hook, inherited)
         results = self._in_turn(
             hook, indices, lambda i: call_hook(members[i], hook, *self._own_arguments(i, hook, args))
         )
@@ -140,6 +144,10 @@ class SequentialRunner:
         if hook == "on_before_backward":
             self._losses = {}
         return results
+
+    def _taking_part(self, hook: str, inherited: bool = False) -> list[int]:
+        members = list(self._ensemble.members)
+        return [i for i in self._active(hook) if inherited or overrides(members[i], hook)]
 
     def call_callbacks(self, callbacks: Sequence[Any], hook: str, *args: Any) -> None:
         """Call a hook of each active member's own callback."""

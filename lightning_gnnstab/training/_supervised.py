@@ -95,7 +95,8 @@ class SupervisedModule(LightningModule):
         """The loss, and the number of labels behind it."""
         output = raw_output(self.adapter, self, batch)
         rows = labelled_rows(self.adapter, batch, output.shape, stage)
-        self.adapter = replace(rows.adapter, mask=self.adapter.mask)  # a later batch may be too small to tell
+        if (settled := replace(rows.adapter, mask=self.adapter.mask)) != self.adapter:
+            self.adapter = settled  # a later batch may be too small to tell
         loss, count = mean_loss(self.loss, output, rows)
         log_mean(self, f"{stage}_loss", loss, count)
         return loss, count

@@ -1,0 +1,9 @@
+"""Running the code of one member for many members at once, or saying why that would be wrong."""
+
+from ._groups import Groups, RunnerName, slower_reason
+from ._per_member import Deferred, Stacked, capture, of_all_members, of_member
+from ._refusal import CannotStack, NotBuiltYet
+from ._rules import is_out_of_memory
+from ._stack import MemberStack, StackedCall
+from ._stand_ins import MetricStandIn, Unreadable
+from ._state import difference

@@ -1,0 +1,61 @@
+"""How many members are stacked at a time, and whether stacking them pays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch import nn
+
+from ._rules import is_out_of_memory
+from ._stack import MemberStack
+
+RunnerName = Literal["sequential", "stacked", "auto"]
+T = TypeVar("T")
+
+_FEWEST_ON_A_CPU = 4
+_LARGEST_ON_A_CPU = 2**17
+
+
+class Groups:
+    """Stacks as many members as fit in memory. A copy or a pickle starts anew."""
+
+    def __init__(self) -> None:
+        self._size: int | None = None
+        self._stacks: dict[tuple[int, ...], MemberStack] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Groups, ()
+
+    def map(self, members: Sequence[nn.Module], work: Callable[[MemberStack, slice], T]) -> list[T]:
+        """The result for each group. One that runs out of memory is tried again at half the size, which then stays."""
+        results, used, start = [], {}, 0
+        while start < len(members):
+            part = slice(start, start + (self._size or len(members)))
+            group = members[part]
+            key = tuple(map(id, group))
+            stack = used[key] = self._stacks.get(key) or MemberStack(group)
+            stack.update()
+            try:
+                results.append(work(stack, part))
+                start += len(group)
+            except (RuntimeError, MemoryError) as error:
+                if len(group) == 1 or not is_out_of_memory(error):
+                    raise
+                self._size = (len(group) + 1) // 2
+        self._stacks = used
+        return results
+
+
+def slower_reason(device: torch.device, num_members: int, largest: int) -> str | None:
+    """Why these members are faster in turn, or ``None``. It times nothing, so that a run can be repeated.
+
+    Stacking saves launching an operation for each member. On a CPU it adds to the operation itself, whose tensors no
+    longer fit in the cache. ``largest`` is the number of values in one member's largest tensor.
+    """
+    if device.type != "cpu":
+        return None
+    if num_members < _FEWEST_ON_A_CPU:
+        return f"on a CPU, fewer than {_FEWEST_ON_A_CPU} members are faster that way"
+    if largest > _LARGEST_ON_A_CPU:
+        return f"on a CPU, members with tensors of more than {_LARGEST_ON_A_CPU:,} values are faster that way"
+    return None

@@ -1,0 +1,209 @@
+"""One layer of all members: which of its attributes are stacked, which are common, and which cannot be read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+from torchmetrics import Metric, MetricCollection
+
+from ..._compat import BUFFERS, CHILDREN, FORWARD_PRE_HOOKS, HOOKS, PARAMETERS, TRAINER
+from ._per_member import capture, of_member
+from ._refusal import CannotStack, NotBuiltYet
+from ._stand_ins import AppendOnly, Effect, MetricStandIn, TrainerStandIn, class_without
+from ._state import SMALL, Watch, difference, kind_of
+
+Column = tuple[Tensor, ...]
+"""The tensor of one name in each member."""
+_MISSING = object()
+_REGISTRIES = (PARAMETERS, BUFFERS, CHILDREN)
+
+
+def is_metric(module: nn.Module | None) -> bool:
+    return isinstance(module, Metric | MetricCollection)
+
+
+def _entries(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """A layer's parameters, buffers, layers and plain attributes."""
+    entries = {name: value for name, value in attributes.items() if name not in _REGISTRIES}
+    return entries | attributes[PARAMETERS] | attributes[BUFFERS] | attributes[CHILDREN]
+
+
+def _holder(attributes: dict[str, Any], name: str) -> dict[str, Any]:
+    return next((attributes[registry] for registry in _REGISTRIES if name in attributes[registry]), attributes)
+
+
+def _not_built_yet(*args: Any) -> None:
+    raise NotBuiltYet("a lazy layer has no weights yet")
+
+
+class StackedLayer:
+    """The first member's layer does the work of all.
+
+    Args:
+        path: Its name in a member.
+        modules: The layer of each member.
+        places: The place of each layer and registered tensor of the members, by id.
+
+    Attributes:
+        columns: The tensors that are stacked, by name.
+    """
+
+    def __init__(self, path: str, modules: Sequence[nn.Module], places: Mapping[int, int]) -> None:
+        self.path, self.modules, self._places = path, modules, places
+        self._records: set[str] = set()
+        """The lists that a step has appended to. They would be dear to compare again and again."""
+        self.compare()
+
+    def _named(self, name: str) -> str:
+        return ".".join(filter(None, (self.path, name.lstrip("_") if name.endswith("hparams") else name)))
+
+    def compare(self) -> None:
+        self.columns: dict[str, Column] = {}
+        self._unreadable: dict[str, str] = {}
+        self._metrics: dict[str, Sequence[Any]] = {}
+        self._lists: dict[str, bool] = {}
+        """Whether each has the same contents in all members."""
+        self._is_undone = False
+        common: dict[str, Sequence[Any]] = {}
+        entries = [_entries(vars(module)) for module in self.modules]
+        self._lazy = any(isinstance(value, Tensor) and is_lazy(value) for own in entries for value in own.values())
+        outside = {*self._places, *(id(own.get(TRAINER)) for own in entries)}
+        for name in dict.fromkeys(name for own in entries for name in own if name != TRAINER):
+            values = [own.get(name, _MISSING) for own in entries]
+            if self._is_common(name, values):
+                common[name] = values
+            else:
+                outside.update(map(id, values))
+        # What all members share is their own affair, and may be as large as a data set.
+        outside.update(id(values[0]) for values in common.values() if len(values) > 1 and values[0] is values[-1])
+        self._watch = Watch([vars(module) for module in self.modules], outside)
+        self._insides = {name: Watch(values[:1], outside, undoable=True) for name, values in common.items()}
+        self._any_inside = Watch([values[0] for values in common.values()], outside)
+
+    def _is_common(self, name: str, values: Sequence[Any]) -> bool:
+        """Whether the first member's value serves all. Otherwise, note what takes its place."""
+        first = values[0]
+        if is_metric(first) and name in vars(self.modules[0])[CHILDREN]:
+            self._metrics[name] = values
+            return False
+        if name in self._records and all(type(value) is list for value in values):
+            self._lists[name] = False
+            return False
+        stackable = _are_stackable(values) and (len(values) == 1 or first is not values[-1])
+        if stackable and (first.requires_grad or isinstance(first, nn.Parameter) or _is_statistic(first)):
+            self.columns[name] = tuple(values)
+            return False
+        # A hook's key is only its handle.
+        compared = [list(value.values()) for value in values] if name.endswith(HOOKS) and _are_dicts(values) else values
+        differences = (difference(compared[0], other, self._places_but(values)) for other in compared[1:])
+        where = "" if isinstance(first, Tensor) and is_lazy(first) else next((d for d in differences if d is not None), None)
+        if all(type(value) is list for value in values):
+            self._lists[name] = where is None
+        elif where is not None and stackable:
+            self.columns[name] = tuple(values)
+        elif where is not None:
+            self._unreadable[name] = f"`{self._named(name)}{where}` is read, and is not the same in all members"
+        return where is None
+
+    def _places_but(self, values: Sequence[Any]) -> Mapping[int, int]:
+        """A registered tensor is compared by its values where it is met under its own name."""
+        return {} if isinstance(values[0], Tensor) else self._places
+
+    def is_outdated(self) -> bool:
+        return self._lazy or self._is_undone or self._watch.changed()
+
+    @contextmanager
+    def standing_in(self, lent: Mapping[str, Any], effects: list[Effect]) -> Iterator[None]:
+        """Give the first member's layer a copy of its attributes, with those of ``lent`` in place.
+
+        What a call assigns or appends becomes ``effects``, and the layer is left as it was.
+        """
+        module = self.modules[0]
+        own, cls = vars(module), type(module)
+        attributes = own | {registry: dict(own[registry]) for registry in _REGISTRIES}
+        for name in self._unreadable:
+            _holder(attributes, name).pop(name, None)
+        for name, value in (self._stand_ins(own, effects) | dict(lent)).items():
+            if name in self.columns and _holder(attributes, name).get(name) is None:
+                continue  # a cache or a mask, which isolation has set aside
+            _holder(attributes, name)[name] = value
+        before = _entries(attributes)
+        module.__dict__ = attributes
+        if self._unreadable:
+            module.__class__ = class_without(cls, tuple(self._unreadable.items()))
+        try:
+            yield
+        finally:
+            module.__dict__, module.__class__ = own, cls
+            changed = self._undo_changes_inside()
+        if changed:
+            raise CannotStack(f"`{self._named(changed[0])}` is changed in place, and each member has its own")
+        self._note_changes(own, before, _entries(attributes), effects)
+
+    def _stand_ins(self, own: Mapping[str, Any], effects: list[Effect]) -> dict[str, Any]:
+        found: dict[str, Any] = {
+            name: MetricStandIn(self._named(name), metrics, effects) for name, metrics in self._metrics.items()
+        }
+        for name, is_alike in self._lists.items():
+            found[name] = list(own[name]) if is_alike else AppendOnly(self._named(name))
+        if own.get(TRAINER) is not None:
+            found[TRAINER] = TrainerStandIn(own[TRAINER])
+        if self._lazy:
+            found[FORWARD_PRE_HOOKS] = {0: _not_built_yet}
+        return found
+
+    def _undo_changes_inside(self) -> list[str]:
+        if not self._any_inside.changed():
+            return []
+        changed = [name for name, watch in self._insides.items() if watch.changed()]
+        for name in changed:
+            self._insides[name].undo()
+        self._is_undone = True
+        return changed
+
+    def _note_changes(
+        self, own: Mapping[str, Any], before: Mapping[str, Any], after: Mapping[str, Any], effects: list[Effect]
+    ) -> None:
+        for name in before.keys() - after.keys():
+            raise CannotStack(f"`{self._named(name)}` is deleted")
+        for name, value in after.items():
+            if value is not before.get(name, _MISSING):
+                if isinstance(value, nn.Parameter) or name in own[PARAMETERS]:
+                    raise CannotStack(f"the parameter `{self._named(name)}` is assigned")
+                effects.append(partial(self._assign, name, capture(value, f"the new `{self._named(name)}`")))
+            elif name in self._lists and (added := self._added_to(name, value, own[name])):
+                self._records.add(name)
+                effects.append(partial(self._append, name, capture(added, f"an item of `{self._named(name)}`")))
+
+    def _added_to(self, name: str, now: Any, earlier: list[Any]) -> list[Any]:
+        if isinstance(now, AppendOnly):
+            return now.added
+        if len(now) < len(earlier) or any(old is not new for old, new in zip(earlier, now, strict=False)):
+            raise CannotStack(f"`{self._named(name)}` is changed by more than `append` and `extend`")
+        return now[len(earlier) :]
+
+    def _assign(self, name: str, captured: Any, place: int) -> None:
+        module = self.modules[place]
+        _holder(vars(module), name)[name] = of_member(captured, place)
+
+    def _append(self, name: str, captured: Any, place: int) -> None:
+        vars(self.modules[place])[name].extend(of_member(captured, place))
+
+
+def _are_dicts(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, dict) for value in values)
+
+
+def _are_stackable(values: Sequence[Any]) -> bool:
+    if not all(type(value) in (Tensor, nn.Parameter) and value.is_leaf for value in values):
+        return False
+    return values[0].layout == torch.strided and len(set(map(kind_of, values))) == 1
+
+
+def _is_statistic(tensor: Tensor) -> bool:
+    """What a step may well write to. Indices and masks stay common if they can, since shapes follow from them."""
+    return tensor.numel() <= (SMALL if tensor.is_floating_point() else 1)

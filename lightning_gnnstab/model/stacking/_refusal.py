@@ -1,0 +1,35 @@
+"""Saying what cannot be stacked, and where in the user's code it stands."""
+
+import traceback
+from collections.abc import Mapping
+
+from torch import nn
+
+_LIBRARIES = ("torch", "torch_geometric", "torchmetrics", "lightning", "pytorch_lightning", "lightning_utilities")
+
+
+class CannotStack(BaseException):
+    """Its text is the reason. It is no ``Exception``, so that a member's own ``except`` does not swallow it."""
+
+
+class NotBuiltYet(CannotStack):
+    """A lazy layer is about to get its weights, which each member draws for itself. Later calls can be stacked."""
+
+
+def located(error: BaseException, paths: Mapping[int, str]) -> CannotStack:
+    """The reason, with the innermost layer and the last line of the user's code. ``paths`` names the layers by id."""
+    reason = str(error)
+    if not isinstance(error, CannotStack):
+        reason = f"`torch.func.vmap` fails with {type(error).__name__}: {reason.strip().partition(chr(10))[0]}"
+    layer = line = ""
+    for (frame, _), entry in zip(
+        traceback.walk_tb(error.__traceback__), traceback.extract_tb(error.__traceback__), strict=True
+    ):
+        owner = frame.f_locals.get("self")
+        if id(owner) in paths and isinstance(owner, nn.Module):
+            layer = f"in {type(owner).__name__}" + (f" `{paths[id(owner)]}`" if paths[id(owner)] else "")
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if entry.line and package not in (*_LIBRARIES, __name__.partition(".")[0], "contextlib"):
+            line = f"at `{entry.line}`"
+    place = ", ".join(filter(None, (layer, line)))
+    return CannotStack(f"{reason.rstrip('.')} ({place})" if place else reason.rstrip("."))

@@ -1,0 +1,83 @@
+"""What torch's functions do inside a stacked call, where ``vmap`` alone would be silent, obscure or slow."""
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ..._compat import stacked_values
+from ._kernels import Kernels
+from ._per_member import Deferred, Stacked
+from ._refusal import CannotStack
+
+_REFUSED = {
+    Tensor.__bool__: "the code branches on a value that differs between members, which is data-dependent control flow",
+    Tensor.__float__: "`float()` is taken of a value that differs between members",
+    Tensor.__int__: "`int()` is taken of a value that differs between members",
+    Tensor.grad.__get__: "a `.grad` is read",  # type: ignore[union-attr]
+    Tensor.register_hook: "`register_hook` is called",
+    Tensor.retain_grad: "`retain_grad` is called",
+    Tensor.backward: "`backward` is called",
+}
+# Under vmap these describe a wrapper: `requires_grad` would be False for every parameter.
+_OF_THE_VALUES = {getattr(Tensor, name).__get__ for name in ("requires_grad", "grad_fn", "is_leaf")}
+_TO_PYTHON = {Tensor.item, Tensor.tolist, Tensor.numpy}
+_SHARE_OF_MEMORY = 0.25
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+
+
+@cache
+def host_budget() -> float:
+    """The bytes that one stacked call may produce on a CPU, where running out ends the process without an error."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")] if hasattr(os, "sysconf") else []
+    for file in map(Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")):
+        if file.is_file() and (text := file.read_text().strip()).isdigit():
+            limits.append(int(text))
+    return _SHARE_OF_MEMORY * min(limits, default=float("inf"))
+
+
+class StackedRules(TorchFunctionMode):
+    """Active during a stacked call.
+
+    Attributes:
+        largest: The values in one member's largest result so far.
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self._size, self._bytes, self.largest = size, 0, 0
+        self._kernels = Kernels(size)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _REFUSED or func in _OF_THE_VALUES or func in _TO_PYTHON:
+            values = stacked_values(args[0])
+            if values is not None:
+                return self._on_stacked(func, values)
+        result = self._kernels.run(func, args, kwargs)
+        if type(result) is Tensor and result.layout == torch.strided:
+            self._count(result)
+        return result
+
+    def _on_stacked(self, func: Any, values: Tensor) -> Any:
+        if func in _REFUSED:
+            raise CannotStack(_REFUSED[func])
+        if func in _OF_THE_VALUES:
+            return func(values)
+        kept = Stacked(values.detach().clone())
+        numbers = kept.values.view(self._size) if func is Tensor.item else None
+        return Deferred(f"`.{func.__name__}()`", lambda place: func(kept.rows[place]), numbers)
+
+    def _count(self, result: Tensor) -> None:
+        self.largest = max(self.largest, result.numel())
+        if result.is_cpu and self._size > 1:
+            self._bytes += self._size * result.nbytes
+            if self._bytes > host_budget():
+                raise torch.OutOfMemoryError(f"{self._size} stacked members would take too much of the memory.")

@@ -1,0 +1,172 @@
+"""A stacked member ends as it does in turn, or the reason why it cannot is named."""
+
+import copy
+import pickle
+import random
+import warnings
+from contextlib import contextmanager
+from functools import partial
+
+import lightning as L
+import pytest
+import pytorch_lightning
+import torch
+import torch.nn.functional as F
+from lightning.pytorch.callbacks import BackboneFinetuning, EMAWeightAveraging
+from support import members, styles
+from support.graphs import graphs, node_graph
+from support.models import EdgeFeatureNet, GraphNet, NodeNet, make_trainer
+from support.styles import Net, differing, with_step
+from torch import nn, optim
+from torch.nn.parameter import is_lazy
+from torch_geometric import nn as pyg
+from torch_geometric.loader import DataLoader
+
+import lightning_gnnstab as gs
+from lightning_gnnstab import zoo
+from lightning_gnnstab.model.stacking import _rules
+
+
+def doubled(items):
+    return [item.apply(lambda value: value.double() if value.is_floating_point() else value) for item in items]
+
+
+DATA = DataLoader(doubled(graphs(10)), 4, shuffle=True), DataLoader(doubled(graphs(5, start=100)), 3)
+ONE_BATCH = [DataLoader(doubled(graphs(6)), 6)] * 2
+NODES = [DataLoader(doubled([node_graph()]))] * 2
+SPARSE = [DataLoader([gs.SparseFeatures(1.0)(*doubled([node_graph()]))])] * 2
+
+
+@pytest.fixture(autouse=True)
+def _float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+class Record(L.Callback):
+    """All that the Trainer shows after each batch and each epoch."""
+
+    def __init__(self):
+        self.rows = []
+
+    def on_train_batch_end(self, trainer, *args):
+        self.rows.append({key: float(value) for key, value in trainer.callback_metrics.items()})
+        self.rows.append({key: float(value) for key, value in trainer.logged_metrics.items()})
+
+    on_validation_epoch_end = on_validation_end = on_train_epoch_end = on_train_end = on_train_batch_end
+
+
+def fit(factory, runner, data=DATA, callbacks=(), size=3, ensemble=None, path=None, **options):
+    fitted, record = gs.EnsembleModule(factory, size, runner=runner, **ensemble or {}), Record()
+    options = {"max_epochs": 2, "num_sanity_val_steps": 0} | options
+    trainer = make_trainer(record, *(make() for make in callbacks), **options)
+    trainer.fit(fitted, *data, ckpt_path=path, weights_only=True)
+    return fitted, trainer, record.rows
+
+
+def state_of(ensemble, trainer):
+    weights = {name: value for name, value in ensemble.state_dict().items() if not is_lazy(value)}
+    optimizers = trainer.optimizers[0].state_dict()["members"]
+    return weights, [own["state"] for own in optimizers], [[g["lr"] for g in own["param_groups"]] for own in optimizers]
+
+
+def assert_alike(found, expected):
+    torch.testing.assert_close(state_of(*found[:2]), state_of(*expected[:2]), atol=1e-9, rtol=1e-7)
+    assert found[2] == [pytest.approx(row, abs=1e-8) for row in expected[2]]
+
+
+@contextmanager
+def calls_of(cls, name="forward"):
+    """How often the method has run."""
+    calls, method = [], getattr(cls, name)
+    setattr(cls, name, lambda *args, **kwargs: (calls.append(1), method(*args, **kwargs))[1])
+    try:
+        yield calls
+    finally:
+        setattr(cls, name, method)
+
+
+def case(name, factory, **options):
+    return pytest.param(factory, options, id=name)
+
+
+def optimizing(optimizer, **options):
+    name = getattr(optimizer, "func", optimizer).__name__
+    return case(name, differing(partial(Net, optimizer), lr=[0.05, 0.02, 0.0]), **options)
+
+
+ALIKE = [
+    case("BatchNorm, clipping, accumulation", partial(Net, conv=styles.gin), gradient_clip_val=0.2, accumulate_grad_batches=2),
+    case("attention, clipping by value", partial(Net, conv=pyg.GATConv), gradient_clip_val=0.01, gradient_clip_algorithm="value"),
+    case("parameter groups and a schedule", styles.Grouped),
+    case("plateaus and patience", styles.Plateau, ensemble={"patience": 2}, max_epochs=8),
+    case("logging", styles.Logging, data=(DATA[0], [DATA[1], DATA[1]]), num_sanity_val_steps=1),
+    case("torchmetrics", styles.WithMetrics, num_sanity_val_steps=1),
+    case("Python state", styles.Remembering),
+    case("tied weights and a parametrization", styles.Tied),
+    case("lazy layers", styles.Lazy),
+    case("skipped steps and unused parameters", styles.Sometimes, max_epochs=3),
+    case("meddling hooks", styles.Meddling, max_epochs=3),
+    case("cached layers", styles.Cached, data=ONE_BATCH, max_epochs=3),
+    case("sparse features", partial(NodeNet, dropout=0), data=SPARSE),
+    case("shared dropout", GraphNet, ensemble={"vary": ["init"]}),
+    case("shared dropout on sparse features", NodeNet, data=SPARSE, ensemble={"vary": ["init"]}),
+    case("a plain module", lambda: gs.SupervisedModule(EdgeFeatureNet(), F.cross_entropy)),
+    case("the zoo's fused Adam", partial(zoo.GIN, 4, 3, 6, weight_decay=0.1)),
+    case("fine-tuning", members.ReadsItsLoss, callbacks=[partial(BackboneFinetuning, 1)]),
+    case("averaged weights", members.SetsItsRate, callbacks=[partial(EMAWeightAveraging, decay=0.5)]),
+    case("the standalone package", members.Standalone, trainer_class=pytorch_lightning.Trainer),
+    case("decay that differs", differing(Net, optimizer=[partial(optim.AdamW, weight_decay=w) for w in (0, 1, 2)])),
+    optimizing(partial(optim.SGD, momentum=0.9, nesterov=True, weight_decay=0.1)),
+    optimizing(partial(optim.RMSprop, momentum=0.5, centered=True)),
+    optimizing(partial(optim.Adagrad, lr_decay=0.1)),
+    *(optimizing(each, limit_val_batches=0) for each in (optim.NAdam, optim.RAdam, optim.Adamax, optim.Adadelta)),
+    *(optimizing(each, limit_val_batches=0) for each in (optim.Adafactor, styles.muon, styles.Normalised)),
+]
+
+
+@pytest.mark.parametrize(("factory", "options"), ALIKE)
+def test_a_stacked_member_equals_its_run_in_turn(factory, options):
+    with calls_of(nn.Linear) as in_turn, calls_of(pyg.Linear) as also_in_turn:
+        expected = fit(factory, "sequential", **options)
+    with calls_of(nn.Linear) as stacked, calls_of(pyg.Linear) as also_stacked, warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*(performance drop|lr_scheduler.step)")
+        found = fit(factory, "stacked", **options)
+    assert_alike(found, expected)
+    assert len(stacked + also_stacked) < 0.8 * len(in_turn + also_in_turn)
+    if factory is styles.Plateau:  # the case means something
+        rates, stopped = state_of(*found[:2])[2], [state.stopped for state in found[0]._stopping]
+        assert len({rate for (rate,) in rates}) > 1 and any(stopped)
+
+
+REFUSED = [
+    (with_step(styles.swallowing), r"data-dependent control flow \(in Styled, at `return loss if loss > 1.1"),
+    (with_step(lambda self, data, loss: loss / loss.item()), r"`\.item\(\)`"),
+    (with_step(lambda self, data, loss: loss / float(loss.detach())), r"`float\(\)`"),
+    (with_step(styles.adding_up, total=float), r"`\.item\(\)`"),
+    (with_step(styles.averaging, losses=list), "`.item|losses"),
+    (with_step(lambda self, data, loss: loss / self.meter.add(2), meter=styles.Meter), "`meter` is changed in place"),
+    (with_step(styles.drawing), "Python's `random`"),
+    (with_step(lambda self, data, loss: loss * self.own.random(), own=lambda: random.Random(random.random())), "`own`"),
+    (with_step(lambda self, data, loss: loss * self.optimizers().param_groups[0]["lr"]), r"self\.optimizers\(\)"),
+    (with_step(lambda self, data, loss: loss + len(self.trainer.callback_metrics)), "trainer.callback_metrics"),
+    (styles.by_a_second_way, "`penalised`"),
+    (differing(Net, scale=[1.0, 2.0]), "`scale` is read, and is not the same in all members"),
+    (differing(Net, conv=[pyg.GraphConv, pyg.SAGEConv]), "differ in their layers"),
+    (differing(Net, norm=[lambda _: nn.Tanh(), lambda _: nn.ReLU()]), "class of `norm`: Tanh and ReLU"),
+    (styles.TopK, "`pool"),
+    (styles.Augmenting, "on_train_batch_start"),
+    (styles.ScalingItsLoss, "on_before_backward"),
+]
+
+
+@pytest.mark.parametrize(("factory", "named"), REFUSED)
+def test_what_cannot_be_stacked_is_named_and_auto_goes_in_turn(factory, named):
+    quick = partial(fit, factory, size=4, max_epochs=1, limit_val_batches=0)
+    with pytest.raises(NotImplementedError, match=f"cannot stack `.*training_step`: .*{named}"):
+        quick("stacked")
+    with pytest.warns(UserWarning, match=f"training_step` in turn, not stacked: .*{named}") as warned:
+        found = quick("auto")
+    assert_alike(found, quick("sequential"))
+    assert sum("in turn" in str(warning.message) for warning in warned) == 1
