@@ -1,10 +1,25 @@
+import gc
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
 import torch
+from lightning.fabric.utilities import registry
 
-collect_ignore = ["support"]
+from lightning_gnnstab.cli import _parser
+
+collect_ignore = ["support", "sitecustomize.py"]
+
+# Each Trainer would read the metadata of every installed package again, to look for their callbacks.
+registry.entry_points = cache(registry.entry_points)
+# A user's process builds the command's parser once, and so does this one.
+_parser.build_parser = cache(_parser.build_parser)
+gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the imported libraries live to the end, so the collector need not search them
 
 
 @pytest.fixture(autouse=True)
@@ -19,3 +34,9 @@ def real_data():
     if "GNNSTAB_DATA" not in os.environ:
         pytest.skip("GNNSTAB_DATA does not name a folder with the real data sets")
     return Path(os.environ["GNNSTAB_DATA"])
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Pages keep their text, and their figures are composed but stay empty: laying those out is most of the cost."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **options: None)

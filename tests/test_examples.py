@@ -9,6 +9,7 @@ from unittest.mock import patch
 import pytest
 import torch
 from support.processes import run_script
+from support.vgae import short_vgae
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch_geometric.data import Batch
 
@@ -40,6 +41,7 @@ def test_citeseer(real_data, run):
         assert len(curve(key)) == 5 and 0 < curve(key)[-1] < curve(key)[0]
 
 
+@short_vgae()
 def test_mutagenicity(real_data, run):
     assert "oar lift" in run("mutagenicity_oar.py", "--epochs", 2).printed
     assert len(curve("val/oar/saliency")) == 2 and curve("val/oar/saliency") != curve("val/oar/random")
@@ -91,6 +93,7 @@ def test_ddp():
     assert are_counts_among(31) and not are_counts_among(32)
 
 
+@short_vgae()
 def test_lightning_cli(run):
     run("lightning_cli/main.py", "fit", "--config", EXAMPLES / "lightning_cli" / "config.yaml")
     assert max(curve("val/disagreement")) > 0

@@ -84,7 +84,9 @@ class EvaluationCallback(Callback):
         weights = weights if weights and weights[0] is not None else None
         stacked = self._predictor.stacked(self._adapter_for(loader), models, batch, self._stage, weights)
         if stacked is None:
-            return [self._predict(model, batch, loader, weights[i] if weights else None) for i, model in enumerate(models)]
+            return [
+                self._predict(model, batch, loader, weights[i] if weights else None) for i, model in enumerate(models)
+            ]
         self._adapters[self._stage, loader] = stacked[0].adapter
         return [without_padding(batch, predictions, self._num_real) for predictions in stacked]
 

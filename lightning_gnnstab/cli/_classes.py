@@ -8,6 +8,7 @@ import sys
 from argparse import ArgumentError
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from types import NoneType
 from typing import Any, get_args
 
@@ -50,6 +51,7 @@ def _with_home(value: Any) -> Any:
     return os.path.expanduser(value) if isinstance(value, str) and value.startswith(("~/", f"~{os.sep}")) else value
 
 
+@lru_cache(maxsize=8)  # each member of each sweep point asks for it
 def _parser_for(cls: type) -> ArgumentParser:
     """Required arguments that are untyped or may be None are added apart: jsonargparse would make them optional."""
     set_parsing_settings(instantiate_subclass_spec_in_any=True)  # an untyped argument may be a class path too

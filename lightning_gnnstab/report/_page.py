@@ -2,9 +2,9 @@
 
 import pathlib
 import warnings
-from functools import partial
+from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template, pass_context
 
 from .._files import AnyPath, expanded, replacing
 from ..numerics import estimate_mean
@@ -12,6 +12,21 @@ from ..study import Result, as_study, leading_measure
 from . import _drawings, _explained, _figures, _groups, _remedies, _task, _words
 from ._findings import findings
 from ._measures import measures_of
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("lightning_gnnstab.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    class_name = pass_context(lambda context, label: _words.class_name(context["study"], label))
+    environment.filters |= {"percent": _words.percent, "number": _words.number, "interval": _words.interval}
+    environment.filters |= {"class_name": class_name, "mean": estimate_mean}
+    return environment.get_template("page.html.jinja")
 
 
 def render_report(result: Result) -> str:
@@ -25,18 +40,9 @@ def render_report(result: Result) -> str:
         One HTML text with its figures inside, and without scripts or links.
     """
     study = as_study(result)
-    environment = Environment(
-        loader=PackageLoader("lightning_gnnstab.report", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"percent": _words.percent, "number": _words.number, "interval": _words.interval}
-    environment.filters |= {"class_name": partial(_words.class_name, study), "mean": estimate_mean}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* is NaN: ")  # the page says so
-        return environment.get_template("page.html.jinja").render(
+        return _template().render(
             study=study,
             findings=findings(study),
             items=_words.items(study),

@@ -119,7 +119,9 @@ def examine(
         if stage == "test" and (stage := held_out_stage(data)) == "val":
             warnings.warn(f"{type(data).__name__} has no test loader, so its validation loader is used.", stacklevel=3)
         data = users_loader(data, stage)
-    stability = analyze_stability(ensemble if isinstance(ensemble, EnsembleModule) else members, data, stage=stage, adapter=adapter)
+    stability = analyze_stability(
+        ensemble if isinstance(ensemble, EnsembleModule) else members, data, stage=stage, adapter=adapter
+    )
     names = [str(name) for name in class_names]
     _check_names(names, stability)
     result = StudyResult(

@@ -122,12 +122,16 @@ class EnsembleModule(LightningModule):
             An ensemble of them.
         """
         members = members_of(members)
-        ensemble = cls(iter(members).__next__, len(members), runner=runner)  # a factory that hands out the given modules
+        ensemble = cls(
+            iter(members).__next__, len(members), runner=runner
+        )  # a factory that hands out the given modules
         ensemble._varies_init = False
         return ensemble
 
     @classmethod
-    def from_checkpoints(cls, factory: Callable[[], nn.Module], paths: Sequence[AnyPath], *, runner: RunnerName = "sequential") -> Self:
+    def from_checkpoints(
+        cls, factory: Callable[[], nn.Module], paths: Sequence[AnyPath], *, runner: RunnerName = "sequential"
+    ) -> Self:
         """Load one member from each checkpoint, without training.
 
         Args:

@@ -29,7 +29,9 @@ class KnownGradients:
             raise CannotStack(f"the backward pass fails with {type(error).__name__}: {error}") from error
         if any(gradient is not None for gradient in found[len(stacked) :]):
             raise CannotStack("a parameter is reached by way of a global or another object, not as an attribute")
-        used = [(gradient, column) for gradient, (_, column) in zip(found, trained, strict=False) if gradient is not None]
+        used = [
+            (gradient, column) for gradient, (_, column) in zip(found, trained, strict=False) if gradient is not None
+        ]
         if any(gradient.layout != torch.strided for gradient, _ in used):
             raise CannotStack("a gradient is sparse")
         self._total, self._stacked = total.detach(), [gradient.contiguous() for gradient, _ in used]

@@ -196,4 +196,6 @@ def _bundled(optimizers: Sequence[Optimizer], groups: list[list[Column]]) -> lis
 
 
 def _is_stackable(state: dict[str, Any], parameter: Tensor) -> bool:
-    return all(isinstance(v, Tensor) and v.shape == (() if k in _COUNTERS else parameter.shape) for k, v in state.items())
+    return all(
+        isinstance(v, Tensor) and v.shape == (() if k in _COUNTERS else parameter.shape) for k, v in state.items()
+    )

@@ -84,9 +84,11 @@ class StackedRunner(SequentialRunner):
 
     def clip_gradients(self, value: float | None, algorithm: str | None) -> None:
         own_way = self._taking_part("configure_gradient_clipping") or (value and self._taking_part("clip_gradients"))
-        if own_way or "training_step" not in self._stacked:
-            super().clip_gradients(value, algorithm)
-        elif value and value > 0 and not self._optimizer.clip(self._active_optimizers(), value, algorithm):
+        if (
+            own_way
+            or "training_step" not in self._stacked
+            or (value and value > 0 and not self._optimizer.clip(self._active_optimizers(), value, algorithm))
+        ):
             super().clip_gradients(value, algorithm)
 
     def optimizer_step(self) -> None:

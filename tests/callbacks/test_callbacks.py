@@ -11,6 +11,7 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from support import reference
 from support.graphs import graphs, loaders, node_graph, sampled
 from support.models import Curves, GraphNet, NodeNet, make_trainer, same_weights
+from support.vgae import short_vgae
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.optim.swa_utils import get_ema_avg_fn
 from torch_geometric import explain as pyg
@@ -71,6 +72,7 @@ def ours(logged):
         {"precision": "64-true"},
     ],
 )
+@short_vgae()
 def test_training_ends_with_bit_identical_weights(name, options):
     def run(*callbacks):
         L.seed_everything(1)
@@ -220,6 +222,7 @@ def test_node_tasks_in_every_form(source):
 
 
 @pytest.mark.parametrize("source", ["full", "sampled", "lazy", "generator"])
+@short_vgae()
 def test_fitting_a_node_model_is_undisturbed(source):
     def run(*callbacks):
         torch.manual_seed(2)
@@ -234,6 +237,7 @@ def test_fitting_a_node_model_is_undisturbed(source):
     assert same_weights(watched, run()[0]) and logged["val/churn"] > 0 and logged["val/oar/b"] != 0
 
 
+@short_vgae()
 def test_pygs_data_module_for_graphs():
     trainer = make_trainer(gs.ChurnCallback(), gs.OARCallback(), max_epochs=1)
     model = GraphNet()
@@ -244,6 +248,7 @@ def test_pygs_data_module_for_graphs():
     )
 
 
+@short_vgae()
 def test_several_loaders_and_several_callbacks_of_one_class(tmp_path):
     model, old = GraphNet(), GraphNet()
     callbacks = gs.ChurnCallback(), gs.ChurnCallback(old), gs.OARCallback(), gs.OARCallback("random")
@@ -272,6 +277,7 @@ def test_several_loaders_and_several_callbacks_of_one_class(tmp_path):
 @pytest.mark.parametrize(
     ("name", "key"), [("churn", "val/churn"), ("disagreement", "val/disagreement"), ("oar", "val/oar")]
 )
+@short_vgae()
 def test_they_serve_as_monitors(name, key, tmp_path):
     best, curves = ModelCheckpoint(tmp_path, monitor=key), Curves()
     stop = EarlyStopping(key, min_delta=5, patience=2)
@@ -296,6 +302,7 @@ def test_every_n_epochs_logs_at_the_first_validation_but_not_in_the_sanity_check
 
 
 @pytest.mark.parametrize("every", [1, 2])
+@short_vgae()
 def test_a_resumed_run_has_the_curves_of_an_unbroken_one(every, tmp_path):
     def run(max_epochs, path=None, train=24):
         torch.manual_seed(0)
@@ -311,6 +318,7 @@ def test_a_resumed_run_has_the_curves_of_an_unbroken_one(every, tmp_path):
     assert run(2) + run(4, tmp_path / "2" / "last.ckpt", train=5) == run(4)
 
 
+@short_vgae()
 def test_validate_then_fit():
     model, trainer = GraphNet(), make_trainer(gs.ChurnCallback(GraphNet()), gs.OARCallback())
     with pytest.warns(UserWarning, match="learns from the evaluated graphs"):
@@ -357,6 +365,7 @@ def test_a_compiled_module():
     assert run(True) == pytest.approx(run(False), abs=1e-5)
 
 
+@short_vgae()
 def test_a_pytorch_lightning_trainer():
     class Legacy(pytorch_lightning.LightningModule):
         forward, loss, configure_optimizers = GraphNet.forward, GraphNet.loss, GraphNet.configure_optimizers
@@ -415,6 +424,7 @@ def test_a_model_that_cannot_be_called_fails_in_the_sanity_check_not_after_an_ep
 
 
 @pytest.mark.parametrize("in_place", [False, True])
+@short_vgae()
 def test_a_model_that_changes_its_batch_is_measured_like_one_that_does_not(in_place):
     class Pure(GraphNet):
         def forward(self, data):
@@ -492,6 +502,7 @@ def test_a_head_that_the_step_chooses_is_the_one_measured(kind):
         assert found == pytest.approx([churn, churn, simoar], abs=1e-6)
 
 
+@short_vgae()
 def test_scripted_layers():
     def run(script, *callbacks):
         L.seed_everything(1)

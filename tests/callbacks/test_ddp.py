@@ -1,13 +1,19 @@
 import json
+import runpy
+import sys
 from pathlib import Path
 
 import pytest
 from support.processes import run_script
+from support.vgae import short_vgae
 
 
-def test_two_processes_log_what_one_logs(tmp_path):
-    for devices in (1, 2):
-        run_script(Path(__file__).parents[1] / "support" / "ddp_scenarios.py", devices, tmp_path)
+@short_vgae()
+def test_two_processes_log_what_one_logs(tmp_path, monkeypatch):
+    script = str(Path(__file__).parents[1] / "support" / "ddp_scenarios.py")
+    monkeypatch.setattr(sys, "argv", [script, "1", str(tmp_path)])
+    runpy.run_path(script)
+    run_script("-m", "support.ranks", 2, script, 2, tmp_path)
     alone, first, second = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("1-0", "2-0", "2-1"))
     assert alone["ensemble"]["epochs"] < 30
     for scenario, expected in alone.items():

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support.graphs import batch_of, graphs, loaders
 from support.models import Curves, GraphNet, make_trainer
+from support.vgae import short_vgae
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
@@ -54,6 +55,7 @@ def test_equal_arguments_give_equal_keys():
         make_trainer(first, second)
 
 
+@short_vgae()
 def test_each_of_two_gets_its_own_state_back():
     def run(max_epochs, sets, path=None):
         torch.manual_seed(0)

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support.ignored import ignored_options, nothing_ignored
 from support.processes import run_script
+from support.vgae import short_vgae
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lightning_gnnstab import study, zoo
@@ -92,6 +93,7 @@ def test_demo_report_and_check(capsys):
     assert "FAIL oar lift of gradcam" in capsys.readouterr().out
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_config_as_people_save_it():
     assert run_config(CONFIG.encode()) == 0
     expected = Path("my results/result.json").read_text()
@@ -127,6 +129,8 @@ def test_a_bad_config_gets_one_line_before_any_training(old, new, named, capsys)
 
 
 @pytest.mark.parametrize("method", ["lockstep", "separate"])
+@short_vgae()
+@pytest.mark.usefixtures("no_figures")
 def test_a_users_own_classes(method, tmp_path, monkeypatch):
     Path(f"own_{method}.py").write_text(OWN)
     monkeypatch.syspath_prepend(tmp_path)
@@ -146,6 +150,7 @@ def test_checkpoints_and_a_reference():
     assert result.flips["churn"] == pytest.approx(result.stability.summary["disagreement"].mean / 2)
 
 
+@short_vgae()
 def test_a_built_in_node_study(real_data):
     flags = [
         "--model",
@@ -167,6 +172,7 @@ def test_a_built_in_node_study(real_data):
 
 
 @pytest.mark.parametrize("method", ["lockstep", "separate"])
+@pytest.mark.usefixtures("no_figures")
 def test_callbacks_of_the_trainer(method):
     saver = "{class_path: lightning.pytorch.callbacks.ModelCheckpoint, init_args: {dirpath: saved}}"
     assert run_config(f"{CONFIG}trainer: {{callbacks: [{saver}]}}".encode(), "--method", method, "--traceback") == 0
@@ -193,6 +199,8 @@ TRAINING = "--seeds=3 --vary=[init] --max_epochs=2 --patience=1 --monitor=m --mo
         ("--max_epochs=1 --seeds=2 --method=separate --vary=[init,data] --sweeps={width:[4]}", "--vary_data"),
     ],
 )
+@short_vgae()
+@pytest.mark.usefixtures("no_figures")
 def test_a_flag_without_effect_is_named(flags, ignored):
     for name in "ab":
         torch.save(zoo.GIN(1, 3).state_dict(), f"{name}.pt")
@@ -202,6 +210,7 @@ def test_a_flag_without_effect_is_named(flags, ignored):
     assert [name.replace(" ", "_") for name in names] == ignored.split()
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_options_of_built_in_data_are_named_beside_a_users_classes(real_data, tmp_path, monkeypatch):
     Path("own_flags.py").write_text(OWN + NODE_MODEL)
     monkeypatch.syspath_prepend(tmp_path)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from support.graphs import batch_of
+from support.vgae import short_vgae
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import study, zoo
@@ -20,6 +21,7 @@ def predictions(folder="o"):
     return study.load_result(folder).stability.probs
 
 
+@short_vgae()
 def test_a_failed_explanation_stage_keeps_the_members_and_the_stability(project, capsys):
     project.edit("project.py", "graphs(6, start=50)", "[g.update({'edge_truth': None}) for g in graphs(6, start=50)]")
     explaining = ["--explainers=[saliency]", "--max_explanations=1"]

@@ -6,6 +6,7 @@ import pytest
 import torch
 from support.graphs import graphs
 from support.models import Curves, GraphNet, make_trainer
+from support.vgae import short_vgae
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
@@ -50,6 +51,7 @@ class Unpacking(GraphNet):
         pass
 
 
+@short_vgae()
 def logged(items, label, adapter):
     curves, loader = Curves(), DataLoader(items, 4)
     callbacks = [

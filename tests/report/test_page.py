@@ -9,6 +9,7 @@ import torch
 from support.graphs import node_graph
 from support.models import NodeNet
 from support.studies import HOSTILE
+from support.vgae import short_vgae
 
 from lightning_gnnstab import explanation, report, study
 
@@ -37,6 +38,7 @@ def test_the_page_is_offline_and_names_stay_text(result):
     assert not re.search(r"\bnan\b", page.text)
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_sections_without_data_are_left_out(result):
     parts = {
         "Similarity by layer": result.stability,
@@ -50,6 +52,7 @@ def test_sections_without_data_are_left_out(result):
 
 
 @pytest.mark.parametrize("kind", ["nodes", "unlabelled", "multi-label", "twins", "diverged"])
+@short_vgae()
 def test_pages_of_unusual_results(kind):
     members, data = [NodeNet(), NodeNet()], node_graph()
     data.y = {"unlabelled": None, "multi-label": torch.randint(2, (40, 3))}.get(kind, data.y)
@@ -64,6 +67,7 @@ def test_pages_of_unusual_results(kind):
     assert verdict.passed == (kind != "diverged")
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_multi_label_page_speaks_of_labels():
     data = node_graph()
     data.y = torch.randint(2, (40, 3))

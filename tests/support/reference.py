@@ -56,8 +56,9 @@ def probabilities(model, data, node=None):
     model.eval()
     if node is not None:
         return model(data.x, data.edge_index)[node].softmax(0)
-    data = Batch.from_data_list([data])
-    return (model(data) if hasattr(model, "conv") else model(data.x, data.edge_index, data.batch))[0].softmax(0)
+    if hasattr(model, "conv"):
+        return model(Batch.from_data_list([data]))[0].softmax(0)
+    return model(data.x, data.edge_index, torch.zeros(len(data.x), dtype=torch.long))[0].softmax(0)
 
 
 def robustness(model, data, kept, ratio, loss=None, node=None, field=None, after=lambda graph: graph):

@@ -107,7 +107,9 @@ class Logging(Net):
         self.log_dict({"sum": loss, "common": data.x.sum(), "epoch": float(self.current_epoch)}, reduce_fx="sum")
         if batch_idx == 1:
             self.log("rare", loss, on_epoch=True)
-        loss += 0.1 * sum(p.square().sum() for p in self.parameters() if p.requires_grad and isinstance(p, nn.Parameter))
+        loss += 0.1 * sum(
+            p.square().sum() for p in self.parameters() if p.requires_grad and isinstance(p, nn.Parameter)
+        )
         return {"loss": loss, "twice": [2 * loss.detach()]}
 
     def on_train_batch_end(self, outputs, batch, batch_idx):

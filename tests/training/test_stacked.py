@@ -1,7 +1,5 @@
 """A stacked member ends as it does in turn, or the reason why it cannot is named."""
 
-import copy
-import pickle
 import random
 import warnings
 from contextlib import contextmanager
@@ -24,7 +22,6 @@ from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import zoo
-from lightning_gnnstab.model.stacking import _rules
 
 
 def doubled(items):
@@ -97,8 +94,18 @@ def optimizing(optimizer, **options):
 
 
 ALIKE = [
-    case("BatchNorm, clipping, accumulation", partial(Net, conv=styles.gin), gradient_clip_val=0.2, accumulate_grad_batches=2),
-    case("attention, clipping by value", partial(Net, conv=pyg.GATConv), gradient_clip_val=0.01, gradient_clip_algorithm="value"),
+    case(
+        "BatchNorm, clipping, accumulation",
+        partial(Net, conv=styles.gin),
+        gradient_clip_val=0.2,
+        accumulate_grad_batches=2,
+    ),
+    case(
+        "attention, clipping by value",
+        partial(Net, conv=pyg.GATConv),
+        gradient_clip_val=0.01,
+        gradient_clip_algorithm="value",
+    ),
     case("parameter groups and a schedule", styles.Grouped),
     case("plateaus and patience", styles.Plateau, ensemble={"patience": 2}, max_epochs=8),
     case("logging", styles.Logging, data=(DATA[0], [DATA[1], DATA[1]]), num_sanity_val_steps=1),

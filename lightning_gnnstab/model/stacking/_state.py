@@ -173,7 +173,9 @@ class Watch:
         )
 
     def _ways_back(self) -> list[Callable[[], Any]]:
-        ways = [partial(_refill, each, dict(each) if isinstance(each, dict) else list(each)) for each in self._containers]
+        ways = [
+            partial(_refill, each, dict(each) if isinstance(each, dict) else list(each)) for each in self._containers
+        ]
         for value in (*self._tensors, *self._arrays):
             size = value.numel() if isinstance(value, Tensor) else value.size
             kept = None if size > SMALL else value.clone() if isinstance(value, Tensor) else value.copy()
