@@ -220,7 +220,7 @@ def in_one_vmap() -> bool:
 
 def mark_as_parameter(tensor: Tensor) -> None:
     """Let ``isinstance(tensor, nn.Parameter)`` hold."""
-    tensor._is_param = True  # type: ignore[attr-defined]
+    tensor._is_param = True
 
 
 def has_gradient_hooks(tensor: Tensor) -> bool:

@@ -35,7 +35,7 @@ class _Rows:
         blocks = zip(self.matrix.split(sizes, 1), columns, strict=True)
         self.parts = [part for block, column in blocks for part in block.view(len(column), *column[0].shape).unbind()]
 
-    def gather(self, tensors: Sequence[Any]) -> Tensor:
+    def gather(self, tensors: list[Any]) -> Tensor:
         copy_each(self.parts, tensors)
         return self.matrix
 
@@ -175,13 +175,13 @@ def _step_alike(optimizers: Sequence[Optimizer]) -> bool:
     if any(isinstance(number, Tensor) for number in numbers) or options.count(options[0]) < len(options):
         return False
     # Scaling a step afterwards rounds once more, which half precision would feel.
-    is_wide = all(p.element_size() >= 4 for group in first.param_groups for p in group["params"])
+    is_wide = all(p.dtype.itemsize >= 4 for group in first.param_groups for p in group["params"])
     return is_wide or rates.count(rates[0]) == len(rates)
 
 
 def _bundled(optimizers: Sequence[Optimizer], groups: list[list[Column]]) -> list[_Bundle] | None:
     """``None`` if the members differ in how far a parameter has come."""
-    found = defaultdict(list)
+    found: dict[tuple[Any, ...], list[Column]] = defaultdict(list)
     for group, columns in enumerate(groups):
         for column in columns:
             states = [optimizer.state[p] for optimizer, p in zip(optimizers, column, strict=True)]

@@ -182,10 +182,10 @@ class StackedRunner(SequentialRunner):
 
     def _finish(self, hook: str, steps: list[_Step]) -> dict[int, Any]:
         """Let each member have what its step changed and logged. The result is what the step returned, by member."""
-        ensemble, outputs = self._ensemble, {}
+        outputs: dict[int, Any] = {}
         for step in steps:
             step.call.write_back()
-            effects = step.logs.pass_on(self._logs, ensemble, step.indices, step.call.effects)
+            effects = step.logs.pass_on(self._logs, self._ensemble, step.indices, step.call.effects)
             places = {index: place for place, index in enumerate(step.indices)}
             self._in_turn(hook, step.indices if effects else [], partial(_apply, effects, places))
             if step.outputs is not None or hook == "predict_step":

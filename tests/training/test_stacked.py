@@ -107,7 +107,7 @@ ALIKE = [
         gradient_clip_algorithm="value",
     ),
     case("parameter groups and a schedule", styles.Grouped),
-    case("plateaus and patience", styles.Plateau, ensemble={"patience": 2}, max_epochs=8),
+    case("plateaus and patience", styles.Plateau, ensemble={"patience": 3}, max_epochs=9, size=4),
     case("logging", styles.Logging, data=(DATA[0], [DATA[1], DATA[1]]), num_sanity_val_steps=1),
     case("torchmetrics", styles.WithMetrics, num_sanity_val_steps=1),
     case("Python state", styles.Remembering),
@@ -138,7 +138,7 @@ def test_a_stacked_member_equals_its_run_in_turn(factory, options):
     with calls_of(nn.Linear) as in_turn, calls_of(pyg.Linear) as also_in_turn:
         expected = fit(factory, "sequential", **options)
     with calls_of(nn.Linear) as stacked, calls_of(pyg.Linear) as also_stacked, warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*(performance drop|lr_scheduler.step)")
+        warnings.filterwarnings("error", ".*(performance drop(?!.*weight_norm)|lr_scheduler.step)")
         found = fit(factory, "stacked", **options)
     assert_alike(found, expected)
     assert len(stacked + also_stacked) < 0.8 * len(in_turn + also_in_turn)

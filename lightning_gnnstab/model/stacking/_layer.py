@@ -138,7 +138,7 @@ class StackedLayer:
         before = _entries(attributes)
         module.__dict__ = attributes
         if self._unreadable:
-            module.__class__ = class_without(cls, tuple(self._unreadable.items()))
+            module.__class__ = class_without(cls, tuple(self._unreadable.items()))  # type: ignore[arg-type]
         try:
             yield
         finally:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..._compat import stacked_values
-from ._kernels import Kernels
+from ._kernels import KERNELS
 from ._per_member import Deferred, Stacked
 from ._refusal import CannotStack
 
@@ -53,7 +53,6 @@ class StackedRules(TorchFunctionMode):
     def __init__(self, size: int) -> None:
         super().__init__()
         self._size, self._bytes, self.largest = size, 0, 0
-        self._kernels = Kernels(size)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -61,7 +60,10 @@ class StackedRules(TorchFunctionMode):
             values = stacked_values(args[0])
             if values is not None:
                 return self._on_stacked(func, values)
-        result = self._kernels.run(func, args, kwargs)
+        has_kernel = func in KERNELS and not kwargs and type(args[0]) is Tensor
+        result = KERNELS[func](*args) if has_kernel else NotImplemented
+        if result is NotImplemented:
+            result = func(*args, **kwargs)
         if type(result) is Tensor and result.layout == torch.strided:
             self._count(result)
         return result

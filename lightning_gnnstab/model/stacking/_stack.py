@@ -140,7 +140,9 @@ class MemberStack:
     ) -> tuple[list[Column], list[dict[str, int]], set[int]]:
         """The distinct columns, the number of each in each layer, and the numbers of buffers. Tied ones count once."""
         numbers: dict[tuple[int, ...], int] = {}
-        columns, by_layer, buffers = [], [], set()
+        columns: list[Column] = []
+        by_layer: list[dict[str, int]] = []
+        buffers = set()
         for layer in self._layers:
             by_layer.append({})
             for name, column in (layer.columns | ({} if weights is None else _given(layer, weights))).items():
@@ -178,7 +180,7 @@ def _other_generators() -> tuple[Any, ...]:
     return random.getstate(), np.asarray(words).tobytes(), position
 
 
-def _aligned(members: Sequence[nn.Module]) -> dict[str, Sequence[nn.Module]]:
+def _aligned(members: Sequence[nn.Module]) -> dict[str, list[nn.Module]]:
     """The layers at each path. A layer that has two paths is listed at the first."""
     trees = [_layers_of(member) for member in members]
     for tree in trees[1:]:

@@ -30,7 +30,7 @@ class Unreadable:
 def class_without(cls: type, reasons: tuple[tuple[str, str], ...]) -> type:
     """A subclass in which each of these attributes is unreadable."""
     unreadable = {name: Unreadable(reason) for name, reason in reasons}
-    return type(cls)(cls.__name__, (cls,), {"__module__": cls.__module__, **unreadable})  # type: ignore[misc]
+    return type(cls)(cls.__name__, (cls,), {"__module__": cls.__module__, **unreadable})
 
 
 class AppendOnly(Deferred):
@@ -49,7 +49,7 @@ class AppendOnly(Deferred):
     def extend(self, items: Iterable[Any]) -> None:
         self.added.extend(items)
 
-    def __iadd__(self, items: Iterable[Any]) -> "AppendOnly":
+    def __iadd__(self, items: Iterable[Any]) -> "AppendOnly":  # type: ignore[misc]
         self.extend(items)
         return self
 

@@ -173,13 +173,11 @@ class Watch:
         )
 
     def _ways_back(self) -> list[Callable[[], Any]]:
-        ways = [
+        ways: list[Callable[[], Any]] = [
             partial(_refill, each, dict(each) if isinstance(each, dict) else list(each)) for each in self._containers
         ]
-        for value in (*self._tensors, *self._arrays):
-            size = value.numel() if isinstance(value, Tensor) else value.size
-            kept = None if size > SMALL else value.clone() if isinstance(value, Tensor) else value.copy()
-            ways.append(partial(_overwrite, value, kept))
+        ways += [partial(_overwrite, each, each.clone() if each.numel() <= SMALL else None) for each in self._tensors]
+        ways += [partial(_overwrite, each, each.copy() if each.size <= SMALL else None) for each in self._arrays]
         return ways
 
     def undo(self) -> None:
