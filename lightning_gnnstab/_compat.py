@@ -34,6 +34,7 @@ TRAINER = "_trainer"
 """Where a LightningModule keeps its Trainer."""
 
 copy_each, add_to_each, multiply_each = torch._foreach_copy_, torch._foreach_add_, torch._foreach_mul
+norm_of_each = torch._foreach_norm
 tree_map_only = _pytree.tree_map_only
 without_subclass_rules = torch._C.DisableTorchFunctionSubclass
 generate_state_key = Callback._generate_state_key
@@ -265,3 +266,12 @@ def log_like_first(module: Any, names: Sequence[str], values: Tensor, batch_size
         vars(result).update({name: rows[place] for name, rows in updates.items()}, has_reset=False, _computed=None)
         result._update_count += 1
     return True
+
+
+def unsaved_buffers(module: nn.Module) -> dict[str, Any]:
+    return {name: module._buffers.get(name) for name in sorted(module._non_persistent_buffers_set)}
+
+
+def collation_record(data: Any) -> list[Any]:
+    """Where PyG's collation has put each graph's part of each attribute, and what it has added to it."""
+    return [getattr(data, "_slice_dict", None), getattr(data, "_inc_dict", None)]

@@ -8,8 +8,21 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from ..graph import on_device, private_copy
-from ..model import MemberPredictor, ModelAdapter, Predictions, Stage, device_of, isolated, or_default, predict
+from ..graph import kept_copy, on_device
+from ..model import (
+    MemberPredictor,
+    ModelAdapter,
+    Predictions,
+    Recognition,
+    Stage,
+    adapter_for,
+    device_of,
+    has_wide_features,
+    isolated,
+    or_default,
+    predict,
+    with_cheaper_features,
+)
 from ..training import check_strategy, models_in, predictor_for
 from ._loaders import Loaders
 from ._mlflow import rename_clashing_keys
@@ -71,9 +84,11 @@ class EvaluationCallback(Callback):
         self, model: nn.Module, batch: Any, loader: int, weights: Mapping[str, Tensor] | None = None
     ) -> Predictions:
         with isolated(model, weights=weights) as eager:
-            predictions = predict(
-                self._adapter_for(loader), eager, on_device(batch, device_of(eager, self._device)), self._stage
-            )
+            adapter, data = self._adapter_for(loader), on_device(batch, device_of(eager, self._device))
+            if has_wide_features(data):
+                own = adapter_for(eager, adapter)
+                data = with_cheaper_features(eager, own, data, Recognition.of(eager, own, data))
+            predictions = predict(adapter, eager, data, self._stage)
         self._adapters[self._stage, loader] = predictions.adapter
         return without_padding(batch, predictions, self._num_real)
 
@@ -126,7 +141,7 @@ class EvaluationCallback(Callback):
     ) -> None:
         # The step may change the batch. We run after it all the same, so that it creates any lazy weights.
         parts = self._loop_loaders.split(batch, batch_idx, dataloader_idx) if self._loop_loaders else {}
-        self._parts_before_step = {loader: private_copy(part) for loader, part in parts.items()}
+        self._parts_before_step = {loader: kept_copy(part) for loader, part in parts.items()}
 
     def on_validation_batch_end(
         self,

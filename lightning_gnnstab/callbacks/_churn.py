@@ -20,13 +20,16 @@ from ..model import (
     Stage,
     check_fit,
     has_lazy_weights,
+    key_of_batch,
     read_checkpoint,
+    settings_of,
     weights_by_member,
     weights_in,
     weights_of,
 )
 from ..stability import RecordedPredictions, RecordedReference, adapter_after
 from ..training import gathered, models_in
+from ._earlier_answers import EarlierAnswers
 from ._pairing import Pairing, count_pairs, paired
 from ._state_keys import StatefulCallback
 from ._trackers import Changes, PerLoader
@@ -41,7 +44,7 @@ class ChurnCallback(StatefulCallback):
     Binary and multi-label tasks add ``churn_positive_overlap``. Regression logs ``churn_mae``, and the three shares if
     the adapter has a ``tolerance``. Ranking logs ``churn_top_k_overlap``.
 
-    Both models run on each batch, so loaders may shuffle or sample. On an ensemble it logs the mean over
+    Both models answer for each batch, so loaders may shuffle or sample. On an ensemble it logs the mean over
     members.
 
     Args:
@@ -83,6 +86,7 @@ class ChurnCallback(StatefulCallback):
         self._saved = weights_in(read_checkpoint(reference)) if isinstance(reference, str | PathLike) else None
         self._previous: list[Weights] | None = None
         self._current: list[Weights] | None = None
+        self._answers = EarlierAnswers()
         self._references: list[tuple[nn.Module, Weights | None]] = []
         self._changes: list[PerLoader[Changes]] = []
         self._recorded: dict[tuple[Stage, int], RecordedReference] = {}
@@ -96,7 +100,7 @@ class ChurnCallback(StatefulCallback):
         super().setup(trainer, pl_module, stage)
         if self.reference is pl_module:
             raise ValueError("`reference` is the running module, so churn would always be 0. Pass a copy.")
-        self._recorded = {}
+        self._recorded, self._answers = {}, EarlierAnswers()
         if stage == "fit":
             self._previous = None  # a checkpoint is loaded after this
 
@@ -160,9 +164,16 @@ class ChurnCallback(StatefulCallback):
             new, old = [own for own, _ in matches], matches[0][1]
         else:
             others, weights = [other for other, _ in self._references], [own for _, own in self._references]
-            old = self._predict_each(others, batch, loader, weights)
+            old = self._earlier(module, batch, loader, new) or self._predict_each(others, batch, loader, weights)
         if (changes := self._changes[loader].of(new[0])) is not None and old:
             changes.add(paired(self.ensemble, new, old))
+
+    def _earlier(self, module: nn.Module, batch: Any, loader: int, new: list[Predictions]) -> list[Predictions] | None:
+        if self.reference is not None or self._stage != "val":
+            return None
+        settings = [settings_of(model, found.adapter) for model, found in zip(models_in(module), new, strict=True)]
+        parts = (key_of_batch(batch), *settings)
+        return self._answers.exchange(None if None in parts else (loader, self._num_real, *parts), new)
 
     def _share_matched(self, trainer: Trainer, recorded: RecordedPredictions, loader: int) -> Tensor:
         matched, evaluated = torch.stack(gathered(trainer, self._matched[loader])).sum(0)
@@ -189,6 +200,7 @@ class ChurnCallback(StatefulCallback):
         self._references, self._changes = [], []
         if self._stage == "val":
             self._previous, self._current = self._current or self._weights(module), None
+            self._answers.end_validation()
 
     @cached_property
     def _key_text(self) -> str:  # Lightning reads the key at every hook
@@ -201,4 +213,4 @@ class ChurnCallback(StatefulCallback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_version(state_dict, _VERSION, "ChurnCallback's state in this checkpoint")
-        self._previous = state_dict["previous"]
+        self._previous, self._answers = state_dict["previous"], EarlierAnswers()

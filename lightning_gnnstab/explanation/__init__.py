@@ -5,6 +5,7 @@ Robustness Analysis" (NeurIPS 2023).
 """
 
 from .._files import keep_pickles_opening
+from ..graph import clear_cache
 from ._agreement import ExplanationAgreement, explanation_agreement, table_and_agreement
 from ._compare import compare_explainers
 from ._comparison import truth_scores
@@ -99,6 +100,7 @@ __all__ = [
     "ScoreOptions",
     "SimOARMetric",
     "attribution_auroc",
+    "clear_cache",
     "compare_explainers",
     "explain",
     "explain_consensus",

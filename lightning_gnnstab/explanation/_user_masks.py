@@ -168,9 +168,8 @@ def _joined(parts: dict[Any, Tensor], layout: MaskLayout) -> Tensor:
 def _check_cut(mask: Tensor, top_k: TopK, name: str) -> None:
     """Warn where a mask is not read as its giver seems to expect."""
     if mask.is_floating_point() and top_k is None and mask.numel():
-        given = mask.nan_to_num(0) if mask.amax().isnan() else mask
-        low, high = given.aminmax()
-        if low == 0 and high == 1 and bool(((given == 0) | (given == 1)).all()):
+        is_one = mask == 1
+        if bool((is_one | (mask == 0) | mask.isnan()).all() & is_one.any() & ~is_one.all()):
             warnings.warn(
                 f"`{name}` holds only 0.0 and 1.0, but floats are importances, of which the top 20% are kept. If the "
                 f"ones are the explanation, pass `{name}.bool()`.",

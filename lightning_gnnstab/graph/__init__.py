@@ -11,9 +11,11 @@ from ._batches import (
     on_device,
     private_copy,
 )
+from ._borrowed import Borrowed, Uses, is_wide
+from ._cache import cached, clear_cache, recall, remember
 from ._crop import Cropper
 from ._crop_to_mask import CropToMask
-from ._digests import digest_of_batch, digests_of_graphs, leaves_of
+from ._digests import digest_of_batch, digests_of_graphs, kept_copy, leaves_of
 from ._features import FEATURE_KEYS, FeatureBlock, Features
 from ._graphs import Graphs
 from ._irregular import by_row
@@ -22,7 +24,7 @@ from ._links import LINK, Links, anchors_of, with_links
 from ._loading import batches, dataset_order, has_order
 from ._node_indices import is_plain, literally, named_nodes, other_edges, without_other_edges
 from ._sampled import HOP, SamplerLayout, with_hops
-from ._sparse import SparseFeatures, stored_tensors
+from ._sparse import SparseFeatures, sparse_if_faster, stored_tensors
 from ._texts import as_texts, node_texts
 from ._types import EDGE_TYPE, NODE_TYPE, EdgeType
 from ._wrapped import WRAPPER, as_given, as_one_graph, explainable, graph_in, graphs_in, label_part, parts_of

@@ -1,6 +1,7 @@
 """Reading, copying and moving a user's PyG batch as it is."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -114,6 +115,12 @@ def private_copy(batch: Any, dtype: torch.dtype | None = None, *, clone: bool = 
         if dtype not in (None, value.dtype) and value.is_floating_point():
             return value.to(dtype)
         return value.clone() if clone else value
+
+    return with_tensors(batch, copied)
+
+
+def with_tensors(batch: Any, copied: Callable[[Tensor], Tensor]) -> Any:
+    """A batch of the same form, with what ``copied`` makes of each tensor."""
 
     def copied_graph(data: Data | HeteroData) -> Data | HeteroData:
         data = copy.copy(data)

@@ -1,6 +1,7 @@
 """Digests of what a batch holds, whole or graph by graph, so that an unchanged input can be known again."""
 
 import pickle
+from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 from functools import lru_cache
 from itertools import pairwise
@@ -9,14 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.data import Data, HeteroData
 from xxhash import xxh3_128, xxh3_128_digest
 
 from .._compat import collated_offsets_of, collated_slices_of
+from ._batches import with_tensors
+from ._cache import cached
 from ._lazy import WIDE, dense
 from ._sparse import stored_tensors
 
 _MADE_BY_COLLATION = ("batch", "ptr", "num_nodes")
+_LARGE = 2**22
+_OF_KEPT_COPIES = WeakIdKeyDictionary()
 
 
 def leaves_of(value: Any, names: Container[str] | None = None) -> Iterator[Any]:
@@ -69,9 +75,17 @@ def _pickled(value: Any) -> bytes | None:
         return None
 
 
+def _bytes_of(tensor: Tensor) -> Any:
+    return np.ascontiguousarray(_on_host(tensor)).reshape(-1).view(np.uint8).data
+
+
+def _digest_of_large(tensor: Tensor) -> bytes:
+    return _OF_KEPT_COPIES.get(tensor) or xxh3_128_digest(_bytes_of(tensor))
+
+
 def digest_of_batch(batch: Any, names: Container[str] | None = None) -> bytes | None:
-    """``None`` if the batch holds something whose content cannot be read."""
-    digest = xxh3_128()
+    """``None`` if the batch holds something whose content cannot be read. Small tensors take one transfer together."""
+    digest, small = xxh3_128(), defaultdict(list)
     for leaf in leaves_of(batch, names):
         is_tensor = isinstance(leaf, Tensor)
         described = _pickled((leaf.dtype, tuple(leaf.shape), str(leaf.layout)) if is_tensor else leaf)
@@ -79,8 +93,32 @@ def digest_of_batch(batch: Any, names: Container[str] | None = None) -> bytes | 
             return None
         digest.update(described)
         for part in stored_tensors(leaf) if is_tensor else ():
-            digest.update(np.ascontiguousarray(_on_host(part)).reshape(-1).view(np.uint8).data)
+            if part.nbytes >= _LARGE:
+                digest.update(_digest_of_large(part))
+            elif part.numel():
+                flat = part.detach().as_subclass(Tensor).reshape(-1)
+                flat = flat if flat.stride() == (1,) else flat.clone(memory_format=torch.contiguous_format)
+                small[part.device].append(flat.view(torch.uint8))
+    for parts in small.values():
+        digest.update(_bytes_of(torch.cat(parts)))
     return digest.digest()
+
+
+def kept_copy(batch: Any) -> Any:
+    """A private copy that nobody may write to. One copy of a large tensor serves as long as its content recurs."""
+
+    def copied(value: Tensor) -> Tensor:
+        if type(value) is not Tensor or value.layout != torch.strided or value.nbytes < _LARGE:
+            return value.clone()
+        if value in _OF_KEPT_COPIES:
+            return value
+        digest = _digest_of_large(value)
+        with torch.inference_mode(False):
+            kept = cached(("copy", digest, value.shape, value.dtype, value.device), value.detach().clone)
+        _OF_KEPT_COPIES[kept] = digest
+        return kept
+
+    return with_tensors(batch, copied)
 
 
 def digests_of_graphs(batch: Any, names: Container[str] | None = None) -> list[bytes] | None:

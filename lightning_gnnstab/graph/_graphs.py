@@ -14,7 +14,7 @@ from ._attributes import Owner
 from ._batches import adjacency_values, check_explainable, detached, edges_of, graph_of_nodes, is_sampled
 from ._collation import Collation, sparse_matrix
 from ._irregular import Irregular, ptr_key
-from ._lazy import take_rows
+from ._lazy import LazyMatrix, take_rows
 from ._renumbering import Renumbering, renumber_ragged
 from ._separation import Separation
 from ._types import Flattening, Types
@@ -121,6 +121,16 @@ class Graphs:
         if len(self) > 1 and bool((graph_of_edge.diff() < 0).any()):
             return graphs._with_edges(graph_of_edge.argsort(stable=True))
         return graphs
+
+    @property
+    def origins(self) -> list[Tensor | None]:
+        """What says which part of the user's batch these graphs are."""
+        return [self.node_ids, self.edge_ids, *self.graph.values()]
+
+    def afresh(self) -> Self:
+        """For graphs that are cached: dense values that are built of these lazy features do not stay with them."""
+        lazy = {name: value.clone() for name, value in self.node.items() if isinstance(value, LazyMatrix)}
+        return self.with_attributes("node", **lazy) if lazy else self
 
     def anonymous(self) -> Self:
         """Without the positions in the user's batch, which copies have no use for."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
@@ -11,7 +12,7 @@ from torch_geometric.transforms import BaseTransform
 
 from .._checks import check_share
 from .._compat import in_one_vmap, stacked_values
-from ..numerics import pointers
+from ..numerics import pointers, ranges
 from ._lazy import LazyMatrix, dense
 
 
@@ -98,6 +99,7 @@ class _SparseMatrix(LazyMatrix):
         Tensor.to: "_on_to",
         Tensor.float: "_on_float",
         Tensor.cpu: "_on_cpu",
+        Tensor.index_select: "_on_index_select",
         Tensor.pin_memory: "_on_contiguous",
     }
     _pattern: _Pattern
@@ -151,6 +153,17 @@ class _SparseMatrix(LazyMatrix):
         noise = torch.rand(self._nonzeros.shape, device=self.device, dtype=torch.float32)
         kept = (noise >= p).float() if in_one_vmap() else noise.ge_(p)  # vmap would loop over the second
         return self.of(self._pattern, self._nonzeros * kept.div_(1 - p).to(self.dtype))
+
+    def _dense_rows(self, index: Tensor) -> Tensor:
+        starts = self._pattern.row_ptr
+        entries, row = ranges(starts[index], starts.diff()[index])
+        rows = self._nonzeros.new_zeros(len(index), self.size(1))
+        return rows.index_put_((row, self._pattern.column[entries]), self._nonzeros[entries])
+
+    def _on_index_select(self, dim: int, index: Tensor) -> Any:
+        """A few rows need not wait for all."""
+        is_few = self._dense is None and type(index) is Tensor and index.dim() == 1 and len(index) < len(self)
+        return self._dense_rows(index) if is_few and dim in (0, -2) and not in_one_vmap() else NotImplemented
 
     def _on_copy(self, **kwargs: Any) -> Tensor:
         return self.of(self._pattern, self._nonzeros)
@@ -210,6 +223,17 @@ def sparsify(x: Tensor) -> Tensor:
     with torch.inference_mode(False):
         row, column = x.nonzero().t().contiguous()
         return _SparseMatrix.of(_Pattern.of(row, column, (x.size(0), x.size(1))), x[row, column])
+
+
+def sparse_if_faster(x: Tensor) -> Tensor | None:
+    """Wide features on a CPU in the sparse form, if at most a twentieth of them is not 0."""
+    if type(x) is not Tensor or not x.is_cpu or x.dtype not in (torch.float32, torch.float64):
+        return None
+    is_set = x.numpy(force=True) != 0  # NumPy finds them five times as fast
+    if 20 * np.count_nonzero(is_set) > is_set.size:
+        return None
+    row, column = map(torch.from_numpy, np.divmod(np.flatnonzero(is_set), x.size(1)))
+    return _SparseMatrix.of(_Pattern.of(row, column, (x.size(0), x.size(1))), x.detach()[row, column])
 
 
 def stored_tensors(value: Tensor) -> list[Tensor]:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 import torch
+from scipy.sparse import coo_matrix
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 
 def wide_float(device: torch.device) -> torch.dtype:
@@ -29,12 +31,15 @@ def segment_sum(values: Tensor, segment: Tensor, size: int) -> Tensor:
     return values.new_zeros((size, *values.shape[1:])).index_add(0, segment, values)
 
 
-def gathered_sum(matrix: Tensor, rows: Tensor, segment: Tensor, size: int) -> Tensor:
-    """``segment_sum(matrix[rows], ...)`` without building ``matrix[rows]``; fastest if ``segment`` is sorted."""
-    if bool((segment[1:] < segment[:-1]).any()):
-        rows = rows.index_select(0, segment.argsort(stable=True))
-    starts = pointers(segment.bincount(minlength=size))[:-1]
-    return torch.nn.functional.embedding_bag(rows, matrix.contiguous(), starts, mode="sum")
+def gathered_sum(matrix: Tensor, rows: Tensor, segment: Tensor, size: int, weights: Tensor | None = None) -> Tensor:
+    """``segment_sum(weights * matrix[rows], ...)`` without building ``matrix[rows]``."""
+    if matrix.is_cpu and matrix.dtype in (torch.float32, torch.float64) and not torch.is_grad_enabled():
+        values = (matrix.new_ones(len(rows)) if weights is None else weights).numpy(force=True)
+        product = coo_matrix((values, (segment.numpy(), rows.numpy())), (size, len(matrix))) @ matrix.numpy(force=True)
+        return torch.from_numpy(product)  # it needs no sorting
+    order, starts = segment.argsort(stable=True), pointers(segment.bincount(minlength=size))[:-1]
+    weights = None if weights is None else weights[order]
+    return embedding_bag(rows[order], matrix.contiguous(), starts, mode="sum", per_sample_weights=weights)
 
 
 def segment_mean(values: Tensor, segment: Tensor, size: int) -> Tensor:

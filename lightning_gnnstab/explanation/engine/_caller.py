@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from torch_geometric.data import Data
 
 from ...graph import HOP, LINK, NODE_TYPE, WRAPPER, Graphs, Links, SamplerLayout
-from ...model import ExplainableTask, ModelAdapter, attributes_read, dtype_of, raw_output, task_of
+from ...model import ExplainableTask, ModelAdapter, Recognition, attributes_read, dtype_of, raw_output, task_of
 from ..masks import AnchoredGraphs
 from ._ties import JitteredRankings
 
@@ -27,6 +27,8 @@ class ModelCaller:
     chunk_size: int
     chunk_size_is_fixed: bool
     """The user chose it, so no call exceeds it, however little memory that takes."""
+    known: Recognition
+    """The model with the user's batch."""
     one_by_one: bool = False
     """The model's output for a graph depends on its batch mates, so each graph gets a call of its own."""
     ranks: bool = False

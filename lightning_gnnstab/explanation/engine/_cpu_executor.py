@@ -1,4 +1,4 @@
-"""What speeds the engine up on a CPU alone: shared rows in place of ordinary features, and a warm allocator."""
+"""What speeds the engine up on a CPU alone: shared rows, fused messages and a warm allocator."""
 
 import math
 from collections.abc import Callable
@@ -8,13 +8,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ...graph import WIDE, Graphs
+from ...graph import WIDE, Graphs, recall, remember
 from ..masks import AnchoredGraphs
 from ._caller import ModelCaller
 from ._executor import Executor, OODLoss
+from ._messages import FusedMessages
 from ._shared_rows import SharedRows, at_most, share_rows, unshare_rows
 
 _MIN_SIZE, _MIN_COPIES = 2**15, 4  # below either, sharing costs more than it saves
+_MIN_FUSED_SIZE = 2**13
 _GROWTH = 8  # the chunks that a stack may span while its rows stay shared and the distinct ones fit into one
 
 
@@ -28,7 +30,7 @@ def _is_shared(graphs: Graphs) -> bool:
 
 
 class CpuExecutor(Executor):
-    """It gives sharing up for a model that fails on it, or that answers differently for the first copy."""
+    """It gives those up for a model that fails on them, or that answers differently for the first copy."""
 
     def __init__(self, caller: ModelCaller, ood: OODLoss | None, drop_isolated: bool) -> None:
         super().__init__(caller, ood, drop_isolated)
@@ -51,13 +53,16 @@ class CpuExecutor(Executor):
 
     def _outputs(self, stack: AnchoredGraphs) -> Tensor:
         caller = self.caller
-        grown = self.chunker.growth > 1 and stack.num_nodes + stack.num_edges > caller.chunk_size
+        size, key = stack.num_nodes + stack.num_edges, caller.known.of_both("takes lazy rows", _is_shared(stack))
+        grown = self.chunker.growth > 1 and size > caller.chunk_size
         with at_most(min(caller.chunk_size, stack.num_nodes - 1) if grown else math.inf):
-            if self._may_share and _is_shared(stack):
+            if self._may_share and (_is_shared(stack) or size >= _MIN_FUSED_SIZE):
                 # Compiled code may need a tensor's own memory. Any other fault shows again on ordinary tensors.
                 with suppress(RuntimeError, TypeError):
-                    outputs = caller.outputs(stack)
-                    if self._verified or caller.agree(outputs[:1], self._first_alone(stack)):
+                    with FusedMessages():
+                        outputs = caller.outputs(stack)
+                    if self._verified or recall(key) or caller.agree(outputs[:1], self._first_alone(stack)):
+                        remember(key, True)
                         self._verified = True
                         return outputs
                 self._may_share = False

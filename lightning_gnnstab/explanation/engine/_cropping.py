@@ -1,7 +1,7 @@
 """One graph for each explained node or link, checked to give the output that it has in the user's batch."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -9,7 +9,18 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ...graph import HOP, Cropper, Graphs, is_plain, literally, other_edges, take_rows, with_hops
+from ...graph import (
+    HOP,
+    Cropper,
+    Graphs,
+    cached,
+    digest_of_batch,
+    is_plain,
+    literally,
+    other_edges,
+    take_rows,
+    with_hops,
+)
 from ...numerics import Chunker, split_by_cost
 from ..masks import LinkCrops, NodeCrops
 from ._attempts import attempt, describe
@@ -59,6 +70,9 @@ class NodeCropping:
 
     @cached_property
     def _measured(self) -> ReceptiveField | None:
+        return cached(self._caller.known.of_both("field", *self._steps), self._measure)
+
+    def _measure(self) -> ReceptiveField | None:
         ways = (way for way in self._ways if way[0] is self._caller)
         return next(filter(None, (measure_field(caller, graphs, len(self._steps)) for caller, graphs in ways)), None)
 
@@ -80,7 +94,8 @@ class NodeCropping:
         # An inserted edge can bring the rim of the field to within one hop of the target.
         reach = max(hops, 2 * hops - 1) if inserting else hops
         budget = _CHUNKS_IN_A_GROUP * self._caller.chunk_size
-        for run in split_by_cost(self._cropper(0).size_bound(targets, reach), budget):
+        key = self._key("runs", targets, reach, budget)
+        for run in cached(key, lambda: split_by_cost(self._cropper(0).size_bound(targets, reach), budget)):
             chosen = _Targets(targets, index, outputs).part(run)
             found = None if self._measured is WHOLE_GRAPH else self._crops(chosen, hops, reach)
             if isinstance(found, tuple):
@@ -88,6 +103,9 @@ class NodeCropping:
             else:
                 for caller, crops, part in self._uncropped(chosen, found):
                     yield caller, crops, slice(run.start + part.start, run.start + part.stop)
+
+    def _key(self, what: str, targets: Tensor | list[Tensor], *numbers: int) -> Hashable:
+        return self._caller.known.of_both(what, digest_of_batch(targets), self.field, *numbers)
 
     def _anchored(self, targets: _Targets, graphs: Graphs, centre: Tensor, in_field: Tensor) -> NodeCrops:
         if (links := self._caller.links) is None:
@@ -115,7 +133,10 @@ class NodeCropping:
 
     def _checked(self, way: int, targets: _Targets, hops: int, reach: int) -> NodeCrops | None:
         caller, outputs = self._ways[way][0], targets.outputs
-        crops = self._anchored(targets, *self._cropper(way).crop(targets.nodes, hops, reach))
+        crops = cached(
+            self._key("crops", [targets.nodes, targets.rows], way, hops, reach),
+            lambda: self._anchored(targets, *self._cropper(way).crop(targets.nodes, hops, reach)),
+        ).afresh()
         needed = crops.keeping(caller.needs(crops))
         tested = _with_another_rim(needed) if self._given_hops is None else needed
         found = Chunker(caller.chunk_size).map(lambda run: caller.outputs(tested.part(run)), tested.sizes)

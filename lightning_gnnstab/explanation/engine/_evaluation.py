@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -10,13 +11,16 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..._checks import check_tensor
+from ...graph import digest_of_batch, recall, remember
 from ...numerics import segment_sum
 from ..masks import Copies
 from ._batch import ExplainedBatch
 from ._cpu_executor import CpuExecutor
 from ._donor_draws import draw_donors, warn_if_features_do_nothing
 from ._executor import NUM_RESULTS, Executor, OODLoss
-from ._stacking import check_nodes_can_go
+from ._stacking import check_nodes_can_go, warn_if_edges_do_nothing
+
+_MOST_CACHED = 2**20  # nodes plus edges in the copies of one evaluation
 
 
 @dataclass(frozen=True)
@@ -71,28 +75,64 @@ def evaluate(
     ood: OODLoss | None = None,
     drop_isolated: bool = False,
     seed: int = 0,
+    name: Hashable = None,
 ) -> Outcomes:
-    """Samples that are not valid give NaN. Flags are drawn for a bounded number of graphs and samples at a time."""
+    """Samples that are not valid give NaN. Flags are drawn for a bounded number of graphs and samples at a time.
+
+    A sampler that depends on the graphs and the explanations alone has a ``name``. Its latest copies are cached.
+    """
     if not num_samples:
         return Outcomes(*batch.outputs.new_empty(NUM_RESULTS + 1, len(batch), 0))
     if batch.perturb == "nodes" and batch.caller.one_by_one:
         check_nodes_can_go(batch.caller, batch.graphs)
     executor_class = CpuExecutor if batch.graphs.device.type == "cpu" else Executor
     executor = executor_class(batch.caller, ood, drop_isolated)
-    cells, rows = batch.caller.chunk_cells, []
-    for group in batch.split(batch.costs * num_samples, cells):
-        step = max(1, cells // max(1, group.graphs.num_nodes + group.graphs.num_edges, len(group.units)))
-        windows = (range(start, min(start + step, num_samples)) for start in range(0, num_samples, step))
-        rows.append(torch.cat([_evaluate_once(executor, group, sampler, samples, seed) for samples in windows], 1))
-    *results, weight = torch.cat(rows).unbind(-1)
-    outcomes = Outcomes(*results, weight / weight.sum(1, keepdim=True))  # type: ignore[call-arg]
-    if batch.perturb == "features" and not bool(((outcomes.confidence.t() - batch.confidence).abs() > 1e-6).any()):
-        warn_if_features_do_nothing(batch)
+    cells, size = batch.caller.chunk_cells, batch.graphs.num_nodes + batch.graphs.num_edges
+    if max(size, len(batch.units)) * num_samples <= min(cells, _MOST_CACHED):
+        results = _evaluate_whole(executor, batch, sampler, num_samples, seed, name)
+    else:
+        rows = []
+        for group in batch.split(batch.costs * num_samples, cells):
+            step = max(1, cells // max(1, group.graphs.num_nodes + group.graphs.num_edges, len(group.units)))
+            windows = (range(start, min(start + step, num_samples)) for start in range(0, num_samples, step))
+            drawn = (_draw(group, sampler, samples, seed) for samples in windows)
+            rows.append(torch.cat([each.spread(executor.run(group, each.copies)) for each in drawn], 1))
+        results = torch.cat(rows)
+    *fields, weight = results.unbind(-1)
+    outcomes = Outcomes(*fields, weight / weight.sum(1, keepdim=True))  # type: ignore[call-arg]
+    _warn_of_odd_answers(batch, outcomes.confidence, weight > 0)
     return outcomes
 
 
-def _evaluate_once(executor: Executor, batch: ExplainedBatch, sampler: Sampler, samples: range, seed: int) -> Tensor:
-    """``[graphs, samples, fields]``. Equal samples of a graph share one copy."""
+@dataclass(frozen=True)
+class _Drawn:
+    copies: Copies
+    copy_of: Tensor
+    """``[graphs, samples]``; -1 for a sample that is not valid. Equal samples of a graph share one copy."""
+    weight: Tensor
+
+    def spread(self, results: Tensor) -> Tensor:
+        """``[graphs, samples, fields]``, from a row for each copy."""
+        return torch.cat([pad(results, (0, 0, 0, 1), value=math.nan)[self.copy_of], self.weight.unsqueeze(-1)], -1)
+
+
+def _evaluate_whole(
+    executor: Executor, batch: ExplainedBatch, sampler: Sampler, num_samples: int, seed: int, name: Hashable
+) -> Tensor:
+    caller, reads = batch.caller, executor.ood and sorted(executor.ood.reads or batch.graphs.names)
+    how = batch.on, batch.perturb, num_samples, executor.drop_isolated, seed, caller.chunk_size, *(reads or ())
+    key = None if name is None or batch.perturb == "features" else caller.known.of_both("copies", name, *how)
+    tag = key and digest_of_batch([batch.keys, batch.rows, *batch.graphs.origins, batch.explanation])
+    if (kept := recall(key, tag)) is not None:
+        with suppress(torch.OutOfMemoryError):
+            return kept[0].spread(executor.run_again(batch, kept[1]))
+    drawn, stacks = _draw(batch, sampler, range(num_samples), seed), []  # type: ignore[var-annotated]
+    results = drawn.spread(executor.run(batch, drawn.copies, None if key is None else stacks))
+    remember(key, (drawn, stacks), tag)
+    return results
+
+
+def _draw(batch: ExplainedBatch, sampler: Sampler, samples: range, seed: int) -> _Drawn:
     drawn = sampler(batch, samples)
     drawn = drawn if isinstance(drawn, Perturbations) else Perturbations(drawn)
     check_tensor("A score's `sample`", drawn.changed, (len(samples), len(batch.units)), "[samples, units]", torch.bool)
@@ -104,14 +144,23 @@ def _evaluate_once(executor: Executor, batch: ExplainedBatch, sampler: Sampler, 
         graph, sample, copy_of = _each(weight > 0)
     else:
         graph, sample, copy_of = _distinct(batch, Perturbations(changed, drawn.valid))
-    results = executor.run(batch, Copies(changed == batch.absent, graph, sample, donors))
-    if bool((results[:, 0].isnan() & ~batch.confidence.isnan()[graph]).any()):
+    return _Drawn(Copies(changed == batch.absent, graph, sample, donors), copy_of, weight)
+
+
+def _warn_of_odd_answers(batch: ExplainedBatch, confidence: Tensor, valid: Tensor) -> None:
+    intact = batch.confidence.unsqueeze(1)
+    flags = valid & confidence.isnan() & ~intact.isnan(), (confidence - intact).abs() > 1e-6
+    has_nan, has_moved = torch.stack([each.any() for each in flags]).tolist()
+    if has_nan:
         warnings.warn(
             "The model returned NaN for a perturbed graph but not for the intact one. Does it divide by a "
             "degree or a count that can be 0? Such a graph's score is NaN, and tables leave it out.",
             stacklevel=2,
         )
-    return torch.cat([pad(results, (0, 0, 0, 1), value=math.nan)[copy_of], weight.unsqueeze(-1)], -1)
+    if not has_moved and batch.perturb == "features":
+        warn_if_features_do_nothing(batch)
+    elif not has_moved and batch.perturb == "edges" and batch.graphs.num_edges:
+        warn_if_edges_do_nothing(batch.caller, batch.graphs, batch.outputs)  # it may have collapsed since its check
 
 
 def _each(valid: Tensor) -> tuple[Tensor, Tensor, Tensor]:

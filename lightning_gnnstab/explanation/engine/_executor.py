@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,14 +38,24 @@ def _what_changed(batch: ExplainedBatch, drops_nodes: bool) -> str:
     )
 
 
+class Stack(NamedTuple):
+    copies: AnchoredGraphs
+    graph: Tensor
+    """Of each copy."""
+
+
+def _joined(batch: ExplainedBatch, results: list[Tensor]) -> Tensor:
+    return torch.cat([batch.outputs.new_empty(0, NUM_RESULTS), *results])
+
+
 class Executor:
     def __init__(self, caller: ModelCaller, ood: OODLoss | None, drop_isolated: bool) -> None:
         self.caller, self.ood, self.drop_isolated = caller, ood, drop_isolated
         self.chunker = Chunker(caller.chunk_size)
 
-    def run(self, batch: ExplainedBatch, copies: Copies) -> Tensor:
-        """``[copies, NUM_RESULTS]``, the first fields of ``Outcomes``."""
-        needed, task = self.caller.needs(batch.graphs), self.caller.task
+    def run(self, batch: ExplainedBatch, copies: Copies, stacks: list[Stack] | None = None) -> Tensor:
+        """``[copies, NUM_RESULTS]``, the first fields of ``Outcomes``. It adds what it has built to ``stacks``."""
+        needed = self.caller.needs(batch.graphs)
         if self.ood is not None:
             needed |= self.ood.reads or batch.graphs.names
         if copies.donors is not None:
@@ -54,20 +65,30 @@ class Executor:
 
         def measure(run: slice) -> Tensor:
             chunk = copies.part(run)
-            stack = chunk.build(batch, graphs)
-            stack = stack.without_isolated() if self.drop_isolated else stack
-            try:
-                outputs, decisions = self._outputs(stack), batch.decisions[chunk.graph]
-            except Exception as error:
-                error.add_note(_what_changed(batch, self.drop_isolated))
-                raise
-            values = [read(outputs, decisions) for read in (task.followed, task.loss, task.margin)]
-            ood_loss = torch.ones_like(values[0]) if self.ood is None else self._ood_loss(self.ood, stack)
-            divergence = task.divergence(outputs, batch.outputs[chunk.graph])
-            return torch.stack([*values, ood_loss.to(outputs.dtype), divergence], 1)
+            built = chunk.build(batch, graphs)
+            stack = Stack(built.without_isolated() if self.drop_isolated else built, chunk.graph)
+            results = self._measure(batch, stack)
+            if stacks is not None:
+                stacks.append(stack)
+            return results
 
-        results = self.chunker.map(measure, graphs.sizes[copies.graph])
-        return torch.cat([batch.outputs.new_empty(0, NUM_RESULTS), *results])
+        return _joined(batch, self.chunker.map(measure, graphs.sizes[copies.graph]))
+
+    def run_again(self, batch: ExplainedBatch, stacks: list[Stack]) -> Tensor:
+        """As :meth:`run`, on what that has built for the same graphs."""
+        return _joined(batch, [self._measure(batch, Stack(copies.afresh(), graph)) for copies, graph in stacks])
+
+    def _measure(self, batch: ExplainedBatch, stack: Stack) -> Tensor:
+        task = self.caller.task
+        try:
+            outputs, decisions = self._outputs(stack.copies), batch.decisions[stack.graph]
+        except Exception as error:
+            error.add_note(_what_changed(batch, self.drop_isolated))
+            raise
+        values = [read(outputs, decisions) for read in (task.followed, task.loss, task.margin)]
+        ood_loss = torch.ones_like(values[0]) if self.ood is None else self._ood_loss(self.ood, stack.copies)
+        divergence = task.divergence(outputs, batch.outputs[stack.graph])
+        return torch.stack([*values, ood_loss.to(outputs.dtype), divergence], 1)
 
     def _ood_loss(self, ood: OODLoss, stack: AnchoredGraphs) -> Tensor:
         stack = stack.fields_alone()

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 import torch
@@ -19,25 +19,32 @@ from ...graph import (
     Links,
     SamplerLayout,
     anchors_of,
+    cached,
     count_graphs,
     device_of_batch,
     explainable,
     is_sampled,
+    kept_copy,
     named_as_edges,
+    recall,
+    remember,
 )
 from ...model import (
     UNLABELLED,
     ModelAdapter,
+    Recognition,
     adapter_for,
     device_of,
+    has_wide_features,
     interpret,
     isolated,
     raw_output,
     recorded_steps,
     unwrap,
+    with_cheaper_features,
 )
 from ...numerics import split_by_cost
-from ..masks import AnchoredGraphs, EdgeUnits, MaskLayout, On
+from ..masks import AnchoredGraphs, EdgeUnits, MaskLayout, On, units_and_keys
 from ._attempts import attempt
 from ._batch import ExplainedBatch
 from ._caller import ModelCaller
@@ -54,9 +61,15 @@ class ForwardPass:
     def __init__(
         self, model: nn.Module, data: Any, adapter: ModelAdapter, likely_level: str | None, chunk_size: int | None
     ) -> None:
-        self.data, self.graphs = data, Graphs.from_data(data, adapter.edge_keys, adapter.target)
+        self.data = data = kept_copy(data) if has_wide_features(data) else data
+        known = Recognition.of(model, adapter, data)
+        cheaper = with_cheaper_features(model, adapter, data, known)
+        self.graphs = cached(
+            known.of_batch("graphs", adapter.edge_keys, adapter.target, cheaper is data),
+            lambda: Graphs.from_data(kept_copy(cheaper), adapter.edge_keys, adapter.target),
+        ).afresh()
         with recorded_steps(model) as self._steps:
-            self.raw = raw_output(adapter, model, data)
+            self.raw = raw_output(adapter, model, cheaper)
         self.answer = interpret(self._with_level(adapter, likely_level), data, self.raw, None)
         self.level, store, types = self.answer.adapter.level, self.answer.store, self.graphs.types
         links = Links.of(store, self.graphs, len(self.raw)) if self.level == "edge" else None
@@ -65,12 +78,14 @@ class ForwardPass:
         if self.answer.outputs.isnan().any():
             warnings.warn("The model returned NaN, so these explanations score NaN. Has it diverged?", stacklevel=2)
         default = _CPU_CHUNK if self.graphs.device.type == "cpu" else _ACCELERATOR_CHUNK
-        self.caller = ModelCaller(model, self.answer.adapter, chunk_size or default, chunk_size is not None)
+        self.caller = ModelCaller(model, self.answer.adapter, chunk_size or default, chunk_size is not None, known)
         self.caller = replace(self.caller, links=links, output_type=output_type)
-        self.caller = replace(self.caller, sampler=SamplerLayout.of(data), unread=self._unread())
+        unread = cached(known.of_both("unread"), self._unread)
+        self.caller = replace(self.caller, sampler=SamplerLayout.of(data), unread=unread)
         self.index: Tensor | None = None
-        if adapter.edge_keys is None and types is None:
-            self._check_guessed_edge_attributes()
+        is_guessed = adapter.edge_keys is None and types is None
+        if is_guessed and cached(known.of_both("guessed wrong"), self._guessed_edge_attributes_wrong):
+            self.graphs = Graphs.from_data(kept_copy(data), (), adapter.target)
         self.features = Features.of(self.graphs, adapter.feature_key)
 
     def _with_level(self, adapter: ModelAdapter, likely: str | None) -> ModelAdapter:
@@ -108,15 +123,15 @@ class ForwardPass:
                 return frozenset(keys - needed)
         return frozenset(keys)
 
-    def _check_guessed_edge_attributes(self) -> None:
+    def _guessed_edge_attributes_wrong(self) -> bool:
         """An attribute may be as long as its edges by chance. The model then fails once an edge is gone."""
         graphs = self.graphs.keeping(self.caller.needs(self.graphs))
         if self.level == "graph" and graphs.num_edges and not all(map(named_as_edges, graphs.edge)):
             largest = graphs.select(graphs.edge_ptr.diff().argmax().view(1))
             fewer = EdgeUnits.of(largest, directed=False).of_edge.nonzero().flatten()
             fails = isinstance(attempt(lambda: self.caller.raw(largest.with_edges(fewer))), Exception)
-            if fails and isinstance(attempt(lambda: self.caller.raw(largest)), Tensor):
-                self.graphs = Graphs.from_data(self.data, (), self.caller.adapter.target)
+            return fails and isinstance(attempt(lambda: self.caller.raw(largest)), Tensor)
+        return False
 
     @cached_property
     def _cropping(self) -> NodeCropping:
@@ -167,7 +182,10 @@ class ForwardPass:
             decisions = caller.task.decide(outputs) if target == "predicted" else self._labels(output_rows)
             for run in self._runs(graphs, on):
                 answers = {"caller": caller, "rows": rows[run], "outputs": outputs[run], "decisions": decisions[run]}
-                batch = ExplainedBatch.of(graphs.part(run), caller.adapter.directed, on, self.features, **answers)
+                key = caller.known.of_both("units", on, run.start, run.stop) if self.index is None else None
+                part, directed = graphs.part(run), caller.adapter.directed
+                units = cached(key, partial(units_and_keys, part, directed, on, self.features))
+                batch = ExplainedBatch.of(part, directed, on, self.features, units, **answers)
                 yield from batch.one_by_one() if caller.one_by_one else [batch]
 
     def _runs(self, graphs: Graphs, on: On) -> list[slice]:
@@ -186,9 +204,10 @@ class ForwardPass:
         """How to call the model, the graphs, the positions of their explanations in the call, and their outputs."""
         caller, graphs, outputs = self.caller, AnchoredGraphs.of(self.graphs), self.answer.outputs
         needed = graphs.keeping(caller.needs(graphs))
-        check = StackingCheck(caller, needed, outputs)
-        if not graphs.num_nodes or check.holds():
+        check, key = StackingCheck(caller, needed, outputs), caller.known.of_both("stacks")
+        if not graphs.num_nodes or recall(key) or check.holds():
             caller = replace(caller, ranks=check.ranks)
+            remember(key, not check.ranks)  # ties depend on the weights
         else:
             rebuilt = attempt(lambda: caller.outputs(needed))
             caller = replace(caller, one_by_one=True)

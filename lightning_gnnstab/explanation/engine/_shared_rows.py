@@ -17,6 +17,7 @@ from torch.nn import functional
 from ...graph import WIDE, Gathered, LazyMatrix, dense, gather_rows, used_rows
 from ...numerics import OutOfRoomError, gathered_sum
 from ._distinct import distinct, flagged, float_keys, multiset_keys, pair_keys
+from ._messages import sums_whole_rows
 
 Arguments = tuple[Any, ...]
 Rule = Callable[[Any, Arguments, dict[str, Any]], Any]
@@ -212,10 +213,7 @@ def _scatter_add(func: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
     if kwargs or len(args) != 4:
         return NotImplemented
     into, dim, index, messages = args
-    if not (_is_shared(into) and _is_shared(messages) and dim in (0, -2) and type(index) is Tensor):
-        return NotImplemented
-    whole_rows = index.shape == messages.shape and (index.size(1) == 1 or index.stride(1) == 0)
-    if not (whole_rows and index.numel() and into.size(1) == index.size(1) and into.dtype == messages.dtype):
+    if not (_is_shared(into) and _is_shared(messages) and sums_whole_rows(into, dim, index, messages)):
         return NotImplemented
     receiver, sent, source = index[:, 0], messages._index, dense(messages._source)
     if _MIN_REPEATS * len(source) > len(sent) or len(source) > len(into):

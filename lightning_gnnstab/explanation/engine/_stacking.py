@@ -126,7 +126,7 @@ class StackingCheck:
         start = real.num_nodes + perturbed.num_nodes if stack.rows_are_nodes else len(real) + 1
         among_others, without_edges = rows[start : start + len(alone)], rows[start + len(alone) :]
         if witness.num_edges and len(without_edges) and torch.allclose(among_others, without_edges, 1e-6, 1e-7):
-            self._warn_if_edges_do_nothing()
+            warn_if_edges_do_nothing(self._caller, self._graphs, self._outputs)
         return agree(among_others, alone) and agree(stack.anchor_rows(rows)[: len(real)], self._outputs[chosen])
 
     def _hangs_on_ties(self) -> bool:
@@ -134,10 +134,11 @@ class StackingCheck:
         unsure = attempt(lambda: self._caller.hangs_on_ties(self._graphs, self._outputs))
         return isinstance(unsure, Exception) or bool(unsure.any())
 
-    def _warn_if_edges_do_nothing(self) -> None:
-        found = attempt(lambda: self._caller.outputs(_without_edges(self._graphs)))
-        if isinstance(found, Tensor) and torch.allclose(found, self._outputs, 1e-6, 1e-7):
-            warn_that_edges_do_nothing()
+
+def warn_if_edges_do_nothing(caller: ModelCaller, graphs: AnchoredGraphs, outputs: Tensor) -> None:
+    found = attempt(lambda: caller.outputs(_without_edges(graphs)))
+    if isinstance(found, Tensor) and torch.allclose(found, outputs, 1e-6, 1e-7):
+        warn_that_edges_do_nothing()
 
 
 def warn_that_edges_do_nothing() -> None:

@@ -1,5 +1,6 @@
 """Explainers that read one backward pass. An edge gets the product of its ends' scores."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -7,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from torch_geometric.nn import MessagePassing
 
-from ...graph import dense
+from ...graph import Borrowed, Uses, dense, is_wide
 from ...model import check_single_network
-from ...numerics import segment_mean
+from ...numerics import segment_mean, wide_float
 from ..engine import ExplainedBatch
 from ._base import BatchedExplainer
 from ._features import FeatureInputs
@@ -38,6 +39,8 @@ class SA(BatchedExplainer):
         data = batch.to_data()
         inputs: list[Tensor] = []
         x = data.get("x")
+        if is_wide(x) and (found := _by_products(batch)) is not None:
+            return found
 
         def watch(layer: nn.Module, args: Any, kwargs: Any) -> Any:
             if inputs:
@@ -69,6 +72,20 @@ class SA(BatchedExplainer):
                 "neither, and any callable can be an explainer."
             )
         return gradient_of(logit, inputs[0], "Saliency").reshape(len(inputs[0]), -1).square().sum(1)
+
+
+def _by_products(batch: ExplainedBatch) -> Tensor | None:
+    """Saliency without the wide gradient, if the model only multiplies ``x`` by weights: ``|gW|² = g (W Wᵀ) gᵀ``."""
+    data, uses = batch.to_data(), Uses()
+    data.x = Borrowed.of(data.x, uses)
+    with suppress(RuntimeError, TypeError):  # any fault of the model shows again on ordinary features
+        logit = batch.logit(data).sum()
+        if uses.only_products and uses.products and logit.requires_grad:
+            weights, steps = zip(*uses.products, strict=True)
+            wide = wide_float(logit.device)
+            gradient, weight = torch.cat(torch.autograd.grad(logit, steps), 1).to(wide), torch.cat(weights).to(wide)
+            return (gradient @ (weight @ weight.t()) * gradient).sum(1).clamp(min=0).to(logit.dtype)
+    return None
 
 
 class GradCAM(BatchedExplainer):

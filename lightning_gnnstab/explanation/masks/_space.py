@@ -24,6 +24,12 @@ def _blank(units: Units) -> dict[str, Tensor]:
     return {"explanation": none, "absent": none, "importance": none.to(wide_float(none.device))}
 
 
+def units_and_keys(graphs: AnchoredGraphs, directed: bool, on: On, features: Features) -> tuple[Units, Tensor]:
+    edges = EdgeUnits.of(graphs, directed)
+    keys = mix(segment_sum(edges.key, edges.graph, len(graphs)), graphs.ptr.diff(), graphs.anchor_keys)
+    return edges if on == "edges" else UNITS[on].of(graphs, directed, features), keys
+
+
 @dataclass(frozen=True)
 class MaskSpace:
     """One graph for each explanation, its units, which of them are chosen, and what changing one means."""
@@ -48,12 +54,17 @@ class MaskSpace:
 
     @classmethod
     def of(
-        cls, graphs: AnchoredGraphs, directed: bool, on: On = "edges", features: Features | None = None, **more: Any
+        cls,
+        graphs: AnchoredGraphs,
+        directed: bool,
+        on: On = "edges",
+        features: Features | None = None,
+        known: tuple[Units, Tensor] | None = None,
+        **more: Any,
     ) -> Self:
-        """With an empty explanation."""
-        edges, features = EdgeUnits.of(graphs, directed), features or Features.of(graphs, None)
-        units = edges if on == "edges" else UNITS[on].of(graphs, directed, features)
-        keys = mix(segment_sum(edges.key, edges.graph, len(graphs)), graphs.ptr.diff(), graphs.anchor_keys)
+        """With an empty explanation. ``known`` is what :func:`units_and_keys` gives."""
+        features = features or Features.of(graphs, None)
+        units, keys = known or units_and_keys(graphs, directed, on, features)
         more |= {"perturb": on if on in ("edges", "nodes") else "features", "donors": None, **_blank(units)}
         return cls(graphs, units, keys, directed=directed, features=features, **more)
 

@@ -12,7 +12,7 @@ from ..engine import ExplainedBatch, ForwardPass, Perturbations, evaluate
 from ..masks import On, random_like
 from ._keywords import warn_unused
 from ._options import ScoreOptions
-from ._registry import SCORE_REGISTRY, find_score
+from ._registry import SCORE_REGISTRY, SCORES, find_score
 from ._setting import Setting
 
 RANDOM_DRAWS = 5
@@ -60,12 +60,14 @@ class Scorer:
         batch = batch.perturbed_by(options._perturbing(batch.on), options.donors) if score.num_samples else batch
         num_samples = score._count(batch, options)
         ood, parts = score._ood_loss(options), []
+        is_fixed = name in SCORES and not score._inserts(options)
+        sampling = (name, options.ratio, options.protect, options.drop) if is_fixed else None
 
         def sampler(group: ExplainedBatch, samples: range) -> Tensor | Perturbations:
             return score.sample(group, samples, options)
 
         for part in score._prepare(batch, options):
-            outcomes = evaluate(part, sampler, num_samples, ood, options.drop_isolated, self.options.seed)
+            outcomes = evaluate(part, sampler, num_samples, ood, options.drop_isolated, self.options.seed, sampling)
             reduced = score.reduce(part, outcomes, options)
             parts.append(reduced if isinstance(reduced, dict) else {"score": reduced})
             check_tensor(f"{type(score).__name__}.reduce", parts[-1].get("score"), (len(part),), "one value a graph")

@@ -6,4 +6,4 @@ from ._refusal import CannotStack, NotBuiltYet
 from ._rules import is_out_of_memory
 from ._stack import MemberStack, StackedCall
 from ._stand_ins import MetricStandIn, Unreadable
-from ._state import difference
+from ._state import CONSTANTS, difference, parts_of

@@ -33,7 +33,7 @@ def is_constant(value: Any) -> bool:
     return all(map(is_constant, value)) if isinstance(value, tuple) else isinstance(value, CONSTANTS)
 
 
-def _parts(value: Any) -> Mapping[Any, Any] | None:
+def parts_of(value: Any) -> Mapping[Any, Any] | None:
     """What an object consists of, by name; ``None`` if there is no way to look inside."""
     if isinstance(value, Inspector):  # PyG's cache of a layer's signatures
         return {}
@@ -93,7 +93,7 @@ def difference(first: Any, second: Any, places: Mapping[int, int] | None = None)
             if type(ours) is not type(theirs) or not _equal(ours, theirs):
                 return path
         else:
-            own, other = _parts(ours), _parts(theirs)
+            own, other = parts_of(ours), parts_of(theirs)
             if own is None or other is None or list(own) != list(other):
                 return path
             queue.append((path, type(ours), type(theirs)))
@@ -157,7 +157,7 @@ class Watch:
             elif isinstance(value, CellType):
                 self._containers.append(_Cell(value))
                 pending.extend(self._containers[-1])
-            elif (parts := _parts(value)) is not None:
+            elif (parts := parts_of(value)) is not None:
                 is_own_dict = isinstance(value, BaseStorage) or parts is getattr(value, "__dict__", None)
                 pending.extend([vars(value)] if is_own_dict else parts.values())
 
