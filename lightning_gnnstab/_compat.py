@@ -270,8 +270,3 @@ def log_like_first(module: Any, names: Sequence[str], values: Tensor, batch_size
 
 def unsaved_buffers(module: nn.Module) -> dict[str, Any]:
     return {name: module._buffers.get(name) for name in sorted(module._non_persistent_buffers_set)}
-
-
-def collation_record(data: Any) -> list[Any]:
-    """Where PyG's collation has put each graph's part of each attribute, and what it has added to it."""
-    return [getattr(data, "_slice_dict", None), getattr(data, "_inc_dict", None)]

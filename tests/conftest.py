@@ -40,3 +40,10 @@ def real_data():
 def no_figures(monkeypatch):
     """Pages keep their text, and their figures are composed but stay empty: laying those out is most of the cost."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **options: None)
+
+
+@pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)

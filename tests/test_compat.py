@@ -165,3 +165,67 @@ def test_the_loaders_of_the_running_loop():
     trainer.fit(GraphNet(), train, val)
     trainer.validate(GraphNet(), CombinedLoader(other, "min_size"), verbose=False)
     assert seen == [([train], "max_size_cycle"), ([val], "sequential"), ([other], "min_size")]
+
+
+def test_the_names_of_a_modules_own_dicts():
+    layer, model, trainer = nn.Sequential(nn.BatchNorm1d(2)), GraphNet(), make_trainer()
+    layer.register_forward_pre_hook(print)
+    layer.register_buffer("unsaved", torch.ones(1), persistent=False)
+    assert list(vars(layer[0])[_compat.PARAMETERS]) == ["weight", "bias"]
+    assert "running_mean" in vars(layer[0])[_compat.BUFFERS] and vars(layer)[_compat.CHILDREN] == {"0": layer[0]}
+    assert print in vars(layer)[_compat.FORWARD_PRE_HOOKS].values()
+    assert all(name.endswith(_compat.HOOKS) for name, value in vars(layer).items() if "hooks" in name)
+    assert _compat.unsaved_buffers(layer) == {"unsaved": 1} and not _compat.unsaved_buffers(layer[0])
+    model.trainer = trainer
+    assert vars(model)[_compat.TRAINER] is trainer
+
+
+def test_operations_on_lists():
+    tensors = [torch.zeros(1), torch.zeros(4)]
+    _compat.copy_each(tensors, [torch.ones(1), torch.ones(4)])
+    _compat.add_to_each(tensors, 1)
+    assert _compat.norm_of_each(_compat.multiply_each(tensors, 3)) == (6, 12)
+
+
+def test_the_inside_of_vmap():
+    def inside(row):
+        assert _compat.in_one_vmap() and _compat.stacked_values(torch.ones(1)) is None
+        return _compat.as_stacked(_compat.stacked_values(row).flip(0))
+
+    assert torch.vmap(inside, 1)(torch.tensor([[1, 2], [3, 4]])).tolist() == [[2, 4], [1, 3]]
+    assert not _compat.in_one_vmap()
+
+
+def test_marks_and_hooks():
+    weight = torch.ones(1, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], 1.0)
+    assert not (isinstance(weight, nn.Parameter) or _compat.has_gradient_hooks(weight))
+    assert not _compat.has_step_hooks(optimizer)
+    _compat.mark_as_parameter(weight)
+    weight.register_post_accumulate_grad_hook(print)
+    optimizer.register_step_post_hook(print)
+    assert isinstance(weight, nn.Parameter) and _compat.has_gradient_hooks(weight) and _compat.has_step_hooks(optimizer)
+
+
+@pytest.mark.filterwarnings("error:.*lr_scheduler.step")
+def test_a_noted_step_keeps_the_scheduler_from_warning():
+    optimizers = [torch.optim.SGD(nn.Linear(1, 1).parameters(), 1.0) for _ in range(2)]
+    noted, other = (torch.optim.lr_scheduler.StepLR(optimizer, 1) for optimizer in optimizers)
+    _compat.note_step(optimizers[0])
+    noted.step()
+    with pytest.raises(UserWarning):
+        other.step()
+
+
+def test_logging_like_the_first():
+    class Logs(GraphNet):
+        def validation_step(self, data, batch_idx):
+            values, size = torch.tensor([1.0, 2.0]) * batch_idx, data.num_graphs
+            self.log("first", values[0], batch_size=size)
+            done.append(_compat.log_like_first(self, ["first", "second"], values, size))
+            if not done[-1]:
+                self.log("second", values[1], batch_size=size)
+
+    done = []
+    logged = make_trainer().validate(Logs(), loaders(val=12)[1], verbose=False)[0]
+    assert done == [False, True, True] and logged == {"first": 9 / 12, "second": 18 / 12}

@@ -1,9 +1,12 @@
 import copy
+from functools import partial
 
 import pytest
 import torch
 from support.graphs import batch_of, graphs, loaders, node_graph
 from support.models import GraphNet, NodeNet, make_trainer
+from support.runners import DATA, SPARSE, assert_alike, fit
+from support.styles import Net, gin
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation
@@ -62,3 +65,30 @@ def test_members_do_not_depend_on_their_neighbours():
     for ensemble in (few, many):
         make_trainer(accelerator="cuda", devices=1, max_epochs=1).fit(ensemble, *loaders())
     torch.testing.assert_close(few.members[1].head.weight, many.members[1].head.weight, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("options", [{"perturb": "nodes"}, {"perturb": "features", "donors": graphs(9)}])
+def test_node_masks_in_a_first_and_a_repeated_call(options):
+    def twice(model, batch):
+        mask = gs.explain(model, batch, "integrated_gradients", on="nodes")
+        scores = [gs.score_explanations(model, batch, node_mask=mask, **options).score for _ in range(2)]
+        return {"mask": mask, "first": scores[0], "again": scores[1]}
+
+    on_both(twice, GraphNet(), batch_of(9))
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize(("factory", "data"), [(partial(Net, conv=gin), DATA), (partial(NodeNet, dropout=0), SPARSE)])
+def test_stacked_members_equal_those_in_turn(factory, data):
+    options = {"accelerator": "cuda", "devices": 1, "gradient_clip_val": 0.3, "callbacks": [gs.DisagreementCallback]}
+    assert_alike(fit(factory, "auto", data, **options), fit(factory, "sequential", data, **options))
+
+
+def test_distillation_gives_the_weights_that_it_gives_on_a_cpu():
+    def student(accelerator):
+        torch.manual_seed(0)
+        model, distil = GraphNet(dropout=0, norm=False), gs.DistillationCallback(GraphNet(), drop_edges=0.2)
+        make_trainer(distil, accelerator=accelerator, devices=1).fit(model, *loaders())
+        return model.state_dict()
+
+    torch.testing.assert_close(student("cuda"), student("cpu"), atol=1e-3, rtol=0)

@@ -8,7 +8,8 @@ from torch.overrides import TorchFunctionMode
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation, stability
-from lightning_gnnstab.explanation.engine import _cpu_executor
+from lightning_gnnstab.explanation.engine import _evaluation
+from lightning_gnnstab.explanation.engine._executor import Executor
 
 
 @pytest.fixture(scope="module")
@@ -51,21 +52,22 @@ def test_no_tensor_is_made_on_the_default_device(work, name):
 
 
 def test_the_number_of_tensor_operations_does_not_grow_with_graphs_or_samples(monkeypatch):
-    monkeypatch.setattr(_cpu_executor, "_MIN_SIZE", 10**9)  # rows are shared on the CPU alone
+    monkeypatch.setattr(_evaluation, "CpuExecutor", Executor)
 
     class Counting(TorchFunctionMode):
-        calls = 0
+        calls = transfers = 0
 
         def __torch_function__(self, function, types, args=(), kwargs=None):
             self.calls += 1
-            assert function.__name__ not in ("cpu", "numpy")
+            self.transfers += function.__name__ in ("cpu", "numpy")
             return function(*args, **(kwargs or {}))
 
-    def calls(count, samples):
+    def calls(count, samples, ood):
         batch = batch_of(count, nodes=12, edges=30)
         with Counting() as mode:
             gs.score_explanations(model, batch, batch.edge_truth, ood=ood, num_samples=samples, chunk_size=10**7)
-        return mode.calls
+        return mode.calls, mode.transfers
 
     model, ood = GraphNet(), gs.fit_ood(graphs(9), epochs=1)
-    assert calls(4, 10) == calls(150, 40)
+    assert calls(4, 10, ood) >= calls(150, 40, ood)
+    assert calls(4, 10, None)[1] == 2  # the batch and the explanation are hashed

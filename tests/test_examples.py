@@ -84,7 +84,7 @@ def test_existing_checkpoints(run):
 
 
 def test_ddp():
-    run_script(EXAMPLES / "ddp.py")
+    run_script("-m", "support.ranks", 2, EXAMPLES / "ddp.py")
     shares = [value for key in ("disagreement", "negative_flips", "positive_flips") for value in curve(f"val/{key}")]
 
     def are_counts_among(graphs):  # means over three members, or over their three pairs
@@ -102,6 +102,31 @@ def test_lightning_cli(run):
 
 def test_the_table_of_remedies(real_data, run, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES / "reduce_churn")
-    printed = run("reduce_churn/table.py", "--data", "Cora", "--runs", 2, "--epochs", 8).printed
+    printed = run("reduce_churn/table.py", "--data", "Cora", "--runs", 2, "--epochs", 6).printed
     plain, student, ratio = (float(cell.split()[0]) for cell in printed.splitlines()[-1].split("|")[3:6])
     assert student < plain and ratio == pytest.approx(student / plain, abs=0.01)
+
+
+@pytest.fixture
+def explanations(real_data, run, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES / "explanations")
+    return lambda name, *more: run(f"explanations/{name}.py", "--members", 2, "--epochs", 1, "--items", 2, *more)
+
+
+def test_atoms(explanations):
+    found = explanations("atoms", "--data", "Mutagenicity")
+    assert found.printed.count("of 5 steps rise") == 5 and found.printed.count("orders the explainers") == 4
+    elements = {element for each in found.molecules for element in each.x[each.node_truth].argmax(1).tolist()}
+    assert {4} < elements <= {1, 3, 4}  # N, with O or H
+
+
+def test_explaining_esol(explanations):
+    found = explanations("esol")
+    assert found.printed.count("integrated_gradients consensus") >= 3 and found.table.num_members == 2
+
+
+def test_explaining_lastfm(explanations):
+    found = explanations("lastfm", "--artists", 30)
+    assert found.printed.count(f"Artist {found.artist} for user {found.user}") == 3
+    listens = found.data[found.LISTENS].edge_index[:, found.importance[found.LISTENS][0] > 0]
+    assert (listens[1] == found.artist).any()

@@ -28,9 +28,10 @@ def test_a_result_of_version_1():
     assert "worst and best explanations" in page and "on the first model alone" in page and "rest on one seed" in page
 
 
-def test_a_checkpoint_of_version_1_resumes():
-    oar = gs.OARCallback()
-    trainer, ensemble = make_trainer(gs.ChurnCallback(), oar, max_epochs=3), gs.EnsembleModule(GraphNet, 3, patience=5)
+@pytest.mark.parametrize("runner", ["sequential", "stacked"])
+def test_a_checkpoint_of_version_1_resumes(runner):
+    oar, ensemble = gs.OARCallback(), gs.EnsembleModule(GraphNet, 3, patience=5, runner=runner)
+    trainer = make_trainer(gs.ChurnCallback(), oar, max_epochs=3)
     trainer.fit(ensemble, *loaders(train=8), ckpt_path=STORED / "v1" / "ensemble.ckpt", weights_only=True)
     assert trainer.global_step == 7
     assert float(oar.ood(batch_of(3)).sum()) == pytest.approx(3.116626, abs=1e-4)

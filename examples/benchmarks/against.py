@@ -41,7 +41,8 @@ def compare(name, work_of, repeats):
 
 def scoring(model, batch, mask, train, package, **options):
     ood = None if train is None else package.fit_ood(train, epochs=1)
-    return partial(package.score_explanations, model, batch, mask, ood=ood, **options)
+    forget = getattr(package.explanation, "clear_cache", lambda: None)
+    return lambda: (forget(), package.score_explanations(model, batch, mask, ood=ood, **options))
 
 
 def members(factory, loaders_of, package):

@@ -1,17 +1,22 @@
 """Timing, and models as a user would write them. Nothing in the package knows these classes."""
 
 import argparse
+import ctypes
 import logging
 import os
+import re
 import statistics
 import time
 import warnings
+from pathlib import Path
 
 import lightning as L
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch_geometric.nn import GATConv, GCNConv, GINConv, global_add_pool
+
+import lightning_gnnstab as gs
 
 ROOT = os.environ.get("GNNSTAB_DATA", "data")
 logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.ERROR)
@@ -37,6 +42,25 @@ def medians(*works, repeats=5):
     """The sides take turns, so that a change in the machine's speed hits them all."""
     rounds = [[seconds(work) for work in works] for _ in range(repeats)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def first_call(work):
+    """Scoring keeps samples and checks for the next call on the same batch. This one finds none."""
+    return lambda **options: (gs.explanation.clear_cache(), work(**options))[1]
+
+
+def megabytes(field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def time_and_peak(work, repeats=3):
+    """Seconds, and the MiB of host memory beyond what was in use. It needs Linux and glibc."""
+    gs.explanation.clear_cache()
+    ctypes.CDLL("libc.so.6").malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets this process's peak
+    before = megabytes("VmRSS")
+    (time,) = medians(first_call(work), repeats=repeats)
+    return time, megabytes("VmHWM") - before
 
 
 def report(name, baseline, ours):

@@ -1,4 +1,4 @@
-"""Time for one member and one epoch, with validation: ten members in lock-step against a plain Trainer."""
+"""Time for one member and one epoch, with validation: members in lock-step against a plain Trainer."""
 
 from functools import partial
 
@@ -8,28 +8,32 @@ from torch_geometric.loader import DataLoader
 import lightning_gnnstab as gs
 from lightning_gnnstab import zoo
 
-DEVICE, MEMBERS, EPOCHS = device_argument(__doc__), 10, 10
+DEVICE = device_argument(__doc__)
 
 
-def compare(name, factory, plain, **variants):
+def compare(name, factory, plain, variants, epochs):
+    """A variant is the loaders, the number of members and the runner."""
+
     def alone():
-        trainer(DEVICE, EPOCHS).fit(factory(), *plain)
+        trainer(DEVICE, epochs).fit(factory(), *plain)
 
-    def together(loaders):
-        trainer(DEVICE, EPOCHS).fit(gs.EnsembleModule(factory, MEMBERS), *loaders)
+    def together(loaders, members, runner):
+        trainer(DEVICE, epochs).fit(gs.EnsembleModule(factory, members, runner=runner), *loaders)
 
-    baseline, *ours = medians(alone, *(partial(together, loaders) for loaders in variants.values()), repeats=3)
-    for variant, time in zip(variants, ours, strict=True):
-        report(f"{name}, {variant}", baseline / EPOCHS, time / EPOCHS / MEMBERS)
+    baseline, *ours = medians(alone, *(partial(together, *variant) for variant in variants.values()), repeats=3)
+    for (variant, (_, members, runner)), time in zip(variants.items(), ours, strict=True):
+        report(f"{name}, {variant}, {members} {runner}", baseline / epochs, time / epochs / members)
+        print(f"  all of them take {time / baseline:.1f} times as long as one model")
 
 
 graph = zoo.node_dataset("CiteSeer", ROOT)
 sparse = gs.SparseFeatures()(graph)
 cropped = [DataLoader([gs.CropToMask(mask, 2)(sparse)]) for mask in ("train_mask", "val_mask")]
+forms = {"sparse": ([DataLoader([sparse])] * 2, 10, "sequential"), "cropped": (cropped, 10, "sequential")}
 for kind in ("GCN", "GAT"):
-    factory = partial(NodeModel, kind, graph.num_features, 6)
-    compare(f"CiteSeer {kind}", factory, [DataLoader([graph])] * 2, sparse=[DataLoader([sparse])] * 2, cropped=cropped)
+    compare(f"CiteSeer {kind}", partial(NodeModel, kind, graph.num_features, 6), [DataLoader([graph])] * 2, forms, 10)
 
 data = zoo.GraphDataModule(zoo.graph_dataset("TR3", ROOT))
 loaders = data.train_dataloader(), data.val_dataloader()
-compare("TR3 GIN", partial(GraphModel, 1, 3), loaders, shared=loaders)
+runners = {"few": (loaders, 10, "sequential"), "as few": (loaders, 10, "stacked"), "many": (loaders, 50, "stacked")}
+compare("TR3 GIN", partial(GraphModel, 1, 3), loaders, runners, 4)

@@ -1,34 +1,45 @@
-"""A fit of a GIN on Mutagenicity with the default ChurnCallback and OARCallback, against one without."""
+"""Fits with ChurnCallback and OARCallback, against the same fits without."""
 
 import tempfile
 from functools import partial
 
-from common import ROOT, GraphModel, device_argument, medians, seconds, trainer
+from common import ROOT, GraphModel, NodeModel, device_argument, first_call, medians, seconds, trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.profilers import SimpleProfiler
+from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import zoo
 
-DEVICE, EPOCHS = device_argument(__doc__), 20
+DEVICE = device_argument(__doc__)
+
+
+def compare(name, build, loaders, epochs, ood=None):
+    def fit(watched, profiler=None):
+        callbacks = [gs.ChurnCallback(), gs.OARCallback(ood=ood)] if watched else []
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"logger": TensorBoardLogger(folder), "profiler": profiler}
+            trainer(DEVICE, epochs, *callbacks, **options).fit(build(), *loaders)
+
+    plain, watched = medians(partial(fit, False), first_call(partial(fit, True)))
+    # Within one fit, a change in the machine's speed cannot move the share.
+    profiler = SimpleProfiler()
+    profiler.describe = lambda: None  # it would print a long table
+    whole = seconds(first_call(partial(fit, True, profiler)))
+    hooks = sum(sum(times) for name, times in profiler.recorded_durations.items() if name.startswith("[Callback]"))
+    print(
+        f"{name}, {epochs} epochs: {plain:.1f} s without, {watched:.1f} s with, {watched / plain - 1:.0%} longer; "
+        f"by the profiler {hooks / (whole - hooks):.0%}",
+        flush=True,
+    )
+
+
+graph = zoo.node_dataset("CiteSeer", ROOT)
+gcn = partial(NodeModel, "GCN", graph.num_features, 6)
+compare("CiteSeer GCN", gcn, [DataLoader([graph])] * 2, 30)
+compare("The same with SparseFeatures", gcn, [DataLoader([gs.SparseFeatures()(graph)])] * 2, 100)
+
 data = zoo.GraphDataModule(zoo.graph_dataset("Mutagenicity", ROOT))
-ood = gs.fit_ood(data.train)
-
-
-def fit(watched, profiler=None):
-    callbacks = [gs.ChurnCallback(), gs.OARCallback(ood=ood)] if watched else []
-    with tempfile.TemporaryDirectory() as folder:
-        options = {"logger": TensorBoardLogger(folder), "profiler": profiler}
-        trainer(DEVICE, EPOCHS, *callbacks, **options).fit(GraphModel(14, 2), data)
-
-
-plain, watched, once = medians(partial(fit, False), partial(fit, True), partial(gs.fit_ood, data.train), repeats=11)
-print(f"{EPOCHS} epochs: {plain:.1f} s without, {watched:.1f} s with, {100 * (watched / plain - 1):.0f}% longer")
-print(f"The VGAE, once: {once:.1f} s")
-
-# Within one fit, a change in the machine's speed cannot move the share.
-profiler = SimpleProfiler()
-profiler.describe = lambda: None  # it would print a long table
-whole = seconds(partial(fit, True, profiler))
-hooks = sum(sum(times) for name, times in profiler.recorded_durations.items() if name.startswith("[Callback]"))
-print(f"In one profiled fit, the callbacks' hooks add {100 * hooks / (whole - hooks):.0f}% to the rest")
+loaders = data.train_dataloader(), data.val_dataloader()
+compare("Mutagenicity GIN", partial(GraphModel, 14, 2), loaders, 20, gs.fit_ood(data.train))
+print(f"The VGAE, once: {seconds(partial(gs.fit_ood, data.train)):.1f} s")

@@ -1,29 +1,19 @@
 """Time, and peak memory beyond the inputs, at one and ten times the usual size. It needs Linux and glibc."""
 
-import ctypes
-import re
 from functools import partial
-from pathlib import Path
 
 import torch
-from common import GraphModel, NodeModel, medians
+from common import GraphModel, NodeModel, time_and_peak, trainer
 from torch_geometric.data import Batch, Data
+from torch_geometric.loader import DataLoader
 from torch_geometric.utils import to_undirected
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import zoo
 
 
-def megabytes(field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-
-
 def show(name, work, repeats=3):
-    ctypes.CDLL("libc.so.6").malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets this process's peak
-    before = megabytes("VmRSS")
-    (time,) = medians(work, repeats=repeats)
-    print(f"| {name} | {time:.2f} | {megabytes('VmHWM') - before:.0f} |", flush=True)
+    print("| {} | {:.2f} | {:.0f} |".format(name, *time_and_peak(work, repeats)), flush=True)
 
 
 def random_graph(nodes, edges, features):
@@ -39,6 +29,14 @@ def score_nodes(edges, targets):
     graph = random_graph(edges // 4, edges, 32)
     masks = torch.zeros(1, graph.num_edges, dtype=torch.bool).expand(targets, -1)
     return partial(gs.score_explanations, NodeModel("GCN", 32, 5), graph, masks, index=torch.arange(targets))
+
+
+def stacked(members):
+    ensemble, loader = (
+        gs.EnsembleModule(partial(GraphModel, 1, 3), members, runner="stacked"),
+        DataLoader(zoo.tr3(640), 32),
+    )
+    return lambda: trainer("cpu", 1).fit(ensemble, loader)
 
 
 def stream(items, probs, target):
@@ -59,17 +57,19 @@ for nodes in (150, 1500):
         f"OAR, 64 graphs of {nodes:,} nodes, 20 samples",
         score_graphs([random_graph(nodes, nodes * 11 // 10, 1) for _ in range(64)], ood=ood),
     )
-for samples in (200, 2000):
+for samples in (100, 1000):
     show(
         f"OAR, 64 graphs of 150 nodes, {samples:,} samples",
         score_graphs([random_graph(150, 165, 1) for _ in range(64)], ood=ood, num_samples=samples),
         1,
     )
-for samples in (200, 2000):
+for samples in (100, 1000):
     constant = [random_graph(150, 165, 1).update({"x": torch.ones(150, 1)}) for _ in range(64)]
     show(f"The same with shared rows, {samples:,} samples", score_graphs(constant, ood=ood, num_samples=samples), 1)
 for edges, targets in ((100_000, 64), (100_000, 640), (1_000_000, 64)):
     show(f"SimOAR, {targets} nodes of a graph with {edges:,} edges", score_nodes(edges, targets))
+for members in (20, 200):
+    show(f"An epoch of {members} stacked GINs, 20 steps", stacked(members))
 probs, target = torch.randn(100, 10_000, 10).softmax(-1), torch.randint(10, (10_000,))
 for items in (100_000, 1_000_000):
     show(

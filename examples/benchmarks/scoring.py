@@ -3,7 +3,7 @@
 from functools import partial
 
 import torch
-from common import ROOT, GraphModel, NodeModel, device_argument, medians, report, trainer
+from common import ROOT, GraphModel, NodeModel, device_argument, first_call, medians, report, trainer
 from torch_geometric.data import Batch, Data
 from torch_geometric.utils import k_hop_subgraph
 
@@ -71,13 +71,13 @@ def graph_task(name, classes, num_graphs=None):
         importance = gs.explain(model, graph, "saliency")
         graph.explained = importance > importance.quantile(0.8)
     batch, ood = Batch.from_data_list(graphs), gs.fit_ood(data.train)
-    ours = partial(gs.score_explanations, model, batch, batch.explained)
+    again = partial(gs.score_explanations, model, batch, batch.explained)
+    ours, loops = first_call(again), (partial(graph_by_graph, model, graphs, b) for b in (lean_copies, whole_copies))
 
-    slow, slower, fast = medians(
-        *(partial(graph_by_graph, model, graphs, b) for b in (lean_copies, whole_copies)), ours, repeats=7
-    )
+    slow, slower, fast, repeated = medians(*loops, ours, again, repeats=5)
     report(f"{name}, SimOAR against copies of x and edge_index", slow, fast)
     report(f"{name}, SimOAR against copies by edge_subgraph", slower, fast)
+    report(f"{name}, a repeated call against the first of those", slow, repeated)
     independent = torch.stack([graph_by_graph(model, graphs) for _ in range(SEEDS)])
     balanced = torch.stack([ours(seed=seed).score for seed in range(SEEDS)])
     gain = independent.var(0).mean() / balanced.var(0).mean()
@@ -91,7 +91,7 @@ def graph_task(name, classes, num_graphs=None):
         [Batch.from_data_list(prebuilt[i : i + size]) for i in range(0, len(prebuilt), size)] for size in (640, 5120)
     ]
     *bare, fast, weighted = medians(
-        *(partial(bare_forward, model, b) for b in chunked), ours, partial(ours, ood=ood), repeats=21
+        *(partial(bare_forward, model, b) for b in chunked), ours, partial(ours, ood=ood), repeats=11
     )
     print(f"  bare forward (best batch size) {1000 * min(bare):.1f} ms; ours takes {fast / min(bare):.2f} of that")
     print(f"  OAR {1000 * weighted:.1f} ms, {weighted / fast:.1f} times SimOAR's {1000 * fast:.1f} ms")
@@ -110,10 +110,8 @@ def node_task(name, choose):
             for edges in perturbed(graph, mask, k_hop_subgraph(node, 2, graph.edge_index)[3]):
                 model(graph.x, edges)[node].softmax(0)
 
-    report(
-        f"Cora, 32 {name}",
-        *medians(full_forwards, partial(gs.score_explanations, model, graph, masks, index=index), repeats=3),
-    )
+    ours = first_call(partial(gs.score_explanations, model, graph, masks, index=index))
+    report(f"Cora, 32 {name}", *medians(full_forwards, ours, repeats=3))
 
 
 graph_task("TR3", 3)

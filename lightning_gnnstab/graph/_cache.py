@@ -6,11 +6,11 @@ from dataclasses import dataclass, is_dataclass
 from threading import RLock
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor
 
 from .._compat import version_of
 from ._lazy import LazyMatrix
+from ._sparse import stored_tensors
 
 MAX_CACHED_BYTES = 2**28
 _BYTES_OF_AN_ENTRY = 2**14  # so that entries without tensors are bounded too
@@ -21,15 +21,10 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
     if isinstance(value, LazyMatrix) or (is_dataclass(value) and not isinstance(value, type)):
         yield from _tensors_in(vars(value))
     elif isinstance(value, Tensor):
-        is_plain = value.layout == torch.strided
-        yield from [value] if is_plain else _tensors_in(_entries(value.to_sparse_coo().coalesce()))
+        yield from stored_tensors(value)
     elif isinstance(value, dict | list | tuple):
         for part in value.values() if isinstance(value, dict) else value:
             yield from _tensors_in(part)
-
-
-def _entries(sparse: Tensor) -> tuple[Tensor, Tensor]:
-    return sparse.indices(), sparse.values()
 
 
 @dataclass

@@ -242,8 +242,9 @@ def stored_tensors(value: Tensor) -> list[Tensor]:
         return [value._pattern.row_ptr, value._pattern.column, value._nonzeros]
     if value.layout == torch.strided:
         return [dense(value)]
-    entries = value.detach().to_sparse_coo().coalesce()
-    return [entries.indices(), entries.values()]
+    with torch.inference_mode(value.is_inference()):
+        entries = value.detach().to_sparse_coo().coalesce()
+        return [entries.indices(), entries.values()]
 
 
 class SparseFeatures(BaseTransform):

@@ -1,6 +1,7 @@
 """Knowing a model and a batch again, so that what was found out about them need not be found out twice."""
 
 import copy
+from bisect import bisect
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,16 +15,17 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torchmetrics import Metric
 
-from .._compat import BUFFERS, CHILDREN, PARAMETERS, collation_record, norm_of_each, unsaved_buffers
+from .._compat import BUFFERS, CHILDREN, PARAMETERS, collated_offsets, collated_slices, norm_of_each, unsaved_buffers
 from ..graph import Borrowed, LazyMatrix, Uses, cached, digest_of_batch, is_wide, sparse_if_faster
 from ._adapter import ModelAdapter
 from ._predictions import raw_output
 from .stacking import CONSTANTS, parts_of
 
 _DEPTH, _WIDTH = 4, 256
+_SMALL = (1e-30, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
 _NUMBERS: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
 _COUNTER = count()
 
@@ -69,18 +71,18 @@ def settings_of(model: nn.Module, *others: Any) -> Hashable:
     return None if content is None else (content, *(each for each in found if isinstance(each, int | str)))
 
 
-def _zeros_of(model: nn.Module) -> Hashable:
-    """Which weights are all 0. Such a one can hide a part of the model from a check, as a closed gate does."""
+def _scales_of(model: nn.Module) -> Hashable:
+    """The order of magnitude of each weight near 0. Such a one can hide a part of the model, as a closed gate does."""
     tensors = [each for module in _layers(model) for each in (*module.parameters(False), *module.buffers(False))]
     tensors = [each for each in tensors if not is_lazy(each) and each.layout == torch.strided]
     floats = [each for each in tensors if each.is_floating_point() and each.numel()]
-    is_zero = (torch.stack(norm_of_each(floats)) == 0).tolist() if len({each.device for each in floats}) == 1 else []
-    return *is_zero, *((each.shape, each.dtype, each.device) for each in tensors)
+    norms = torch.stack(norm_of_each(floats)).tolist() if len({each.device for each in floats}) == 1 else []
+    return *(bisect(_SMALL, norm) for norm in norms), *((each.shape, each.dtype, each.device) for each in tensors)
 
 
 @dataclass(frozen=True)
 class Recognition:
-    """Keys for the cache. Training changes neither, except where it first moves a weight away from 0."""
+    """Keys for the cache. Training changes neither, except where it moves a weight away from 0."""
 
     batch: Hashable
     model: Hashable
@@ -88,7 +90,7 @@ class Recognition:
     @classmethod
     def of(cls, model: nn.Module, adapter: ModelAdapter, data: Any) -> Self:
         settings = settings_of(model, adapter)
-        return cls(key_of_batch(data), settings and (settings, _zeros_of(model)))
+        return cls(key_of_batch(data), settings and (settings, _scales_of(model)))
 
     def of_batch(self, *what: Hashable) -> Hashable:
         return self.batch and (self.batch, *what)
@@ -99,7 +101,8 @@ class Recognition:
 
 def key_of_batch(data: Any) -> Hashable:
     stores = getattr(data, "stores", ())
-    digest = digest_of_batch([data, collation_record(data)])
+    record = [collated_slices(data), collated_offsets(data)] if isinstance(data, Batch) else []
+    digest = digest_of_batch([data, *record])
     devices = {value.device for store in stores for value in store.values() if isinstance(value, Tensor)}
     return digest and (digest, type(data), *devices)
 

@@ -75,6 +75,7 @@ def test_help_loads_no_torch_and_the_package_no_cli_or_report():
     assert ".callbacks" in loaded and ".report" not in loaded and ".cli" not in loaded
 
 
+@short_vgae()
 def test_demo_report_and_check(capsys):
     with nothing_ignored():
         assert main(["demo", "--out", "a b", "--seeds", "2", "--max_epochs", "2"]) == 0

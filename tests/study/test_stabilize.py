@@ -89,7 +89,7 @@ def test_a_rerun_trains_nothing_and_says_when_no_remedy_will_do(tried, release, 
 def test_test_labels_decide_nothing(tried, release, tmp_path):
     other = GRAPH.clone()
     other.y = torch.where(GRAPH.test_mask, (GRAPH.y + 1) % 3, GRAPH.y)
-    again = run(release, tmp_path, other, n_jobs=2)
+    again = run(release, tmp_path, other)
     assert again.chosen.name == tried.chosen.name and same_weights(again.model, tried.model)
     assert again.chosen.test_quality.mean != tried.chosen.test_quality.mean
 

@@ -101,6 +101,12 @@ seen["ensemble"] = {key: float(value) for key, value in trainer.callback_metrics
 seen["ensemble"] |= {"epochs": trainer.current_epoch, "vgae": float(oar.ood(batch).sum())}
 seen["ensemble"] |= {f"weights {i}": float(m.head.weight.detach().sum()) for i, m in enumerate(ensemble.members)}
 
+stacked = gs.EnsembleModule(lambda: GraphNet(dropout=0, norm=False), 3, runner="stacked")
+trainer = trainer_with(gs.DisagreementCallback(), accumulate_grad_batches=2, gradient_clip_val=0.5)
+trainer.fit(stacked, DataLoader(graphs(24), 12 // DEVICES), DataLoader(graphs(12, start=100), 12))
+seen["stacked"] = {name: float(weight.detach().sum()) for name, weight in stacked.named_parameters()}
+seen["stacked"] |= {key: float(value) for key, value in trainer.callback_metrics.items() if key.startswith("val")}
+
 old, student = seeded(Student, 7), seeded(partial(Student, dropout=0, norm=False))
 distillation = gs.DistillationCallback(old, log_validation=True)
 trainer = trainer_with(distillation, accumulate_grad_batches=2)

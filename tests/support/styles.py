@@ -79,6 +79,9 @@ class Grouped(Net):
 
 
 class Plateau(Net):
+    def on_train_epoch_end(self):
+        self.log("rate", self.optimizers().param_groups[0]["lr"])
+
     def configure_optimizers(self):
         optimizer = optim.Adam(self.parameters(), 0.1, weight_decay=0.01)
         plateau = optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)

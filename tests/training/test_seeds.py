@@ -134,6 +134,12 @@ def test_on_cores_and_on_a_cluster(backend, tmp_path, monkeypatch, request):
     def plain():
         return gs.SupervisedModule(EdgeFeatureNet(), lambda out, y: torch.nn.functional.cross_entropy(out, y))
 
+    def stabilized(**options):
+        data, options = [DataLoader(graphs(8), 8)] * 3, {"num_seeds": 2, "shares": [], "weights": [1], **options}
+        tried = gs.study.stabilize(GraphNet, data, reference=release, max_epochs=1, progress=False, **options)
+        return {name: model.state_dict() for name, model in tried.models.items()}
+
+    release = GraphNet()
     folds = [(DataLoader(graphs(8, start), 8), None) for start in (0, 8)]
     if backend == "dask":
         cluster = {
@@ -141,13 +147,15 @@ def test_on_cores_and_on_a_cluster(backend, tmp_path, monkeypatch, request):
             "dashboard_address": None,
             "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
         }
-        client = Client(n_workers=2, threads_per_worker=1, **cluster)
+        client = Client(n_workers=1, threads_per_worker=2, **cluster)
         request.addfinalizer(client.close)
     with joblib.parallel_config(backend=backend):
         spread = run(tmp_path / "spread", Reporting, with_workers(), n_jobs=2)
         with pytest.raises(RuntimeError, match="failed: ZeroDivisionError"):
             run(tmp_path / "lost", partial(Reporting, lr=Unloadable(0.1)), n_jobs=2)
         wrapped = run(tmp_path / "wrapped", plain, [None], folds=folds, seeds=2, n_jobs=2)
+        steadied = stabilized(n_jobs=2)
+    torch.testing.assert_close(steadied, stabilized(), atol=1e-4, rtol=1e-3)
     expected = run(tmp_path / "wrapped here", plain, [None], folds=folds, seeds=2)
     torch.testing.assert_close(wrapped.state_dict(), expected.state_dict(), atol=1e-4, rtol=1e-3)
     for far, near in zip(spread.members, run(tmp_path / "here", Reporting, with_workers()).members, strict=True):

@@ -2,86 +2,23 @@
 
 import random
 import warnings
-from contextlib import contextmanager
 from functools import partial
 
-import lightning as L
 import pytest
 import pytorch_lightning
-import torch
 import torch.nn.functional as F
 from lightning.pytorch.callbacks import BackboneFinetuning, EMAWeightAveraging
 from support import members, styles
-from support.graphs import graphs, node_graph
-from support.models import EdgeFeatureNet, GraphNet, NodeNet, make_trainer
+from support.models import EdgeFeatureNet, GraphNet, NodeNet
+from support.runners import DATA, NODES, ONE_BATCH, SPARSE, assert_alike, calls_of, fit
 from support.styles import Net, differing, with_step
 from torch import nn, optim
-from torch.nn.parameter import is_lazy
 from torch_geometric import nn as pyg
-from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import zoo
 
-
-def doubled(items):
-    return [item.apply(lambda value: value.double() if value.is_floating_point() else value) for item in items]
-
-
-DATA = DataLoader(doubled(graphs(10)), 4, shuffle=True), DataLoader(doubled(graphs(5, start=100)), 3)
-ONE_BATCH = [DataLoader(doubled(graphs(6)), 6)] * 2
-NODES = [DataLoader(doubled([node_graph()]))] * 2
-SPARSE = [DataLoader([gs.SparseFeatures(1.0)(*doubled([node_graph()]))])] * 2
-
-
-@pytest.fixture(autouse=True)
-def _float64():
-    torch.set_default_dtype(torch.float64)
-    yield
-    torch.set_default_dtype(torch.float32)
-
-
-class Record(L.Callback):
-    """All that the Trainer shows after each batch and each epoch."""
-
-    def __init__(self):
-        self.rows = []
-
-    def on_train_batch_end(self, trainer, *args):
-        self.rows.append({key: float(value) for key, value in trainer.callback_metrics.items()})
-        self.rows.append({key: float(value) for key, value in trainer.logged_metrics.items()})
-
-    on_validation_epoch_end = on_validation_end = on_train_epoch_end = on_train_end = on_train_batch_end
-
-
-def fit(factory, runner, data=DATA, callbacks=(), size=3, ensemble=None, path=None, **options):
-    fitted, record = gs.EnsembleModule(factory, size, runner=runner, **ensemble or {}), Record()
-    options = {"max_epochs": 2, "num_sanity_val_steps": 0} | options
-    trainer = make_trainer(record, *(make() for make in callbacks), **options)
-    trainer.fit(fitted, *data, ckpt_path=path, weights_only=True)
-    return fitted, trainer, record.rows
-
-
-def state_of(ensemble, trainer):
-    weights = {name: value for name, value in ensemble.state_dict().items() if not is_lazy(value)}
-    optimizers = trainer.optimizers[0].state_dict()["members"]
-    return weights, [own["state"] for own in optimizers], [[g["lr"] for g in own["param_groups"]] for own in optimizers]
-
-
-def assert_alike(found, expected):
-    torch.testing.assert_close(state_of(*found[:2]), state_of(*expected[:2]), atol=1e-9, rtol=1e-7)
-    assert found[2] == [pytest.approx(row, abs=1e-8) for row in expected[2]]
-
-
-@contextmanager
-def calls_of(cls, name="forward"):
-    """How often the method has run."""
-    calls, method = [], getattr(cls, name)
-    setattr(cls, name, lambda *args, **kwargs: (calls.append(1), method(*args, **kwargs))[1])
-    try:
-        yield calls
-    finally:
-        setattr(cls, name, method)
+pytestmark = pytest.mark.usefixtures("float64")
 
 
 def case(name, factory, **options):
@@ -116,6 +53,7 @@ ALIKE = [
     case("skipped steps and unused parameters", styles.Sometimes, max_epochs=3),
     case("meddling hooks", styles.Meddling, max_epochs=3),
     case("cached layers", styles.Cached, data=ONE_BATCH, max_epochs=3),
+    case("dense node features", partial(NodeNet, dropout=0), data=NODES),
     case("sparse features", partial(NodeNet, dropout=0), data=SPARSE),
     case("shared dropout", GraphNet, ensemble={"vary": ["init"]}),
     case("shared dropout on sparse features", NodeNet, data=SPARSE, ensemble={"vary": ["init"]}),
@@ -142,9 +80,9 @@ def test_a_stacked_member_equals_its_run_in_turn(factory, options):
         found = fit(factory, "stacked", **options)
     assert_alike(found, expected)
     assert len(stacked + also_stacked) < 0.8 * len(in_turn + also_in_turn)
-    if factory is styles.Plateau:  # the case means something
-        rates, stopped = state_of(*found[:2])[2], [state.stopped for state in found[0]._stopping]
-        assert len({rate for (rate,) in rates}) > 1 and any(stopped)
+    if factory is styles.Plateau:  # the members' paths part
+        rates = [{value for key, value in row.items() if key.endswith("/rate")} for row in found[2]]
+        assert max(map(len, rates)) > 1 and any(state.stopped for state in found[0]._stopping)
 
 
 REFUSED = [

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..._compat import stacked_values
+from ._autocast import MISSED_BY_AUTOCAST, as_autocast_would
 from ._kernels import KERNELS
 from ._per_member import Deferred, Stacked
 from ._refusal import CannotStack
@@ -63,7 +64,7 @@ class StackedRules(TorchFunctionMode):
         has_kernel = func in KERNELS and not kwargs and type(args[0]) is Tensor
         result = KERNELS[func](*args) if has_kernel else NotImplemented
         if result is NotImplemented:
-            result = func(*args, **kwargs)
+            result = as_autocast_would(func, args, kwargs) if func in MISSED_BY_AUTOCAST else func(*args, **kwargs)
         if type(result) is Tensor and result.layout == torch.strided:
             self._count(result)
         return result

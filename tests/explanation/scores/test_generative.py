@@ -12,7 +12,7 @@ def test_the_generator_learns_and_its_fills_keep_the_explanation_and_the_size():
         fills = []
 
         def forward(module, data):
-            fills[:] = data.to_data_list()
+            fills[:] = data.to_data_list() if data.num_edges else fills
             return module(data)
 
         adapter, shares = gs.ModelAdapter(forward=forward), []
