@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -33,6 +34,8 @@ class EvaluationCallback(Callback):
     """Runs ``_begin``, ``_batch`` and ``_end`` in validation and test, but not in the sanity check."""
 
     _predictor = MemberPredictor()
+    _just_ahead: "EvaluationCallback | None" = None
+    """If no other callback stands between, it has seen the same batch, and its copy serves both."""
 
     def __init__(self, adapter: ModelAdapter | None, name: str | None) -> None:
         self.adapter, self.name = or_default(adapter), name
@@ -115,7 +118,7 @@ class EvaluationCallback(Callback):
             module.log(self._key(name, loader), value.to(module.device), sync_dist=True, add_dataloader_idx=False)
 
     def _start(self, trainer: Trainer, module: LightningModule, stage: Stage, step: Callable[..., Any]) -> None:
-        self._running, self._loop_loaders = self._is_due(trainer), None
+        self._running, self._loop_loaders, self._parts_before_step = self._is_due(trainer), None, {}
         if not self._running and not trainer.sanity_checking:
             return
         if "dataloader_iter" in inspect.signature(step).parameters:
@@ -125,6 +128,9 @@ class EvaluationCallback(Callback):
             )
         self._loop_loaders = Loaders(trainer)
         self._loop_loaders.check(type(self).__name__)
+        everyone = trainer.callbacks  # type: ignore[attr-defined]
+        ahead = next((first for first, second in pairwise(everyone) if second is self), None)
+        self._just_ahead = ahead if isinstance(ahead, EvaluationCallback) else None
         self._stage, self._loaders, self._device = stage, self._loop_loaders.each, module.device
         if self._running:
             self._paddings = [Padding(loader, trainer) for loader in self._loaders]
@@ -141,7 +147,10 @@ class EvaluationCallback(Callback):
     ) -> None:
         # The step may change the batch. We run after it all the same, so that it creates any lazy weights.
         parts = self._loop_loaders.split(batch, batch_idx, dataloader_idx) if self._loop_loaders else {}
-        self._parts_before_step = {loader: kept_copy(part) for loader, part in parts.items()}
+        ahead = self._just_ahead._parts_before_step if self._just_ahead else {}
+        self._parts_before_step = {
+            loader: ahead[loader] if loader in ahead else kept_copy(part) for loader, part in parts.items()
+        }
 
     def on_validation_batch_end(
         self,
@@ -164,7 +173,7 @@ class EvaluationCallback(Callback):
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._running:
             self._end(trainer, pl_module)
-        self._loaders, self._loop_loaders = [], None
+        self._loaders, self._loop_loaders, self._just_ahead = [], None, None
 
     on_test_batch_start = on_validation_batch_start
     on_test_batch_end = on_validation_batch_end

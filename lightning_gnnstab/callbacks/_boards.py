@@ -30,9 +30,9 @@ class Boards:
         box = (0.14, 0.14, 0.76, 0.82)
         self._figure(key, step, (4.2, 3.4), lambda figure: draw_pairs(figure.add_axes(box), pairs, measure))
 
-    def drawings(self, key: str, drawings: list[Drawing], step: int) -> None:
+    def drawings(self, key: str, drawings: list[Callable[[], Drawing]], step: int) -> None:
         def draw(figure: Any) -> None:
-            for place, d in enumerate(drawings):
+            for place, d in enumerate(make() for make in drawings):
                 axes = figure.add_axes((place % 2 / 2, 0.5 - place // 2 / 2, 0.5, 0.42))
                 draw_graph(axes, d)
                 explained = "" if d.predicted is None else f"class {d.predicted}: "

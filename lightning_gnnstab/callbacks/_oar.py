@@ -262,7 +262,7 @@ class OARCallback(StatefulCallback):
                 self._log(module, values, loader)
                 self._logged |= {self._key(name, loader): float(value) for name, value in values.items()}
                 key = self._key(f"explanations{suffix}", loader)
-                self._boards.drawings(key, running.drawings[explainer], trainer.global_step)
+                self._boards.drawings(key, [each.drawing for each in running.drawings[explainer]], trainer.global_step)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._boards.flush(trainer)

@@ -126,7 +126,8 @@ class Comparison:
                         if name in ballots:
                             ballots[name][member].append(ballot_of(batch))
                         if member == 0:
-                            self._drawings[name] += draughtsman.extremes(batch, score, measured[score])
+                            extremes = draughtsman.extremes(batch, score, measured[score])
+                            self._drawings[name] += [chosen.drawing() for chosen in extremes]
                         if name == first and len(ready) > 1 and member < _MEMBERS_DRAWN:
                             self._draw_beside(draughtsman, member, batch, items.ids, direction(score) * measured[score])
                     if member == 0:

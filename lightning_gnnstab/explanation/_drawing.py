@@ -1,7 +1,9 @@
 """What it takes to draw an explanation without the model or the data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ from .scores import direction
 
 MAX_DRAWN_NODES = 150
 _EACH = 2
+Scored = TypeVar("Scored", "Drawing", "Chosen")
 _MOVEMENTS = ("oar", "simoar")  # changes of the prediction: 0 is best, and a rise is as much a change as a fall
 
 
@@ -55,6 +58,13 @@ class Drawing:
     smiles: str | None = None
 
 
+class Chosen(NamedTuple):
+    """An explanation whose drawing is made only if it is needed."""
+
+    score: float
+    drawing: Callable[[], Drawing]
+
+
 def _merit(score: str, signed: Any) -> Any:
     return -abs(signed) if score in _MOVEMENTS else signed
 
@@ -73,14 +83,15 @@ class Draughtsman:
         size = torch.bincount(batch.graphs.batch[batch.graphs.field_nodes], minlength=len(batch))
         return (size <= MAX_DRAWN_NODES) & (batch.units.count(batch.explanation) > 0) & (batch.on != "columns")
 
-    def extremes(self, batch: ExplainedBatch, score: str, values: Tensor) -> list[Drawing]:
+    def extremes(self, batch: ExplainedBatch, score: str, values: Tensor) -> list[Chosen]:
         """The worst and the best explanations among those that can be drawn."""
         signed = direction(score) * values
         fit = self.drawable(batch) & ~signed.isnan()
         if score in _MOVEMENTS:  # an explanation that leaves nothing to change scores 0 without merit
             fit &= batch.units.count(batch.in_field & ~batch.explanation) > 0
         order = fit.nonzero().flatten()[_merit(score, signed[fit]).argsort(stable=True)].tolist()
-        return [self.of(batch, row, float(signed[row])) for row in dict.fromkeys(order[:_EACH] + order[-_EACH:])]
+        scores = {row: float(signed[row]) for row in order[:_EACH] + order[-_EACH:]}
+        return [Chosen(value, partial(self.of, batch, row, value)) for row, value in scores.items()]
 
     def of(self, batch: ExplainedBatch, row: int, score: float) -> Drawing:
         one = batch.part(slice(row, row + 1))
@@ -114,7 +125,7 @@ class Draughtsman:
         )
 
 
-def keep_extremes(drawings: list[Drawing], score: str) -> list[Drawing]:
+def keep_extremes(drawings: list[Scored], score: str) -> list[Scored]:
     """Sorted from worst to best."""
     ranked = sorted(drawings, key=lambda drawing: _merit(score, drawing.score))
     return ranked if len(ranked) <= 2 * _EACH else ranked[:_EACH] + ranked[-_EACH:]

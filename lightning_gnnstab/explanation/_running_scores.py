@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._drawing import Draughtsman, Drawing, keep_extremes
+from ._drawing import Chosen, Draughtsman, keep_extremes
 from ._explain import explained_by_each
 from ._metrics import MeanScore
 from .engine import forward_pass
@@ -21,7 +21,7 @@ class RunningScores:
     def __init__(self, explainers: Iterable[str], scorer: Scorer, device: torch.device) -> None:
         self._scorer = scorer
         self.metrics = {each: {name: MeanScore(name).to(device) for name in scorer.names} for each in explainers}
-        self.drawings: dict[str, list[Drawing]] = defaultdict(list)
+        self.drawings: dict[str, list[Chosen]] = defaultdict(list)
 
     def add(
         self, model: nn.Module, explainers: Mapping[str, ReadyExplainer], data: Any, index: Tensor | None, draw: bool

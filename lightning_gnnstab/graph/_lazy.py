@@ -144,11 +144,15 @@ class Gathered(LazyMatrix):
     def _rows(self, index: Tensor) -> Tensor:
         return self.of(self._source, self._index.index_select(0, index))
 
-    def _linear(self, weight: Tensor) -> Tensor:
+    def _distinct_products(self, weight: Tensor) -> tuple[Tensor, Tensor]:
         source, index = self._source, self._index
         if not isinstance(source, LazyMatrix):
             source, index = used_rows(source, index)
-        return torch.nn.functional.linear(source, weight).index_select(0, index)
+        return torch.nn.functional.linear(source, weight), index
+
+    def _linear(self, weight: Tensor) -> Tensor:
+        products, index = self._distinct_products(weight)
+        return products.index_select(0, index)
 
 
 def used_rows(source: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,11 +9,14 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import BaseTransform
+from xxhash import xxh3_128_digest
 
 from .._checks import check_share
 from .._compat import in_one_vmap, stacked_values
 from ..numerics import pointers, ranges
 from ._lazy import LazyMatrix, dense
+
+_MOST_KEPT = 2**21
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,14 @@ class _Pattern:
                 row_ptr, column_ptr = (pointers(own.diff().repeat(times)) for own in (self.row_ptr, self.column_ptr))
             vars(self)["repeats"] = times, _Pattern(row, column, row_ptr, by_column, row_by_column, column_ptr)
         return vars(self)["repeats"][1]
+
+    def frozen_product(self, weight: Tensor, nonzeros: Tensor) -> Tensor:
+        """The last one is kept, since a measured model is called several times in a row."""
+        factors = weight.detach().contiguous(), nonzeros.detach().contiguous()
+        key = weight.dtype, *(xxh3_128_digest(each.view(torch.uint8).numpy().data) for each in factors)
+        if (kept := vars(self).get("product")) is None or kept[0] != key:
+            kept = vars(self)["product"] = key, _product(self.column, self.row_ptr, factors[1], factors[0].t())
+        return kept[1].clone()
 
     def __getstate__(self) -> dict[str, Tensor]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -142,8 +153,11 @@ class _SparseMatrix(LazyMatrix):
 
     def _linear(self, weight: Tensor) -> Tensor:
         with torch.autocast(self.device.type, enabled=False):
-            product = _StackedProduct if in_one_vmap() else _SparseProduct
-            return product.apply(weight.t(), self._nonzeros, self._pattern)
+            if in_one_vmap():
+                return _StackedProduct.apply(weight.t(), self._nonzeros, self._pattern)
+            if weight.requires_grad or not weight.is_cpu or len(self) * len(weight) > _MOST_KEPT:
+                return _SparseProduct.apply(weight.t(), self._nonzeros, self._pattern)
+            return self._pattern.frozen_product(weight, self._nonzeros)
 
     def _on_dropout(self, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
         if not training or p == 0:

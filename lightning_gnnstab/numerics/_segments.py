@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import torch
-from scipy.sparse import coo_matrix
+from scipy.sparse import coo_array
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
@@ -35,7 +35,7 @@ def gathered_sum(matrix: Tensor, rows: Tensor, segment: Tensor, size: int, weigh
     """``segment_sum(weights * matrix[rows], ...)`` without building ``matrix[rows]``."""
     if matrix.is_cpu and matrix.dtype in (torch.float32, torch.float64) and not torch.is_grad_enabled():
         values = (matrix.new_ones(len(rows)) if weights is None else weights).numpy(force=True)
-        product = coo_matrix((values, (segment.numpy(), rows.numpy())), (size, len(matrix))) @ matrix.numpy(force=True)
+        product = coo_array((values, (segment.numpy(), rows.numpy())), (size, len(matrix))) @ matrix.numpy(force=True)
         return torch.from_numpy(product)  # it needs no sorting
     order, starts = segment.argsort(stable=True), pointers(segment.bincount(minlength=size))[:-1]
     weights = None if weights is None else weights[order]

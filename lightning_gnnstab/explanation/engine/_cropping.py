@@ -18,6 +18,8 @@ from ...graph import (
     is_plain,
     literally,
     other_edges,
+    recall,
+    remember,
     take_rows,
     with_hops,
 )
@@ -29,6 +31,7 @@ from ._receptive_field import WHOLE_GRAPH, ReceptiveField, measure_field
 from ._stacking import StackingCheck, check_repeatable, unstackable
 
 _CHUNKS_IN_A_GROUP = 4
+_CHECKED_AGAIN = 8  # of the crops that have all passed before, with other weights
 Group = tuple[ModelCaller, NodeCrops, slice]
 
 
@@ -133,20 +136,26 @@ class NodeCropping:
 
     def _checked(self, way: int, targets: _Targets, hops: int, reach: int) -> NodeCrops | None:
         caller, outputs = self._ways[way][0], targets.outputs
+        which = [targets.nodes, targets.rows], way, hops, reach
         crops = cached(
-            self._key("crops", [targets.nodes, targets.rows], way, hops, reach),
+            self._key("crops", *which),
             lambda: self._anchored(targets, *self._cropper(way).crop(targets.nodes, hops, reach)),
         ).afresh()
-        needed = crops.keeping(caller.needs(crops))
-        tested = _with_another_rim(needed) if self._given_hops is None else needed
-        found = Chunker(caller.chunk_size).map(lambda run: caller.outputs(tested.part(run)), tested.sizes)
-        if not caller.agree(torch.cat(found), outputs):
+        needed, passed = crops.keeping(caller.needs(crops)), self._key("crops agree", *which)
+        run = slice(0, min(len(crops), _CHECKED_AGAIN) if recall(passed) else len(crops))
+        if not self._agree(caller, needed.part(run), outputs[run]):
             return None
+        remember(passed, True)
         # The ladder has shown that no node reads its mates, which leaves the attributes that belong to no node.
         is_shown = self._measured is not None and not (needed.irregular.ragged or needed.other)
         if way not in self._can_stack and crops.num_edges and not is_shown:
             self._can_stack[way] = StackingCheck(caller, needed, outputs).holds()
         return crops if self._can_stack.get(way, True) else None
+
+    def _agree(self, caller: ModelCaller, crops: NodeCrops, outputs: Tensor) -> bool:
+        tested = _with_another_rim(crops) if self._given_hops is None else crops
+        found = Chunker(caller.chunk_size).map(lambda run: caller.outputs(tested.part(run)), tested.sizes)
+        return caller.agree(torch.cat(found), outputs)
 
     def _uncropped(self, targets: _Targets, error: Exception | None) -> Iterator[Group]:
         """Each target with all of its graph, which is exact for any model once it is settled what G is."""

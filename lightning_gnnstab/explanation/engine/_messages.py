@@ -1,5 +1,6 @@
 """Gathering, weighting and summing messages as one sparse product. On a CPU, those three are most of a model's time."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..._compat import version_of
-from ...graph import LazyMatrix, dense
+from ...graph import Gathered, LazyMatrix, dense
 from ...numerics import gathered_sum
 
 _FEWEST_VALUES = 2**15
@@ -20,6 +21,26 @@ def sums_whole_rows(into: Tensor, dim: int, index: Any, messages: Tensor) -> boo
         return False
     is_column = index.size(1) == 1 or index.stride(1) == 0
     return is_column and into.shape[1:] == index.shape[1:] and into.dtype == messages.dtype
+
+
+class _Zeros(LazyMatrix):
+    """What messages are added to. Their sums take its place."""
+
+    @classmethod
+    def of(cls, shape: tuple[int, int], like: Tensor) -> "_Zeros":
+        return cls._shaped(shape, like)
+
+    def _build(self) -> Tensor:
+        return torch.zeros(self.shape, dtype=self.dtype, device=self.device)
+
+    def _intact(self) -> bool:
+        return False
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.scatter_add_:
+            return _Messages.__torch_function__(func, types, args, kwargs)
+        return super().__torch_function__(func, types, args, kwargs)
 
 
 class _Messages(LazyMatrix):
@@ -60,10 +81,15 @@ class _Messages(LazyMatrix):
         return self.of(self._source, self._index, other[:, 0] if self._weights is None else other[:, 0] * self._weights)
 
     def _add_to(self, into: Tensor, dim: int, index: Tensor) -> Any:
-        if type(into) is not Tensor or not sums_whole_rows(into, dim, index, self):
+        is_empty = type(into) is _Zeros and into._dense is None
+        if not (is_empty or type(into) is Tensor) or not sums_whole_rows(into, dim, index, self):
             return NotImplemented
         self._check_unchanged()
-        return into.add_(gathered_sum(self._source, self._index, index[:, 0], len(into), self._weights))
+        sums = gathered_sum(self._source, self._index, index[:, 0], len(into), self._weights)
+        if isinstance(into, _Zeros):
+            into._dense = sums
+            return sums
+        return into.add_(sums)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -75,6 +101,8 @@ class _Messages(LazyMatrix):
                 result = own._times(args[1 - places[0]])
             elif func is Tensor.scatter_add_ and places == [3]:
                 result = own._add_to(*args[:3])
+            elif func is Tensor.new_zeros and len(args) == 2 and isinstance(args[1], tuple | list) and len(args[1]) == 2:
+                result = _Zeros.of(tuple(args[1]), own._source)
             elif func in (Tensor.new_zeros, Tensor.new_ones):
                 result = func(own._source, *args[1:])
             elif func is Tensor.expand_as and places == [1]:
@@ -87,11 +115,35 @@ class FusedMessages(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.index_select and not kwargs and _is_gathering(*args):
-            return _Messages.of(args[0], args[2])
+            rows, _, index = args
+            if type(rows) is Tensor:
+                return _Messages.of(rows, index)
+            return _Messages.of(rows._source, rows._index.index_select(0, index))
+        if func is Tensor.__getitem__ and (result := _indexed(*args)) is not None:
+            return result
         return func(*args, **(kwargs or {}))
 
 
-def _is_gathering(source: Tensor, dim: int, index: Tensor) -> bool:
+def _indexed(values: Tensor, index: Any) -> Tensor | None:
+    """``degree[source]`` and ``edge_index[:, is_no_loop]``, for which general indexing takes several times as long."""
+    if type(values) is not Tensor or values.layout != torch.strided:
+        return None
+    if values.dim() == 1 and _is_vector(index, torch.long):
+        with suppress(IndexError):  # negative positions
+            return values.index_select(0, index)
+    if values.dim() == 2 and isinstance(index, tuple) and len(index) == 2 and isinstance(index[0], slice):
+        rows, mask = index
+        if rows == slice(None) and _is_vector(mask, torch.bool) and len(mask) == values.size(1) and mask.all():
+            return values.clone(memory_format=torch.contiguous_format)
+    return None
+
+
+def _is_vector(value: Any, dtype: torch.dtype) -> bool:
+    return type(value) is Tensor and value.dim() == 1 and value.dtype == dtype
+
+
+def _is_gathering(rows: Tensor, dim: int, index: Tensor) -> bool:
+    source = rows._source if type(rows) is Gathered and rows._dense is None else rows
     if type(source) is not Tensor or type(index) is not Tensor or torch.is_grad_enabled() or source.is_inference():
         return False
     is_matrix = source.dim() == 2 and source.layout == torch.strided and source.is_floating_point()

@@ -80,6 +80,9 @@ class SharedRows(Gathered):
 class _WideFeatures(SharedRows):
     """These gain from sharing while they are wide, so a linear layer that comes first ends it."""
 
+    def _linear(self, weight: Tensor) -> Tensor:
+        return Gathered.of(*self._distinct_products(weight))  # fused messages can read them where they are
+
 
 def share_rows(value: Tensor) -> Tensor:
     """A float matrix that is wide, or whose rows repeat as one-hot ones do, as :class:`SharedRows`."""

@@ -77,3 +77,29 @@ def test_a_source_that_changes_before_its_rows_are_used_is_an_error():
         rows = x.index_select(0, index)
         x.zero_()
         scatter(rows, index)
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda values: values[0][torch.tensor([2, 2, 0])],
+        lambda values: values[0][torch.tensor([-1, 2])],
+        lambda values: values[:, torch.tensor([True, True, True])],
+        lambda values: values[1:, torch.tensor([True, True, True])],
+        lambda values: values[:, torch.tensor([True, False, True])],
+        lambda values: values[torch.tensor([1, 0]), torch.tensor([True, False, True])],
+    ],
+)
+def test_indexing_gives_a_copy_of_the_same_values(pick):
+    values = torch.arange(1.0, 7.0).view(2, 3)
+    with FusedMessages():
+        found = pick(values)
+    assert torch.equal(found, pick(values))
+    found.zero_()
+    assert values.all()
+
+
+@pytest.mark.parametrize("pick", [lambda v: v[0][torch.tensor([3])], lambda v: v[:, torch.tensor([True, True])]])
+def test_an_index_that_does_not_fit_is_still_an_error(pick):
+    with FusedMessages(), pytest.raises(IndexError):
+        pick(torch.ones(2, 3))
