@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 from support.graphs import batch_of, loaders
 from support.models import GraphNet, make_trainer
 
@@ -54,6 +55,22 @@ def test_results_of_version_2():
     assert listed == [["ann", "bo"], ["ann", "=cy"], ["bo", "=cy"], ["bo", "dé"]]
     assert {team: own["top_k_overlap"].mean for team, own in change.by_group("team").items()} == {"x": 0.5, "y": 1}
     assert change.seed_noise["top_k_overlap"].mean == 0.875
+
+
+def test_a_students_checkpoint_and_folder_of_version_3(tmp_path):
+    def distil():
+        teacher = GraphNet()
+        torch.nn.utils.vector_to_parameters(torch.arange(10_000) % 7 / 64, teacher.parameters())
+        return gs.DistillationCallback(teacher, unlabelled=loaders(train=20)[0])
+
+    callback, stored = distil(), STORED / "v3"
+    trainer = make_trainer(callback, max_epochs=1)
+    trainer.fit(GraphNet(), *loaders(train=8), ckpt_path=stored / "student.ckpt", weights_only=True)
+    assert callback.state_dict()["unlabelled"] == {"lap": 0, "position": 1}
+    folder = shutil.copytree(stored / "students", tmp_path / "students")
+    options = {"seeds": 2, "dirpath": folder, "max_epochs": 1, "progress": False}
+    gs.fit_seeds(GraphNet, *loaders(train=8), callbacks=[distil()], **options)
+    assert all(path.read_bytes() == (folder / path.name).read_bytes() for path in (stored / "students").iterdir())
 
 
 def test_remedies_of_version_3():

@@ -1,5 +1,6 @@
 """Fits with ChurnCallback and OARCallback, against the same fits without."""
 
+import statistics
 import tempfile
 from functools import partial
 
@@ -14,29 +15,34 @@ from lightning_gnnstab import zoo
 DEVICE = device_argument(__doc__)
 
 
-def compare(name, build, loaders, epochs, ood=None):
-    def fit(watched, profiler=None):
-        callbacks = [gs.ChurnCallback(), gs.OARCallback(ood=ood)] if watched else []
-        with tempfile.TemporaryDirectory() as folder:
-            options = {"logger": TensorBoardLogger(folder), "profiler": profiler}
-            trainer(DEVICE, epochs, *callbacks, **options).fit(build(), *loaders)
+def compare(name, build, loaders, epochs, ood=None, repeats=5):
+    shares = []
 
-    plain, watched = medians(partial(fit, False), first_call(partial(fit, True)))
-    # Within one fit, a change in the machine's speed cannot move the share.
-    profiler = SimpleProfiler()
-    profiler.describe = lambda: None  # it would print a long table
-    whole = seconds(first_call(partial(fit, True, profiler)))
-    hooks = sum(sum(times) for name, times in profiler.recorded_durations.items() if name.startswith("[Callback]"))
+    def fit(watched):
+        callbacks = [gs.ChurnCallback(), gs.OARCallback(ood=ood)] if watched else []
+        profiler = SimpleProfiler()
+        profiler.describe = lambda: None  # it would print a long table
+        with tempfile.TemporaryDirectory() as folder:
+            fitter = trainer(DEVICE, epochs, *callbacks, logger=TensorBoardLogger(folder), profiler=profiler)
+            whole = seconds(partial(fitter.fit, build(), *loaders))
+        if watched:  # within one fit, a change in the machine's speed cannot move the share
+            hooks = sum(
+                sum(times) for key, times in profiler.recorded_durations.items() if key.startswith("[Callback]")
+            )
+            shares.append(hooks / (whole - hooks))
+
+    plain, watched = medians(partial(fit, False), first_call(partial(fit, True)), repeats=repeats)
     print(
         f"{name}, {epochs} epochs: {plain:.1f} s without, {watched:.1f} s with, {watched / plain - 1:.0%} longer; "
-        f"by the profiler {hooks / (whole - hooks):.0%}",
+        f"by the profiler {statistics.median(shares):.0%}",
         flush=True,
     )
 
 
 graph = zoo.node_dataset("CiteSeer", ROOT)
 gcn = partial(NodeModel, "GCN", graph.num_features, 6)
-compare("CiteSeer GCN", gcn, [DataLoader([graph])] * 2, 30)
+for epochs, repeats in ((10, 5), (100, 3)):  # a short fit shows what is paid once
+    compare("CiteSeer GCN", gcn, [DataLoader([graph])] * 2, epochs, repeats=repeats)
 compare("The same with SparseFeatures", gcn, [DataLoader([gs.SparseFeatures()(graph)])] * 2, 100)
 
 data = zoo.GraphDataModule(zoo.graph_dataset("Mutagenicity", ROOT))

@@ -14,6 +14,7 @@ from ._stabilization import RemedyKind
 
 Release = nn.Module | RecordedPredictions
 Fit = Callable[[Mapping[str, Variant], str], dict[str, list[Fitted]]]
+_FIRST_PLAIN_SEED = 500_000  # one that `fit_seeds` or an ensemble has used would rebuild such a release, with no churn
 _FIRST_STUDENT_SEED = 1_000_000  # no student starts from the weights that a teacher started from
 
 
@@ -51,7 +52,8 @@ class Plan:
 
     def candidates(self, fit: Fit, adapter: ModelAdapter) -> list[Candidate]:
         """Plain retraining comes first."""
-        seeds = fit({"seeds": Variant(range(self._num_runs * self.num_seeds))}, "Seeds")["seeds"]
+        numbers = range(_FIRST_PLAIN_SEED, _FIRST_PLAIN_SEED + self._num_runs * self.num_seeds)
+        seeds = fit({"seeds": Variant(numbers)}, "Seeds")["seeds"]
         runs = [seeds[run :: self._num_runs] for run in range(self._num_runs)]
         sizes = sorted({1, (self.num_seeds + 1) // 2, self.num_seeds})
         averages = [_average_of([run[:size] for run in runs], adapter) for size in sizes]

@@ -23,7 +23,7 @@ progress: false
 def test_it_writes_the_chosen_model_and_fails_if_there_is_none(capsys, no_pages):
     old, command = zoo.GIN(1, 3), ["stabilize", "--config", "config.yaml"]
     with torch.no_grad():
-        old.head.bias[0] = 1e3
+        old.head.bias[1] = 1e3
     torch.save({"state_dict": old.state_dict()}, "old.ckpt")
     Path("config.yaml").write_text(CONFIG)
     assert main([*command, "--max_churn", "1"]) == 0

@@ -202,3 +202,10 @@ def test_the_curve_over_sizes_is_that_of_real_averages():
         sizes.append(float((classes(one, GRAPH.test_mask) != classes(other, GRAPH.test_mask)).float().mean()))
     pairs = gs.analyze_stability(members, GRAPH).ensemble_sizes()[-1]
     assert pairs.size == 2 and min(sizes) <= pairs.disagreement <= max(sizes)
+
+
+def test_plain_retraining_does_not_rebuild_a_release_from_the_default_seeds():
+    loader, options = DataLoader([GRAPH]), {"max_epochs": 2, "progress": False, "accelerator": "cpu"}
+    release = gs.fit_seeds(Steady, loader, loader, seeds=2, dirpath="release", **options).members[0]
+    result = study.stabilize(Steady, GRAPH, reference=release, **QUICK | {"weights": [], "max_quality_drop": 1})
+    assert result.remedies[0].test_change.mean > 0

@@ -193,6 +193,7 @@ class Lazy(Net):
         super().__init__()
         self.first, self.head, self.unused = pyg.SAGEConv(-1, 6), nn.LazyLinear(3), pyg.Linear(-1, 2)
         self.late = pyg.Linear(-1, 3)
+        nn.init.zeros_(self.unused.bias), nn.init.zeros_(self.late.bias)  # PyG leaves them unset until the first call
 
     def loss(self, data):
         logits = self.logits(data)

@@ -159,6 +159,8 @@ def test_a_stock_model_is_stacked_rightly_or_refused(name):
     def member():
         model = Member(STOCK[name], True)
         model(Batch.from_data_list(items))
+        if name == "RGATConv":
+            model.core.l2.data.zero_()  # PyG never sets it
         return model
 
     def fitted(runner):

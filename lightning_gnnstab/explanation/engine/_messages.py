@@ -101,7 +101,9 @@ class _Messages(LazyMatrix):
                 result = own._times(args[1 - places[0]])
             elif func is Tensor.scatter_add_ and places == [3]:
                 result = own._add_to(*args[:3])
-            elif func is Tensor.new_zeros and len(args) == 2 and isinstance(args[1], tuple | list) and len(args[1]) == 2:
+            elif (
+                func is Tensor.new_zeros and len(args) == 2 and isinstance(args[1], tuple | list) and len(args[1]) == 2
+            ):
                 result = _Zeros.of(tuple(args[1]), own._source)
             elif func in (Tensor.new_zeros, Tensor.new_ones):
                 result = func(own._source, *args[1:])

@@ -107,6 +107,26 @@ def test_a_model_that_begins_to_read_its_batch_mates_is_checked_again(gate):
     torch.testing.assert_close(found, torch.cat(alone))
 
 
+class GatedNodes(NodeNet):
+    """It reads the whole graph once a weight of ordinary size changes its sign."""
+
+    def __init__(self):
+        super().__init__()
+        self.gate = nn.Parameter(torch.tensor(-1.0))
+
+    def forward(self, x, edge_index):
+        return super().forward(x - self.gate.relu() * x.mean(0), edge_index)
+
+
+def test_a_model_that_begins_to_read_the_whole_graph_is_refused():
+    case = Case("node")
+    case.model = GatedNodes()
+    case.scores()
+    case.model.gate.data.neg_()
+    with pytest.raises(ValueError, match="num_hops"):
+        case.scores()
+
+
 def test_a_model_that_collapses_is_noticed():
     model, batch = GraphNet(), batch_of(4)
     gs.score_explanations(model, batch, batch.edge_truth)
