@@ -58,6 +58,7 @@ def run_demo(out: pathlib.Path, members: int, epochs: int, progress: bool) -> It
         return other
 
     widths = sweep_with(train, factory, data, "width", [16, _WIDTH], None, progress)
-    remedies: dict[str, Any] = {"num_seeds": 2, "shares": [], "weights": [16], "patience": _PATIENCE}
+    # BatchNorm makes the validation loss jump, and an early dip would stop the student: keep the best of all epochs.
+    remedies: dict[str, Any] = {"num_seeds": 2, "shares": [], "weights": [16], "patience": epochs}
     tried = stabilize(factory, data, reference=ensemble.members[0], max_epochs=epochs, progress=progress, **remedies)
     yield replace(result, sweeps=[widths], stabilization=tried)
