@@ -7,6 +7,8 @@ offers is for its neighbours, and may change in any release.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ._checks import GNNStabWarning
+
 if TYPE_CHECKING:
     from .callbacks import ChurnCallback, DisagreementCallback, DistillationCallback, OARCallback
     from .core import CropToMask, ModelAdapter, SparseFeatures
@@ -33,6 +35,7 @@ __all__ = [
     "DistillationCallback",
     "EnsembleModule",
     "FalseDisagreement",
+    "GNNStabWarning",
     "ModelAdapter",
     "NormalizedDisagreement",
     "OARCallback",

@@ -1,13 +1,24 @@
-"""Argument checks, worded the same way everywhere."""
+"""Argument checks and warnings, worded the same way everywhere."""
 
 import inspect
 import os
+import re
 import traceback
 import warnings
 from collections.abc import Iterable
 from itertools import takewhile
 from numbers import Integral, Real
 from typing import Any
+
+_LIBRARY_FILE = re.compile(
+    "^"
+    + re.escape(os.path.dirname(__file__) + os.sep)
+    + r"|-packages[/\\](lightning|pytorch_lightning|torch|torchmetrics)[/\\]|[/\\]contextlib\.py$"
+)
+
+
+class GNNStabWarning(UserWarning):
+    """The class of this package's warnings: ``warnings.simplefilter("error", GNNStabWarning)`` makes each an error."""
 
 
 def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
@@ -30,11 +41,15 @@ def check_share(name: str, value: Any, *, allow_zero: bool = False) -> None:
         raise ValueError(f"`{name}` must be a share {lowest} to 1, such as 0.1; got {value!r}.")
 
 
+def warn(message: str) -> None:
+    """The warning points at the nearest line of the user's, which is the one to change."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    not_theirs = list(takewhile(_LIBRARY_FILE.search, files))
+    warnings.warn(message, GNNStabWarning, stacklevel=len(not_theirs) + 1)
+
+
 def warn_ignored(name: str, why: str) -> None:
-    """The warning points at the nearest line outside this package, which is the one to change."""
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())]
-    inside = list(takewhile(lambda file: file.startswith(os.path.dirname(__file__) + os.sep), files))
-    warnings.warn(f"`{name}` is ignored: {why}.", stacklevel=len(inside) + 1)
+    warn(f"`{name}` is ignored: {why}.")
 
 
 def check_tensor(source: str, value: Any, shape: tuple[int, ...], meaning: str, dtype: Any = None) -> None:

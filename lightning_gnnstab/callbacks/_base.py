@@ -9,13 +9,14 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from ..graph import kept_copy, on_device
+from ..data import Stage
+from ..graph import on_device
+from ..identity import kept_copy
 from ..model import (
     MemberPredictor,
     ModelAdapter,
     Predictions,
     Recognition,
-    Stage,
     adapter_for,
     device_of,
     has_wide_features,

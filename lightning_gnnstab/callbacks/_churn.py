@@ -1,6 +1,5 @@
 """How many predictions changed since a reference."""
 
-import warnings
 from collections.abc import Sized
 from functools import cached_property, partial
 from itertools import cycle
@@ -11,13 +10,13 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 
-from .._checks import check_choice, warn_ignored
+from .._checks import check_choice, warn, warn_ignored
 from .._compat import generate_state_key
 from .._files import check_version
+from ..data import Stage
 from ..model import (
     ModelAdapter,
     Predictions,
-    Stage,
     check_fit,
     has_lazy_weights,
     key_of_batch,
@@ -178,20 +177,18 @@ class ChurnCallback(StatefulCallback):
     def _share_matched(self, trainer: Trainer, recorded: RecordedPredictions, loader: int) -> Tensor:
         matched, evaluated = torch.stack(gathered(trainer, self._matched[loader])).sum(0)
         if evaluated and not matched:
-            warnings.warn(
+            warn(
                 f"None of the {int(evaluated):,} items of the stage {self._stage!r} is among those recorded for the "
-                f"stage {recorded.stage!r}, so churn is NaN. Record the items that the Trainer evaluates.",
-                stacklevel=2,
+                f"stage {recorded.stage!r}, so churn is NaN. Record the items that the Trainer evaluates."
             )
         return matched / evaluated
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
         is_known = self.reference is not None or bool(self._references)
         if not is_known:
-            warnings.warn(
+            warn(
                 "ChurnCallback has no earlier weights to compare with outside `fit`, so churn is NaN. Pass a "
-                "`reference`.",
-                stacklevel=2,
+                "`reference`."
             )
         for loader, changes in enumerate(each.settled(trainer) for each in self._changes):
             if isinstance(self.reference, RecordedPredictions):

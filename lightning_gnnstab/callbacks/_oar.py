@@ -1,6 +1,5 @@
 """Whether the model's explanations hold, as it trains."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -11,9 +10,10 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
-from .._checks import check_count
+from .._checks import check_count, warn
 from .._compat import edge_type_of, generate_state_key
 from .._files import check_version
+from ..data import Stage
 from ..explanation import (
     OOD,
     Donors,
@@ -43,7 +43,7 @@ from ..explanation import (
     warn_if_none_learns,
 )
 from ..graph import count_graphs, explainable
-from ..model import ModelAdapter, Snapshot, Stage, read_rows
+from ..model import ModelAdapter, Snapshot, read_rows
 from ..training import gathered, models_in
 from ._boards import Boards
 from ._ranks import without_padding
@@ -192,7 +192,7 @@ class OARCallback(StatefulCallback):
         if why and self._fits_ood and not self._skips_vgae:
             if self._chosen:
                 raise ValueError(f"The score 'oar' does not apply: {why}. Log 'simoar', or pass an `ood` of your own.")
-            warnings.warn(f"OARCallback logs SimOAR alone: {why}. `ood=None` ends this warning.", stacklevel=2)
+            warn(f"OARCallback logs SimOAR alone: {why}. `ood=None` ends this warning.")
             self._skips_vgae = True
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:

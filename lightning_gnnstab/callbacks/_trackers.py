@@ -1,7 +1,6 @@
 """What the callbacks sum over an epoch, for each task."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -11,6 +10,7 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
+from .._checks import warn
 from ..model import (
     UNLABELLED,
     Classification,
@@ -213,7 +213,7 @@ class Changes:
             both, either = torch.stack(gathered(self._trainer, self._positives.cpu())).sum(0).t()
             found["churn_positive_overlap"] = (both / either).nanmean().where(~found["churn"].cpu().isnan(), math.nan)
             if not either.any() and not found["churn"].isnan():
-                warnings.warn("churn_positive_overlap is NaN: no item is predicted to be positive.", stacklevel=2)
+                warn("churn_positive_overlap is NaN: no item is predicted to be positive.")
         return found
 
     def unknown(self) -> dict[str, Tensor]:

@@ -1,6 +1,5 @@
 """Finding graphs for the VGAE, the explainers and the donors, without touching the training loader's state."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -8,8 +7,10 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import CombinedLoader
 from torch_geometric.data import Data, HeteroData
 
+from .._checks import warn
+from ..data import has_order
 from ..explanation import MAX_GRAPHS
-from ..graph import count_graphs, graph_in, has_order, on_device, private_copy
+from ..graph import count_graphs, graph_in, on_device, private_copy
 from ._loaders import Loaders
 
 _MAX_BATCHES = 64
@@ -54,9 +55,8 @@ class TrainingData:
     def get(self, trainer: Trainer, purpose: str) -> Any:
         readable = _readable(self._loader(trainer))
         if trainer.train_dataloader is None or (readable is None and trainer.state.fn != "fit"):
-            warnings.warn(
+            warn(
                 f"OARCallback has no training data outside `fit`, so {purpose} learns from the evaluated graphs. "
-                "Pass `train_graphs=` to avoid this.",
-                stacklevel=2,
+                "Pass `train_graphs=` to avoid this."
             )
         return self._seen if readable is None else readable

@@ -5,16 +5,9 @@ from typing import Any
 from torch import nn
 
 from .._checks import warn_ignored
+from ..data import held_out_stage, same_split
 from ..model import ModelAdapter, read_reference
-from ..study import (
-    RecordedPredictions,
-    ReleaseComparison,
-    compare_release,
-    held_out_stage,
-    load_result,
-    record_predictions,
-)
-from ..training import same_split
+from ..study import RecordedPredictions, ReleaseComparison, compare_release, load_result, record_predictions
 from ._classes import Builder, split_spec
 from ._study import DATASETS, data_factory, model_factory
 

@@ -11,8 +11,8 @@ from torch import nn
 
 from .._checks import warn_ignored
 from .._files import expanded, replacing
+from ..data import same_split
 from ..study import StudyResult, flips_reference, stabilize
-from ..training import same_split
 from ._classes import Builder, split_spec
 from ._release import adapter_in, warn_of_unused_root
 from ._stabilize_options import StabilizeOptions

@@ -11,16 +11,14 @@ from lightning.pytorch import LightningDataModule, LightningModule
 from .. import zoo
 from .._checks import warn_ignored
 from .._files import expanded
+from ..data import held_out_loader, held_out_stage, same_split, set_up
 from ..explanation import ScoreOptions, resolve_explainers
 from ..model import ModelAdapter
 from ..study import (
     StudyResult,
     examine,
     flips_reference,
-    held_out_loader,
-    held_out_stage,
     read_names,
-    set_up,
     split_setting,
     sweep_settings,
     sweep_with,
@@ -28,7 +26,7 @@ from ..study import (
     with_explanations,
     with_names,
 )
-from ..training import overrides, same_split
+from ..training import overrides
 from ._classes import Builder, import_class, split_spec
 from ._options import StudyOptions
 from ._training import Training

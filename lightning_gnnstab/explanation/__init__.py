@@ -5,7 +5,7 @@ Robustness Analysis" (NeurIPS 2023).
 """
 
 from .._files import keep_pickles_opening
-from ..graph import clear_cache
+from ..identity import clear_cache
 from ._agreement import ExplanationAgreement, explanation_agreement, table_and_agreement
 from ._compare import compare_explainers
 from ._comparison import truth_scores

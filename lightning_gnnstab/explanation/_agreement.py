@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor, nn
 
 from .._frames import Tabular, frame_of, frame_of_rows
-from ..model import ModelAdapter, Stage, members_of
+from ..data import Stage
+from ..model import ModelAdapter, members_of
 from ..numerics import estimate_crossed, estimate_mean
 from ._comparison import Comparison, default_scores
 from ._table import ExplainerTable, lifts_by_member, values_by_member

@@ -6,7 +6,8 @@ from typing import Any
 from torch import nn
 
 from .._checks import check_count
-from ..model import ModelAdapter, Stage, members_of, unwrap
+from ..data import Stage
+from ..model import ModelAdapter, members_of, unwrap
 from ..training import EnsembleModule
 from ._comparison import Comparison, default_scores
 from ._table import ExplainerTable

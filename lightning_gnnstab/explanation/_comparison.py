@@ -1,6 +1,5 @@
 """The one walk in which every member explains and scores. The table and the agreement are both read from it."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -9,7 +8,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from ..model import Stage
+from .._checks import warn
+from ..data import Stage
 from ..numerics import joined
 from ._drawing import Draughtsman, Drawing, keep_extremes
 from ._explain import explained_by_each
@@ -42,10 +42,9 @@ def fitted_to_each(
 ) -> list[dict[str, ReadyExplainer]]:
     warn_if_none_learns(explainers.values(), train_graphs)
     if len(members) > 1 and train_graphs is None and any_learns(explainers.values()):
-        warnings.warn(
+        warn(
             "An explainer that learns holds only for the model that it was fitted to, but several are explained. "
-            "Pass `train_graphs=` to fit it to each.",
-            stacklevel=5,
+            "Pass `train_graphs=` to fit it to each."
         )
     return [
         {

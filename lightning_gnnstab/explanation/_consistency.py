@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from .._checks import check_choice, check_share
-from ..model import ModelAdapter, Stage
+from ..data import Stage
+from ..model import ModelAdapter
 from ..numerics import Estimate, derive
 from ._compare import compare_explainers
 from ._table import ExplainerTable

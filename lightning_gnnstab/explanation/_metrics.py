@@ -1,6 +1,5 @@
 """The mean scores as torchmetrics Metrics. The model is passed to ``update`` and never held."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from .._checks import warn
 from ..model import ModelAdapter
 from ..numerics import SummedMetric
 from ._question import Index, Question, score_mask, takes_masks
@@ -57,7 +57,7 @@ class MeanScore(SummedMetric):
         mean = (self.total / self.count).to(torch.get_default_dtype())
         if mean.isnan():
             none = "no graph had what it needs, such as true edges" if self._skips_nan else "no explanation was seen"
-            warnings.warn(f"{self._score} is NaN: {'the model returned NaN' if self.count else none}.", stacklevel=2)
+            warn(f"{self._score} is NaN: {'the model returned NaN' if self.count else none}.")
         return mean
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..data import Stage
 from ..graph import on_device
-from ..model import ModelAdapter, Stage, device_of
+from ..model import ModelAdapter, device_of
 from .engine import ForwardPass, forward_pass, forward_passes
 from .scores import ScoreOptions
 

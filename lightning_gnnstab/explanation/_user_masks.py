@@ -1,7 +1,6 @@
 """Reading the masks that users and their explainers hand in."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.explain import Explanation, HeteroExplanation
 
-from .._checks import warn_ignored
+from .._checks import warn, warn_ignored
 from .engine import ExplainedBatch, ForwardPass
 from .masks import MaskLayout, On, TopK
 
@@ -170,10 +169,9 @@ def _check_cut(mask: Tensor, top_k: TopK, name: str) -> None:
     if mask.is_floating_point() and top_k is None and mask.numel():
         is_one = mask == 1
         if bool((is_one | (mask == 0) | mask.isnan()).all() & is_one.any() & ~is_one.all()):
-            warnings.warn(
+            warn(
                 f"`{name}` holds only 0.0 and 1.0, but floats are importances, of which the top 20% are kept. If the "
-                f"ones are the explanation, pass `{name}.bool()`.",
-                stacklevel=6,
+                f"ones are the explanation, pass `{name}.bool()`."
             )
     if top_k is not None and mask.dtype == torch.bool:
         warn_ignored("top_k", "the mask holds booleans, which are the explanation itself")

@@ -1,4 +1,4 @@
-"""Batches of graphs: their attributes, cutting and stacking, cropping, loading, and cheap forms of features."""
+"""Batches of graphs: their attributes, cutting and stacking, cropping, and cheap forms of features."""
 
 from ._attributes import named_as_edges
 from ._batches import (
@@ -10,18 +10,16 @@ from ._batches import (
     is_sampled,
     on_device,
     private_copy,
+    with_tensors,
 )
 from ._borrowed import Borrowed, Uses, is_wide
-from ._cache import cached, clear_cache, recall, remember
 from ._crop import Cropper
 from ._crop_to_mask import CropToMask
-from ._digests import digest_of_batch, digests_of_graphs, kept_copy, leaves_of
 from ._features import FEATURE_KEYS, FeatureBlock, Features
 from ._graphs import Graphs
 from ._irregular import by_row
 from ._lazy import WIDE, Gathered, LazyMatrix, dense, gather_rows, take_rows, used_rows, with_rows
 from ._links import LINK, Links, anchors_of, with_links
-from ._loading import batches, dataset_order, has_order
 from ._node_indices import is_plain, literally, named_nodes, other_edges, without_other_edges
 from ._sampled import HOP, SamplerLayout, with_hops
 from ._sparse import SparseFeatures, sparse_if_faster, stored_tensors

@@ -1,7 +1,6 @@
 """Batches that are tuples, lists or dicts around a graph, as a data set of ``(graph, label)`` gives them."""
 
 import copy
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from .._checks import warn
 from ._batches import check_explainable
 
 WRAPPER = "wrapped in"
@@ -51,10 +51,9 @@ def _warn_of_two_labels(batch: Any, y: Any) -> None:
     for key, part in parts_of(batch).items():
         alike = isinstance(part, Tensor) and isinstance(y, Tensor) and part.numel() == y.numel()
         if alike and part.is_floating_point() == y.is_floating_point() and bool((part.flatten() != y.flatten()).any()):
-            warnings.warn(
+            warn(
                 f"The labels are read from the graph's `y`, and not from the batch's part {key!r}, which differs. "
-                f"Choose with `ModelAdapter(target='y')` or `target={key!r}`.",
-                stacklevel=2,
+                f"Choose with `ModelAdapter(target='y')` or `target={key!r}`."
             )
 
 

@@ -25,7 +25,7 @@ from ._predictions import (
 from ._queries import QueryNumbers, link_ends
 from ._recognition import Recognition, has_wide_features, key_of_batch, settings_of, with_cheaper_features
 from ._reference import changed_hyperparameters, read_reference, with_weights
-from ._rows import Stage, evaluated, label_key, locate
+from ._rows import evaluated, label_key, locate
 from ._step_calls import StepCalls, Watched, method_replaced
 from ._task import ExplainableTask, Task
 from ._task_inference import warn_if_unlike_classes

@@ -1,13 +1,13 @@
 """Classification: the one place where a softmax makes probabilities and an argmax a class."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from .._checks import warn
 from ._labels import UNLABELLED, class_labels
 from ._task import ExplainableTask
 
@@ -43,10 +43,9 @@ class Classification(ExplainableTask):
             )
         enough = raw.numel() >= (8 if self._is_binary(raw) else 2)
         if not self.from_probabilities and enough and not bool(unlike | raw.isnan().any()):
-            warnings.warn(
+            warn(
                 "The model's outputs look like probabilities but are read as logits. If they are, pass "
-                "`adapter=ModelAdapter(output='probs')`. If they are logits that happen to be small, ignore this.",
-                stacklevel=2,
+                "`adapter=ModelAdapter(output='probs')`. If they are logits that happen to be small, ignore this."
             )
 
     def read(self, raw: Tensor) -> Tensor:
@@ -63,10 +62,9 @@ class Classification(ExplainableTask):
             if self.multilabel is False:
                 return Classification.decide(labels).where((labels == 1).any(1), UNLABELLED).unsqueeze(1)
             if self.multilabel is None and rows > 1 and bool((labels.sum(1) == 1).all()):
-                warnings.warn(
+                warn(
                     f"{name} looks one-hot but is read as multi-label. Pass `ModelAdapter(multilabel=False)` "
-                    "for one class a row, or `multilabel=True` to confirm.",
-                    stacklevel=2,
+                    "for one class a row, or `multilabel=True` to confirm."
                 )
             return labels
         if y.numel() != rows or (self.multilabel and columns > 1):

@@ -1,6 +1,5 @@
 """The predictions of many members from one call."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -9,11 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._checks import warn
+from ..data import Stage
 from ..graph import on_device
 from ._adapter import ModelAdapter, adapter_for, task_of
 from ._isolation import device_of, has_lazy_weights, isolated
 from ._predictions import Predictions, interpret, raw_output
-from ._rows import Stage
 from .stacking import CannotStack, Groups, MemberStack, RunnerName, of_all_members, slower_reason
 
 Watching = Callable[[range, nn.Module], AbstractContextManager[Any]]
@@ -66,7 +66,7 @@ class MemberPredictor:
         except CannotStack as refusal:
             self._groups[key] = None
             if self._runner == "stacked":
-                warnings.warn(f"The members predict in turn, not stacked: {refusal}.", stacklevel=2)
+                warn(f"The members predict in turn, not stacked: {refusal}.")
             return None
         first = interpret(adapter, data, raw[0], stage)
         task = task_of(first.adapter)

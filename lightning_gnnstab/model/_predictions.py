@@ -1,6 +1,5 @@
 """Calling a model on a batch, and reading its evaluated rows and their labels."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,13 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 
+from .._checks import warn
+from ..data import Stage
 from ..graph import as_given, as_one_graph, device_of_batch, graph_in, private_copy
 from ._adapter import ModelAdapter, adapter_for, task_of
 from ._binding import call_forward
 from ._composite import Composite
 from ._isolation import dtype_of
 from ._queries import queries_of
-from ._rows import Level, Stage, evaluated, is_one_row, label_key, locate
+from ._rows import Level, evaluated, is_one_row, label_key, locate
 from ._task_inference import warn_if_unlike_classes, with_task
 
 
@@ -98,10 +99,9 @@ def _label_column(y: Tensor | None, name: str, rows: int, index: int | None) -> 
 def _with_column(adapter: ModelAdapter, name: str, labels_had_one: bool) -> ModelAdapter:
     """``output_index`` on class scores, as if to choose the positive class, would give a wrong probability."""
     if labels_had_one and adapter.target is None and adapter.output == "logits":
-        warnings.warn(
+        warn(
             f"{name} has one column, so column {adapter.output_index} of the output is read as a binary logit on its "
-            "own. If the columns are classes, leave out `output_index`; to confirm, pass `multilabel=True`.",
-            stacklevel=2,
+            "own. If the columns are classes, leave out `output_index`; to confirm, pass `multilabel=True`."
         )
     return replace(adapter, multilabel=True)
 

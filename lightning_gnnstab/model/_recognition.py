@@ -19,7 +19,8 @@ from torch_geometric.data import Batch, Data
 from torchmetrics import Metric
 
 from .._compat import BUFFERS, CHILDREN, PARAMETERS, collated_offsets, collated_slices, norm_of_each, unsaved_buffers
-from ..graph import Borrowed, LazyMatrix, Uses, cached, digest_of_batch, is_wide, sparse_if_faster
+from ..graph import Borrowed, LazyMatrix, Uses, is_wide, sparse_if_faster
+from ..identity import cached, digest_of_batch
 from ._adapter import ModelAdapter
 from ._predictions import raw_output
 from .stacking import CONSTANTS, parts_of

@@ -1,13 +1,13 @@
 """The tasks whose outputs are taken as they are: regression, and the scores of a ranking."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from .._checks import warn
 from ._task import ExplainableTask
 
 _DEFAULT_IGNORE_INDEX = -100
@@ -39,10 +39,9 @@ class Regression(ExplainableTask):
         if ignore_index != _DEFAULT_IGNORE_INDEX:
             return labels.masked_fill(labels == ignore_index, math.nan)
         if bool((labels == ignore_index).any()):
-            warnings.warn(
+            warn(
                 f"{name} holds {ignore_index}, which regression takes as a value. Mark missing labels with NaN, or "
-                "confirm with `ModelAdapter(ignore_index=None)`.",
-                stacklevel=2,
+                "confirm with `ModelAdapter(ignore_index=None)`."
             )
         return labels
 

@@ -1,17 +1,17 @@
 """What the rows of a model's output are, and which of them count."""
 
-import warnings
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from .._checks import warn
 from .._compat import collated_slices_of
+from ..data import Stage
 from ..graph import count_graphs, is_dense, is_sampled
 
 Level = Literal["node", "edge", "graph"]
-Stage = Literal["train", "val", "test"]
 
 
 def _places(data: Data | HeteroData) -> list[tuple[Level, Any, int]]:
@@ -94,10 +94,9 @@ def evaluated(store: Any, level: Level, every: Tensor, stage: Stage, mask_key: s
         return keep
     if mask_key is None and key not in store:
         if level == "node" and "train_mask" in store:
-            warnings.warn(
+            warn(
                 f"The batch has a `train_mask` but no `{key}`, so every labelled node is evaluated, training "
-                "nodes too. Name the right mask with `ModelAdapter(mask=...)`.",
-                stacklevel=2,
+                "nodes too. Name the right mask with `ModelAdapter(mask=...)`."
             )
         return keep
     if mask_key is None and level == "edge" and len(store[key]) != rows:  # a split of the nodes

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from .._compat import version_of
-from ..graph import LazyMatrix, leaves_of, stored_tensors
+from ..graph import LazyMatrix, stored_tensors
+from ..identity import leaves_of
 
 
 class _Replacement:

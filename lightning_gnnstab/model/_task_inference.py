@@ -1,11 +1,11 @@
 """Telling the task from an output and its labels where the user has not, with a warning where that is a guess."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
 from torch import Tensor
 
+from .._checks import warn
 from ._adapter import ModelAdapter
 
 _LOG_SUM_TOLERANCE = 2e-2
@@ -51,8 +51,7 @@ def warn_if_unlike_classes(raw: Tensor) -> None:
 
 
 def _warn_of_guess(evidence: str, guess: str) -> None:
-    warnings.warn(
+    warn(
         f"{evidence}, so the output is read as {guess}. Say what it is with `adapter=ModelAdapter(task=...)`: "
-        "'classification', 'regression' or 'ranking'.",
-        stacklevel=2,
+        "'classification', 'regression' or 'ranking'."
     )

@@ -7,8 +7,9 @@ import torch
 from torch import nn
 
 from .._checks import check_choice
-from ..graph import batches, graph_in, graphs_in, on_device
-from ..model import ModelAdapter, Stage, device_of, isolated, members_of, or_default, predict
+from ..data import Stage, batches
+from ..graph import graph_in, graphs_in, on_device
+from ..model import ModelAdapter, device_of, isolated, members_of, or_default, predict
 from ..numerics import forked_rng
 from ..training import EnsembleModule, predictor_for
 from ._items import EvaluatedItems

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from .._compat import edge_type_of
-from ..graph import dataset_order, edges_of, is_sampled
+from ..data import dataset_order
+from ..graph import edges_of, is_sampled
 from ..model import Predictions, QueryNumbers, link_ends, stack_outputs, task_of
 from ._decision import decision_of
 from ._result import StabilityResult

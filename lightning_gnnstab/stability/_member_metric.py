@@ -1,6 +1,5 @@
 """A Metric whose states get their shape from the first update, on every rank."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ from torch import Tensor
 from torchmetrics.utilities.distributed import gather_all_tensors
 from torchmetrics.wrappers import BootStrapper
 
+from .._checks import warn
 from ..numerics import SummedMetric
 
 
@@ -47,10 +47,9 @@ class MemberMetric(SummedMetric):
                 raise self._members_resampled()
             self._bootstrapped = True
         elif direct and arguments["remove_nans"]:
-            warnings.warn(
+            warn(
                 f"MultioutputWrapper takes the members that {type(self).__name__} gets for items, so it drops a member "
-                "that returns NaN, and fails on a target. Pass `remove_nans=False`; NaN targets are left out anyway.",
-                stacklevel=2,
+                "that returns NaN, and fails on a target. Pass `remove_nans=False`; NaN targets are left out anyway."
             )
 
     def _check_resampled_axis(self, values: Any) -> None:

@@ -1,12 +1,11 @@
 """How far the lists that members produce overlap: those of positives, and the top k of each query."""
 
-import warnings
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from .._checks import check_count
+from .._checks import check_count, warn
 from ..numerics import positions, wide_float
 from ._inputs import InputFormat, Preds, read_predictions, stack_members
 from ._summary import PairValues
@@ -128,10 +127,9 @@ def top_k_values(flags: Tensor, lengths: Tensor, invalid: Tensor) -> PairValues:
 
 def warn_if_all_are_listed(num_items: int, num_listed: int, k: int) -> None:
     if 0 < num_items == num_listed:
-        warnings.warn(
+        warn(
             f"No query has more than {k} items, so every list holds all of them and top_k_overlap is 1 for any model. "
-            "Score more candidates for each query, or choose shorter lists.",
-            stacklevel=3,
+            "Score more candidates for each query, or choose shorter lists."
         )
 
 

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from .._frames import Tabular
+from ..data import Stage
 from ..graph import as_one_graph
-from ..model import ModelAdapter, Predictions, Stage, task_of
+from ..model import ModelAdapter, Predictions, task_of
 from ._decision import Answers, Decision, decision_of
 from ._ids import Column, IdIndex, as_array, candidate_ids, item_ids, take
 from ._item_attributes import structure_of

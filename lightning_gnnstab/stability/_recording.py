@@ -8,19 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from .._checks import check_choice
-from ..graph import as_one_graph, batches, dataset_order, graphs_in, on_device
-from ..model import (
-    ModelAdapter,
-    QueryNumbers,
-    Rows,
-    Stage,
-    device_of,
-    evaluated,
-    interpret,
-    isolated,
-    raw_output,
-    read_rows,
-)
+from ..data import Stage, batches, dataset_order
+from ..graph import as_one_graph, graphs_in, on_device
+from ..model import ModelAdapter, QueryNumbers, Rows, device_of, evaluated, interpret, isolated, raw_output, read_rows
 from ..numerics import forked_rng
 from ._decision import decision_of
 from ._ids import Column, IdIndex, IdKey, candidate_ids, concatenated, item_ids

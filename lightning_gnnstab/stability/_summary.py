@@ -1,7 +1,6 @@
 """From a value for each pair of members to means and intervals, for any task."""
 
 import math
-import warnings
 from collections.abc import Collection, ItemsView, Iterator, KeysView, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from .._checks import warn
 from .._frames import Tabular, frame_of_rows
 from ..numerics import Estimate, t_quantile
 
@@ -129,7 +129,7 @@ class PairValues:
             why = "no labelled item was seen"
         else:
             why = "; ".join(dict.fromkeys(self.why_undefined.get(m, "it has no labelled item") for m in undefined))
-        warnings.warn(f"{', '.join(undefined)} is NaN: {why}.", stacklevel=4)
+        warn(f"{', '.join(undefined)} is NaN: {why}.")
 
     def means(self, *, warn: bool = True) -> dict[str, Tensor]:
         """The mean over the pairs that are defined; NaN if any member returned NaN."""

@@ -19,7 +19,6 @@ from ._item_names import read_names, with_names
 from ._kept_members import fit_or_resume
 from ._leading import HIGHER_IS_STEADIER, has_rare_positives, leading_measure
 from ._limits import Verdict
-from ._loaders import held_out_loader, held_out_stage, set_up
 from ._reference_flips import flips_reference
 from ._release import compare_release, record_predictions
 from ._release_gate import check_release

@@ -1,13 +1,12 @@
 """Is A steadier than B?"""
 
 import math
-import warnings
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 import torch
 
-from .._checks import check_choice
+from .._checks import check_choice, warn
 from .._frames import Tabular
 from ..numerics import Estimate
 from ..stability import Decision, Group, StabilityResult, StabilitySummary
@@ -175,10 +174,9 @@ def _check_alike(a: _Side, b: _Side, paired: bool) -> None:
         if (first := count_members(a.summary)) != (second := count_members(b.summary)):
             raise ValueError(f"`paired` needs the same members on both sides; got {first} and {second}.")
     elif a.ids is not None and b.ids is not None and not a.ids.cpu().equal(b.ids.cpu()):
-        warnings.warn(
+        warn(
             f"The results are of different items ({len(a.ids):,} and {len(b.ids):,}), so a difference may come from "
-            "the items and not from the models. The interval covers the choice of seeds alone.",
-            stacklevel=3,
+            "the items and not from the models. The interval covers the choice of seeds alone."
         )
 
 
@@ -221,10 +219,9 @@ def compare_stability(
     }
     collapsed = [name for name, side in (("a", a), ("b", b)) if side.has_collapsed]
     for name in collapsed:
-        warnings.warn(
+        warn(
             f"Members of `result_{name}` have collapsed: each gives every item the same answer. That is no "
-            "steadiness, so neither side is called steadier.",
-            stacklevel=2,
+            "steadiness, so neither side is called steadier."
         )
     estimates = {name: with_interval(gap) for name, gap in gaps.items()}
     p_values = {name: p_value(gap) for name, gap in gaps.items()}

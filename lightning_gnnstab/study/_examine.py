@@ -1,6 +1,5 @@
 """Both questions for a trained ensemble, in one call."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -8,8 +7,9 @@ from typing import Any
 
 from torch import nn
 
-from .._checks import check_count, warn_ignored
+from .._checks import check_count, warn, warn_ignored
 from .._files import AnyPath
+from ..data import Stage, held_out_stage, is_data_module, users_loader
 from ..explanation import (
     OOD,
     EdgeFill,
@@ -34,11 +34,10 @@ from ..explanation import (
     warn_if_none_learns,
     warn_unused,
 )
-from ..model import ModelAdapter, Stage, adapter_for, members_of
+from ..model import ModelAdapter, adapter_for, members_of
 from ..stability import RecordedPredictions, StabilityResult, analyze_stability
 from ..training import EnsembleModule
 from ._item_names import read_names, with_names
-from ._loaders import held_out_stage, is_data_module, users_loader
 from ._reference_flips import flips_from_first, flips_from_record, flips_reference
 from ._result import StudyResult
 
@@ -117,7 +116,7 @@ def examine(
         train_graphs = users_loader(train_graphs, "train")
     if is_data_module(data):
         if stage == "test" and (stage := held_out_stage(data)) == "val":
-            warnings.warn(f"{type(data).__name__} has no test loader, so its validation loader is used.", stacklevel=3)
+            warn(f"{type(data).__name__} has no test loader, so its validation loader is used.")
         data = users_loader(data, stage)
     stability = analyze_stability(
         ensemble if isinstance(ensemble, EnsembleModule) else members, data, stage=stage, adapter=adapter
@@ -152,9 +151,7 @@ def examine(
             is_plain = stability.decision.task == "classification" and stability.level != "edge"
             if not is_default or on != "edges" or (is_plain and isinstance(error, ValueError)):
                 raise
-            warnings.warn(
-                f"The result has no explanations. {error} Pass `explainers=[]` to ask for none.", stacklevel=3
-            )
+            warn(f"The result has no explanations. {error} Pass `explainers=[]` to ask for none.")
     if node_label_key is not None and result.explainers is None:
         warn_ignored("node_label_key", "nothing is drawn")
     return with_names(result, item_names) if item_names else result
@@ -220,8 +217,7 @@ def _check_names(names: list[str], stability: StabilityResult) -> None:
     if names and not fits:
         classes = "classes" if stability.labels is None else "labels"
         what = {"classification": classes, "regression": "target(s)", "ranking": "candidates"}[task]
-        warnings.warn(
+        warn(
             f"`class_names` has {len(names)} names for {count} {what}, so the report may show them on the wrong ones. "
-            "Give one for each, in order.",
-            stacklevel=4,
+            "Give one for each, in order."
         )

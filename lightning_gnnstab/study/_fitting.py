@@ -6,7 +6,8 @@ from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.callbacks import LambdaCallback
 from tqdm.auto import tqdm
 
-from ..training import fit_quietly, same_split
+from ..data import same_split
+from ..training import fit_quietly
 
 
 def fit_with_bar(module: LightningModule, data: Any, bar: str | None, *first: Callback, **trainer_options: Any) -> None:

@@ -1,13 +1,12 @@
 """Limits on a study's results, for a release check."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from statistics import fmean
 
 import torch
 
-from .._checks import check_choice, check_share, warn_ignored
+from .._checks import check_choice, check_share, warn, warn_ignored
 from .._numbers import decimal
 from ..explanation import RANDOM_ROW, SCORE_REGISTRY, ExplainerTable, lifts_by_member
 from ..stability import Answers, Decision, StabilityResult, StabilitySummary
@@ -184,5 +183,5 @@ def check_limits(
         reason = f"Member(s) {collapsed} have collapsed: each gives every item the same answer"
         if fail_collapsed or further or of_groups or stability.decision != Decision():
             return [*verdicts, Verdict("collapsed members", len(collapsed), 0, False, reason)]
-        warnings.warn(f"{reason}. A limit that such models keep says nothing about them.", stacklevel=2)
+        warn(f"{reason}. A limit that such models keep says nothing about them.")
     return verdicts

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from ..graph import as_one_graph, as_texts, batches, count_graphs, dataset_order
+from ..data import batches, dataset_order
+from ..graph import as_one_graph, as_texts, count_graphs
 from ..model import ModelAdapter
 from ..numerics import forked_rng
 from ._result import StudyResult

@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import json
 import sys
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,9 +16,11 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor, nn
 
 from .. import __version__
+from .._checks import warn
 from .._files import check_version, replacing
+from ..data import same_split
 from ..model import check_fit, read_checkpoint
-from ..training import EnsembleModule, overrides, same_split
+from ..training import EnsembleModule, overrides
 from ._fingerprint import Fingerprinter
 from ._fitting import fit_with_bar
 
@@ -111,7 +112,7 @@ class _Keeper(Callback):
                 for member, checkpoint in zip(members, saved, strict=True):
                     check_fit(checkpoint["state_dict"], member, manifest.parent)
             except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-                warnings.warn(f"The members in {manifest.parent} cannot be used: {error}", stacklevel=2)
+                warn(f"The members in {manifest.parent} cannot be used: {error}")
             else:
                 yield manifest.parent, saved
 
@@ -187,4 +188,4 @@ def _or_no_resuming() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        warnings.warn(f"The trained members are kept, but a rerun will train again: {error}.", stacklevel=3)
+        warn(f"The trained members are kept, but a rerun will train again: {error}.")

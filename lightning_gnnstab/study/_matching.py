@@ -1,12 +1,12 @@
 """Lining a candidate's recorded answers up with a reference's, by id."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from .._checks import warn
 from ..model import ModelAdapter, task_of
 from ..stability import (
     Column,
@@ -61,9 +61,9 @@ def _others(column_ids: list[Column], size: int, used: Tensor) -> list[Column]:
 
 def _warn_of_gaps(comparison: ReleaseComparison) -> None:
     if not comparison.num_matched:
-        warnings.warn("No id occurs on both sides, so every measure is NaN. Check `id_key` and `stage`.", stacklevel=4)
+        warn("No id occurs on both sides, so every measure is NaN. Check `id_key` and `stage`.")
     if comparison.num_invalid:
-        warnings.warn(f"The candidate returned NaN or infinity for {comparison.num_invalid:,} item(s).", stacklevel=4)
+        warn(f"The candidate returned NaN or infinity for {comparison.num_invalid:,} item(s).")
     if comparison.queries is not None and (k := comparison.decision.top_k):
         listed = comparison.queries.unique(return_counts=True)[1].clamp(max=k).sum()
         warn_if_all_are_listed(len(comparison.queries), int(listed), k)

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from .._files import expanded
-from ..model import ModelAdapter, Stage, read_reference
+from ..data import Stage
+from ..model import ModelAdapter, read_reference
 from ..stability import Answers, RecordedPredictions, StabilityResult, flips, regression_flips
 from ._collapse import diverged_members
 from ._release import compare_release

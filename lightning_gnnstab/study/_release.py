@@ -1,6 +1,5 @@
 """Recording what a release answered, and comparing a candidate with it."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -8,13 +7,13 @@ from typing import Any, Literal
 
 from torch import nn
 
-from .._checks import check_choice, warn_ignored
+from .._checks import check_choice, warn, warn_ignored
 from .._files import AnyPath, expanded
-from ..model import ModelAdapter, Stage, adapter_for, read_reference, unwrap
+from ..data import Stage, is_data_module, users_loader
+from ..model import ModelAdapter, adapter_for, read_reference, unwrap
 from ..stability import RecordedPredictions, Recording, adapter_after, record, recorded_adapter
 from ..training import models_in
 from ._comparison import ReleaseComparison
-from ._loaders import is_data_module, users_loader
 from ._matching import matched
 from ._storage import load_recorded
 
@@ -142,10 +141,9 @@ def compare_release(
     if ensemble == "pairs" and (len(old_models) if old is None else len(old.outputs)) == 1:
         warn_ignored("ensemble", "the reference is one model")
     if old is not None and old.id_key is None:
-        warnings.warn(
+        warn(
             "The reference was recorded without `id_key`, so items are matched by their numbers. That is right only "
-            "for the same data in the same order.",
-            stacklevel=2,
+            "for the same data in the same order."
         )
 
     if new is not None:

@@ -14,14 +14,14 @@ from torch import nn
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import DataLoader
 
-from .._checks import check_count, check_share, warn_ignored
+from .._checks import check_count, check_share, warn, warn_ignored
 from .._files import AnyPath, expanded
-from ..model import MAX_MEMBERS, ModelAdapter, Stage, adapter_for, unwrap, with_weights
+from ..data import Stage, held_out_stage, is_data_module, set_up, users_loader
+from ..model import MAX_MEMBERS, ModelAdapter, adapter_for, unwrap, with_weights
 from ..numerics import Estimate
 from ..stability import RecordedPredictions, adapter_after, average
 from ..training import Recipe
 from ._comparison import ReleaseComparison, qualities_in
-from ._loaders import held_out_stage, is_data_module, set_up, users_loader
 from ._release import Source, compare_release, one_side, record_predictions, resolved
 from ._remedies import Candidate, Plan, Release
 from ._stabilization import Remedy, Stabilization
@@ -127,7 +127,7 @@ def stabilize(
     if result.chosen is None:
         closest = result.steadiest
         detail = "" if closest is None else f" The closest is {closest.name!r}, at {closest.val_change.mean:.4g}."
-        warnings.warn(f"No remedy keeps both the budget on `{measure}` and the quality.{detail}", stacklevel=2)
+        warn(f"No remedy keeps both the budget on `{measure}` and the quality.{detail}")
     return result
 
 

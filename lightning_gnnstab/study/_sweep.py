@@ -13,14 +13,14 @@ from tqdm.auto import tqdm
 
 from .._checks import check_choice
 from .._frames import Tabular
+from ..data import held_out_loader, is_data_module, same_split
 from ..model import ModelAdapter
 from ..numerics import Estimate
 from ..stability import Decision, StabilityResult, analyze_stability
-from ..training import EnsembleModule, same_split
+from ..training import EnsembleModule
 from ._collapse import COLLAPSED_SHARE, collapsed_members
 from ._fitting import fit_with_bar
 from ._leading import common_measure, leading_measure
-from ._loaders import held_out_loader, is_data_module
 from ._welch import jackknife_variances
 
 if TYPE_CHECKING:

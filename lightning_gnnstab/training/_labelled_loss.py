@@ -1,13 +1,14 @@
 """A user's loss on the labelled rows of a stage."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
-from ..model import ModelAdapter, Rows, Stage, read_rows, task_of
+from .._checks import warn
+from ..data import Stage
+from ..model import ModelAdapter, Rows, read_rows, task_of
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -30,10 +31,9 @@ def _check_held_out(found: Rows, own_mask: str | None) -> None:
     if level == "node" and "batch_size" in store and "n_id" in store:
         test_mask = store.get("test_mask")
         if isinstance(test_mask, Tensor) and len(test_mask) == store.num_nodes and bool(test_mask[found.rows].any()):
-            warnings.warn(
+            warn(
                 "The seeds of a training batch include nodes of `test_mask`, which are trained on. Give the loader "
-                "`input_nodes=data.train_mask`.",
-                stacklevel=2,
+                "`input_nodes=data.train_mask`."
             )
         return
     if level != "graph" and "train_mask" in store:

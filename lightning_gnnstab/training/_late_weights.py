@@ -6,7 +6,6 @@ and dropout is training noise. So these draws alone are taken from a stream of t
 
 import inspect
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.nn.parameter import is_lazy
 
+from .._checks import warn
 from .._compat import OperatorMode, tree_map_only
 from ..numerics import derive, forked_rng
 
@@ -198,9 +198,8 @@ def warn_if_built_alike(first: nn.Module, second: nn.Module, built: list[str]) -
         if weight is None or other is None or is_lazy(weight) or is_lazy(other) or not weight.requires_grad:
             continue
         if len(weight.detach().unique()) > 2 and torch.equal(weight, other):
-            warnings.warn(
+            warn(
                 f"`{name}`, which `setup()` builds, starts equal in all members. If it is meant to be random, fill it "
-                "with `torch.nn.init`: other draws in `setup()` are taken for a split, and are the same for all.",
-                stacklevel=3,
+                "with `torch.nn.init`: other draws in `setup()` are taken for a split, and are the same for all."
             )
             return

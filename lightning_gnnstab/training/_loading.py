@@ -8,12 +8,13 @@ import torch
 from torch import nn
 
 from .._files import AnyPath
+from ..data import SPLIT_SEED
 from ..model import load_weights, weights_in
 from ..numerics import forked_rng
 from ._late_weights import BUILDING_HOOKS
 from ._member_hooks import overrides
 from ._packages import lightning_classes
-from ._streams import SPLIT_SEED, RandomStreams
+from ._streams import RandomStreams
 
 
 def load_member(factory: Callable[[], nn.Module], saved: Mapping[str, Any], path: AnyPath) -> nn.Module:

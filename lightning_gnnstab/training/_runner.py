@@ -10,6 +10,7 @@ from typing import Any
 from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch import Tensor
 
+from ..data import SPLIT_SEED
 from ..graph import private_copy
 from ..numerics import forked_rng, reseed
 from ._late_weights import BUILDING_HOOKS, LateWeights
@@ -19,7 +20,7 @@ from ._member_trainer import MemberOptimization, MemberTrainer
 from ._optimizers import JointOptimizer, MemberScheduler, read_configuration
 from ._packages import is_lightning_module
 from ._sharing import SharedObjects, copy_shared_layers, public_numbers
-from ._streams import SPLIT_SEED, RandomStreams
+from ._streams import RandomStreams
 
 _OPTIMIZER_HOOKS = ("on_before_optimizer_step", "on_before_zero_grad", "configure_gradient_clipping")
 

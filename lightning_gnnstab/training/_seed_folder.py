@@ -3,7 +3,6 @@
 import json
 import os
 import uuid
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch.nn.parameter import is_lazy
 
+from .._checks import warn
 from .._files import check_version, replacing
 from ..model import read_checkpoint, weights_in
 from ._seed_record import RunRecord
@@ -106,10 +106,9 @@ class SeedFolder:
                 f"The seeds in {self.path} come from a release that gave layers built in `setup()` the same start in "
                 "every seed, and repeated one dropout mask beside an unused lazy layer. Choose another `dirpath`."
             )
-        warnings.warn(
+        warn(
             f"{self.path} has no {_FINGERPRINT}, so a change of activation, class weights or frozen layers since its "
-            "seeds were trained cannot be seen. They are taken to be this model's.",
-            stacklevel=6,
+            "seeds were trained cannot be seen. They are taken to be this model's."
         )
 
     def _read_json(self, name: str) -> Any:

@@ -15,6 +15,7 @@ from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader, IterableDataset
 
 from .._compat import without_workers_running
+from ..data import same_split
 from ..graph import private_copy
 from ..numerics import forked_rng
 from ._configuration import describe, describe_data, describe_model, describe_optimizers
@@ -30,7 +31,7 @@ from ._fingerprint import (
 )
 from ._member_hooks import call_hook, check_trainable, overrides
 from ._optimizers import as_list
-from ._seed_run import ONE_AT_A_TIME, SeedRun, same_split
+from ._seed_run import ONE_AT_A_TIME, SeedRun
 from ._sharing import SharedObjects
 from ._streams import RandomStreams
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from .._compat import attach_data, without_workers_running
+from ..data import same_split
 from ..model import load_weights, read_checkpoint, weights_in, weights_of
 from ..numerics import derive, forked_rng, reseed
 from ._late_weights import BUILDING_HOOKS, LateWeights
@@ -24,7 +25,7 @@ from ._optimizers import as_list
 from ._packages import lightning_classes, package_of
 from ._sharing import SharedObjects, copy_shared_layers, public_numbers
 from ._stopping import StoppingRule, StoppingState, keep_final_weights
-from ._streams import SPLIT_SEED, RandomStreams
+from ._streams import RandomStreams
 
 ONE_AT_A_TIME = threading.RLock()
 """Held by whoever seeds the random generators, which belong to the process and not to a thread."""
@@ -36,11 +37,6 @@ _QUIET_TRAINER: dict[str, Any] = {
     "devices": 1,
 }
 _ONLY_FOR_TRAINING = ("callbacks", "precision", "plugins", "strategy", "profiler", "enable_progress_bar")
-
-
-def same_split() -> AbstractContextManager[None]:
-    """One seed around every use of a data module, so that a random split is always the same one."""
-    return forked_rng(torch.device("cpu"), SPLIT_SEED)
 
 
 def check_one_device(trainer_options: Mapping[str, Any]) -> None:

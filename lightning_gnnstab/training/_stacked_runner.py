@@ -1,6 +1,5 @@
 """One step for all members at once. Every other hook, and whatever cannot be stacked, runs in turn."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._checks import warn
 from ..graph import private_copy
 from ..model import has_lazy_weights
 from ..model.stacking import (
@@ -132,7 +132,7 @@ class StackedRunner(SequentialRunner):
                 f"`runner='stacked'` cannot stack `{name}`: {reason}. Pass `runner='auto'` or `'sequential'`, which "
                 "run it for each member in turn."
             ) from (cause if isinstance(cause, Exception) else None)
-        warnings.warn(f"`runner='auto'` runs `{name}` in turn, not stacked: {reason}.", stacklevel=2)
+        warn(f"`runner='auto'` runs `{name}` in turn, not stacked: {reason}.")
         self._given_up.add(hook)
         self._stacked.discard(hook)
         return None

@@ -1,7 +1,6 @@
 """Early stopping for one member."""
 
 import math
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor, nn
 
-from .._checks import check_choice, check_count
+from .._checks import check_choice, check_count, warn
 from ..model import weights_of
 from ._packages import lightning_classes
 
@@ -117,10 +116,9 @@ def keep_final_weights(member: nn.Module, final: dict[str, Tensor]) -> None:
     now = weights_of(member)
     if any(name in now and not _equal(now[name], value) for name, value in final.items()):
         member.load_state_dict(final, strict=False)
-        warnings.warn(
+        warn(
             "A callback changed the weights at the end of the fit. With `patience` a member ends on its best weights, "
-            "so they were put back. Leave `patience` out to keep the callback's.",
-            stacklevel=2,
+            "so they were put back. Leave `patience` out to keep the callback's."
         )
 
 

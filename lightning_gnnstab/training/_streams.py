@@ -1,19 +1,16 @@
 """The three sources of chance in a training run, each with a seed of its own."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import nn
 
-from .._checks import check_choice
+from .._checks import check_choice, warn
 from ..model import has_lazy_weights
 from ..numerics import derive, forked_rng
 
 SOURCES = ("init", "train", "data")
-SPLIT_SEED = 0
-"""Data is prepared and set up under this seed, so that a random split is always the same one."""
 
 
 def read_vary(vary: str | Sequence[str]) -> tuple[str, ...]:
@@ -26,10 +23,9 @@ def read_vary(vary: str | Sequence[str]) -> tuple[str, ...]:
 def warn_if_identical(first: nn.Module, second: nn.Module) -> None:
     trained = [[p for p in member.parameters() if p.requires_grad] for member in (first, second)]
     if trained[0] and not has_lazy_weights(first) and all(map(torch.equal, *trained)):
-        warnings.warn(
+        warn(
             "The members start from identical weights, so their initialisation is not being varied. Does `factory` "
-            "set a seed or copy one model, or does a hook after `setup` reset the weights?",
-            stacklevel=3,
+            "set a seed or copy one model, or does a hook after `setup` reset the weights?"
         )
 
 

@@ -9,7 +9,8 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from ..model import ModelAdapter, Stage, or_default, raw_output, unwrap
+from ..data import Stage
+from ..model import ModelAdapter, or_default, raw_output, unwrap
 from ._labelled_loss import labelled_rows, mean_loss
 from ._logged_mean import count_ranks, log_mean
 from ._member_hooks import overrides

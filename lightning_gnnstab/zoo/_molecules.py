@@ -1,6 +1,5 @@
 """Molecules and their labels from a CSV file of SMILES."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,7 +8,7 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.utils import from_smiles
 
-from .._checks import check_choice, check_count, warn_ignored
+from .._checks import check_choice, check_count, warn, warn_ignored
 from .._chemistry import parse_smiles, rdkit_chem
 from .._files import AnyPath
 from ._named import GraphDataModule, fixed_sample
@@ -163,7 +162,7 @@ def read_molecules(
     empty = {column: [row for row in graphs if row not in cells] for column, cells in columns.items()}
     table = MoleculeTable([graphs[row] for row in rows], rows, kind, list(columns), labels.classes, invalid, empty)
     if table.notes:
-        warnings.warn(" ".join([f"{sheet.file}: {len(rows):,} molecules were read.", *table.notes]), stacklevel=2)
+        warn(" ".join([f"{sheet.file}: {len(rows):,} molecules were read.", *table.notes]))
     return table
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from .._checks import warn
 from ._sheet import folded, listed_rows
 
 LabelTask = Literal["classification", "regression"]
@@ -91,7 +91,7 @@ def _word_classes(columns: dict[str, Cells]) -> list[str]:
     if ordered := _negative_first(words):
         return ordered
     if len(words) == 2 and len(columns) == 1:
-        warnings.warn(f"{words[1]!r} counts as the positive class. `classes` sets the order.", stacklevel=4)
+        warn(f"{words[1]!r} counts as the positive class. `classes` sets the order.")
     elif len(words) == 2:
         raise ValueError(f"Which of {words[0]!r} and {words[1]!r} means yes? List them in `classes`, with no first.")
     return words
@@ -141,7 +141,7 @@ def _check_classes(columns: dict[str, dict[int, float]], classes: list[str]) -> 
         raise ValueError(f"Several label columns must all hold the same two answers, or all values; got {named}.")
     counts = Counter(number for own in columns.values() for number in own.values())
     if alone := [row for own in columns.values() for row, number in own.items() if counts[number] == 1]:
-        warnings.warn(f"No other row has the class of {listed_rows(alone)}. The classes are {named}.", stacklevel=4)
+        warn(f"No other row has the class of {listed_rows(alone)}. The classes are {named}.")
 
 
 def read_labels(

@@ -14,7 +14,7 @@ from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
-from lightning_gnnstab.graph import batches, dataset_order
+from lightning_gnnstab.data import batches, dataset_order
 from lightning_gnnstab.stability import StabilityResult
 from lightning_gnnstab.stability._structure import node_statistics, quantile_groups
 

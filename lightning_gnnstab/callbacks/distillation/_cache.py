@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._compat import collated_slices_of
-from ...graph import digest_of_batch, digests_of_graphs
+from ...identity import digest_of_batch, digests_of_graphs
 from ...model import ModelAdapter, locate
 
 _ENTRY_BYTES = 700  # a key, a view and their place in a dict

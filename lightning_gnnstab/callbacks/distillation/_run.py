@@ -1,6 +1,5 @@
 """One fit with a teacher."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -10,6 +9,7 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor, nn
 
+from ..._checks import warn
 from ...model import adapter_for, isolated, method_replaced, raw_output, task_of
 from ...numerics import derive
 from ...stability import RecordedPredictions, adapter_after
@@ -70,10 +70,9 @@ class Run:
         if not was_active:
             return None
         if not self._has_warned and not any(gathered(self._trainer, self._has_matched)):
-            warnings.warn(
+            warn(
                 "Nothing was distilled in a whole epoch: no training step had a loss and an item that the teacher "
-                "knows. Recorded predictions must be those of the items that are trained on.",
-                stacklevel=2,
+                "knows. Recorded predictions must be those of the items that are trained on."
             )
         self._has_warned = True
         return torch.stack(terms).mean() if terms else torch.zeros((), device=self._trainer.lightning_module.device)

@@ -11,7 +11,7 @@ from torch import nn
 
 from ..._checks import check_count, check_share, warn_ignored
 from ..._files import expanded
-from ...graph import digest_of_batch
+from ...identity import digest_of_batch
 from ...model import ModelAdapter, weights_of
 from ...stability import RecordedPredictions, average
 from ._teachers import GivenTeacher

@@ -1,12 +1,12 @@
 """The outputs of a model in training: on the step's batch, and on further inputs."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
 from torch import Tensor, nn
 
+from ..._checks import warn
 from ...graph import private_copy
 from ...model import ModelAdapter, StepCalls, Watched, device_of, leaving_no_trace, raw_output
 from ...numerics import forked_rng, rng_restorer
@@ -53,9 +53,8 @@ class Student:
 
 
 def _warn_of_other_inputs(model: nn.Module) -> None:
-    warnings.warn(
+    warn(
         f"{type(model).__name__}.training_step calls the model on other inputs than the batch holds, and distillation "
         "calls both models on the batch as it came. That is right if the step only augments it. If the step prepares "
-        "the inputs, do the same in `adapter=ModelAdapter(forward=lambda module, data: ...)`, which ends this warning.",
-        stacklevel=2,
+        "the inputs, do the same in `adapter=ModelAdapter(forward=lambda module, data: ...)`, which ends this warning."
     )

@@ -6,7 +6,8 @@ from typing import Any
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
-from ...graph import batches, private_copy
+from ...data import batches
+from ...graph import private_copy
 from ...numerics import derive, forked_rng
 from ...training import overrides
 

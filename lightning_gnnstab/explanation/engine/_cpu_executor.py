@@ -8,7 +8,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ...graph import WIDE, Graphs, recall, remember
+from ...graph import WIDE, Graphs
+from ...identity import recall, remember
 from ..masks import AnchoredGraphs
 from ._caller import ModelCaller
 from ._executor import Executor, OODLoss

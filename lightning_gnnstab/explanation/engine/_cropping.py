@@ -1,6 +1,5 @@
 """One graph for each explained node or link, checked to give the output that it has in the user's batch."""
 
-import warnings
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -9,20 +8,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ...graph import (
-    HOP,
-    Cropper,
-    Graphs,
-    cached,
-    digest_of_batch,
-    is_plain,
-    literally,
-    other_edges,
-    recall,
-    remember,
-    take_rows,
-    with_hops,
-)
+from ..._checks import warn
+from ...graph import HOP, Cropper, Graphs, is_plain, literally, other_edges, take_rows, with_hops
+from ...identity import cached, digest_of_batch, recall, remember
 from ...numerics import Chunker, split_by_cost
 from ..masks import LinkCrops, NodeCrops
 from ._attempts import attempt, describe
@@ -175,10 +163,9 @@ class NodeCropping:
                 raise self._refusal(error) from error
             if len(graphs) == 1 and not caller.agree(found, targets.outputs[run][:1]):
                 raise unstackable(graphs)
-            warnings.warn(
+            warn(
                 "The model cannot be run on the neighbourhood of a target alone, or among other graphs. Each perturbed "
-                "graph is therefore run whole and alone, which is slow.",
-                stacklevel=2,
+                "graph is therefore run whole and alone, which is slow."
             )
             yield caller, crops, run
 

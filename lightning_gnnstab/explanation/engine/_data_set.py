@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from ..._checks import check_count
-from ...graph import batches, dataset_order, on_device
-from ...model import ModelAdapter, Stage, device_of, read_rows
+from ...data import Stage, batches, dataset_order
+from ...graph import on_device
+from ...model import ModelAdapter, device_of, read_rows
 from ...numerics import forked_rng, mix
 from ._forward_pass import ForwardPass, forward_pass
 

@@ -1,10 +1,9 @@
 """Which donor each node gets in each sample: by a hash of content, or where there are few in every way."""
 
-import warnings
-
 import torch
 from torch import Tensor
 
+from ..._checks import warn
 from ...numerics import derive, mix, segment_sum, wide_float
 from ..masks import Copies, MaskSpace, NodeUnits
 from ._batch import ExplainedBatch
@@ -63,9 +62,8 @@ def warn_if_features_do_nothing(batch: ExplainedBatch) -> None:
     changed = batch.changeable(batch.in_field).unsqueeze(0)
     copies = Copies(~changed, graph, graph * 0, draw_donors(batch, changed, None, 0, range(1))[0])
     if torch.allclose(batch.caller.outputs(copies.build(batch, batch.graphs)), batch.outputs, 1e-6, 1e-7):
-        warnings.warn(
+        warn(
             f"The model's output is the same with the donors' `{batch.features.blocks[0].key}` on all nodes, so every "
             "explanation scores as if it were perfect. Are the features constant, or does the model read another "
-            "attribute? Name that with `ModelAdapter(feature_key=...)`, or use perturb='nodes' or 'edges'.",
-            stacklevel=2,
+            "attribute? Name that with `ModelAdapter(feature_key=...)`, or use perturb='nodes' or 'edges'."
         )

@@ -1,7 +1,6 @@
 """The model's answers on the perturbed graphs that a sampler asks for. Every score goes through here."""
 
 import math
-import warnings
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..._checks import check_tensor
-from ...graph import digest_of_batch, recall, remember
+from ..._checks import check_tensor, warn
+from ...identity import digest_of_batch, recall, remember
 from ...numerics import segment_sum
 from ..masks import Copies
 from ._batch import ExplainedBatch
@@ -152,10 +151,9 @@ def _warn_of_odd_answers(batch: ExplainedBatch, confidence: Tensor, valid: Tenso
     flags = valid & confidence.isnan() & ~intact.isnan(), (confidence - intact).abs() > 1e-6
     has_nan, has_moved = torch.stack([each.any() for each in flags]).tolist()
     if has_nan:
-        warnings.warn(
+        warn(
             "The model returned NaN for a perturbed graph but not for the intact one. Does it divide by a "
-            "degree or a count that can be 0? Such a graph's score is NaN, and tables leave it out.",
-            stacklevel=2,
+            "degree or a count that can be 0? Such a graph's score is NaN, and tables leave it out."
         )
     if not has_moved and batch.perturb == "features":
         warn_if_features_do_nothing(batch)

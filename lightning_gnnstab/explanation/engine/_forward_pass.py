@@ -1,7 +1,6 @@
 """From a user's model and batch to explained batches."""
 
 import copy
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
-from ..._checks import check_choice, check_count
+from ..._checks import check_choice, check_count, warn
 from ..._compat import edge_type_of
 from ...graph import (
     Features,
@@ -19,16 +18,13 @@ from ...graph import (
     Links,
     SamplerLayout,
     anchors_of,
-    cached,
     count_graphs,
     device_of_batch,
     explainable,
     is_sampled,
-    kept_copy,
     named_as_edges,
-    recall,
-    remember,
 )
+from ...identity import cached, kept_copy, recall, remember
 from ...model import (
     UNLABELLED,
     ModelAdapter,
@@ -76,7 +72,7 @@ class ForwardPass:
         self.graphs = self.graphs if links is None or types is not None else links.taken_from(self.graphs)
         output_type = types.node_types.index(edge_type_of(store)) if types and self.level == "node" else None
         if self.answer.outputs.isnan().any():
-            warnings.warn("The model returned NaN, so these explanations score NaN. Has it diverged?", stacklevel=2)
+            warn("The model returned NaN, so these explanations score NaN. Has it diverged?")
         default = _CPU_CHUNK if self.graphs.device.type == "cpu" else _ACCELERATOR_CHUNK
         self.caller = ModelCaller(model, self.answer.adapter, chunk_size or default, chunk_size is not None, known)
         self.caller = replace(self.caller, links=links, output_type=output_type)

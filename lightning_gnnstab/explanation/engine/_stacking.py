@@ -4,7 +4,6 @@ The test graphs are parts of the user's, with smaller values. Larger ones could 
 GPU ends the process. So a graph that is small in every respect runs alone, and then beside the batch's largest.
 """
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,6 +12,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from ..._checks import warn
 from ...graph import Graphs, dense, is_plain
 from ..masks import AnchoredGraphs, EdgeUnits
 from ._attempts import attempt, describe
@@ -142,10 +142,9 @@ def warn_if_edges_do_nothing(caller: ModelCaller, graphs: AnchoredGraphs, output
 
 
 def warn_that_edges_do_nothing() -> None:
-    warnings.warn(
+    warn(
         "The model's output is the same without any edge, so every explanation scores as if it were perfect. Has "
-        "the model collapsed, or does it read a stored or precomputed adjacency in place of the batch's `edge_index`?",
-        stacklevel=2,
+        "the model collapsed, or does it read a stored or precomputed adjacency in place of the batch's `edge_index`?"
     )
 
 
@@ -193,9 +192,8 @@ def check_nodes_can_go(caller: ModelCaller, graphs: AnchoredGraphs) -> None:
 
 
 def warn_of_mates() -> None:
-    warnings.warn(
+    warn(
         "The model's output for a graph depends on the other graphs in the batch, as with normalisation by batch "
         "statistics or without `batch`, or top-k pooling of tied nodes. Each graph is therefore run alone, which "
-        "is slow.",
-        stacklevel=2,
+        "is slow."
     )

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from ...graph import FeatureBlock, batches, dense, graph_in, take_rows
+from ...data import batches
+from ...graph import FeatureBlock, dense, graph_in, take_rows
 from ...numerics import forked_rng, row_keys, segment_sum, top_bits
 
 MAX_DONOR_GRAPHS, MAX_DONOR_VALUES = 2000, 2**26

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..._checks import check_count
-from ...graph import Cropper, Graphs, batches, explainable, on_device
+from ...data import batches
+from ...graph import Cropper, Graphs, explainable, on_device
 from ...numerics import forked_rng, pointers
 
 MAX_GRAPHS = 2000

@@ -174,7 +174,7 @@ class ChangesTheBatch(Student):
 @pytest.mark.parametrize("style", [ByKeyword, InParts, ChangesItsOutput, ChangesTheBatch])
 def test_steps_in_other_styles(style, recwarn):
     assert_trains_as_by_hand(style, gs.DistillationCallback(OLD), graph_loss(OLD))
-    assert not [each for each in recwarn if "lightning_gnnstab" in each.filename]
+    assert not [each for each in recwarn if each.category is gs.GNNStabWarning]
 
 
 def test_a_compiled_module():

@@ -17,7 +17,7 @@ from torch_geometric.nn import TAGConv
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation, zoo
-from lightning_gnnstab.graph import _cache
+from lightning_gnnstab.identity import _cache
 
 
 class Case:

@@ -1,20 +1,25 @@
 """The loaders of a data module, from ``lightning`` or from ``pytorch_lightning``."""
 
 import random
-import warnings
-from contextlib import suppress
-from typing import Any
+from contextlib import AbstractContextManager, suppress
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from .._checks import check_choice
-from ..graph import batches, dataset_order
-from ..model import Stage
-from ..training import same_split
+from .._checks import check_choice, warn
+from ..numerics import forked_rng
+from ._loading import batches, dataset_order
 
+Stage = Literal["train", "val", "test"]
+SPLIT_SEED = 0
 _BATCH_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
+
+
+def same_split() -> AbstractContextManager[None]:
+    """One seed around every use of a data module, so that a random split is always the same one."""
+    return forked_rng(torch.device("cpu"), SPLIT_SEED)
 
 
 def _base_of(data: Any) -> type | None:
@@ -65,10 +70,9 @@ def users_loader(data: Any, stage: Stage) -> Any:
     if not _defines(data, f"{stage}_dataloader"):
         raise ValueError(f"{type(data).__name__} has no `{stage}_dataloader`. Add one, or pass another split's loader.")
     if not _is_ready(data, stage) and set_up(data, {"train": "fit", "val": "validate", "test": "test"}[stage]):
-        warnings.warn(
+        warn(
             f"{type(data).__name__}.setup drew random numbers. If it drew the split, that may not be the one that the "
-            "models were trained on: pass the data module that trained them, or seed its split.",
-            stacklevel=4,
+            "models were trained on: pass the data module that trained them, or seed its split."
         )
     return _loader(data, stage)
 
@@ -105,10 +109,9 @@ def _only(loaders: Any, data: Any, stage: Stage) -> Any:
 def _loader(data: Any, stage: Stage) -> Any:
     for hook in _BATCH_HOOKS:
         if _defines(data, hook):
-            warnings.warn(
+            warn(
                 f"{type(data).__name__}.{hook} runs only in a Trainer, so the models are measured without it. If it "
-                "changes held-out batches, make it a transform of the data set.",
-                stacklevel=2,
+                "changes held-out batches, make it a transform of the data set."
             )
     with same_split():
         return _only(getattr(data, f"{stage}_dataloader")(), data, stage)

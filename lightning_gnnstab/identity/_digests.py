@@ -15,10 +15,8 @@ from torch_geometric.data import Data, HeteroData
 from xxhash import xxh3_128, xxh3_128_digest
 
 from .._compat import collated_offsets_of, collated_slices_of
-from ._batches import with_tensors
+from ..graph import WIDE, dense, stored_tensors, with_tensors
 from ._cache import cached
-from ._lazy import WIDE, dense
-from ._sparse import stored_tensors
 
 _MADE_BY_COLLATION = ("batch", "ptr", "num_nodes")
 _LARGE = 2**22

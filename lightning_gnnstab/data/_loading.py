@@ -10,7 +10,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.loader import DataLoader as GraphLoader
 
 from .._compat import users_sampler
-from ._wrapped import graph_in
+from ..graph import graph_in
 
 _BATCH_SIZE = 256
 

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from .._compat import version_of
-from ._lazy import LazyMatrix
-from ._sparse import stored_tensors
+from ..graph import LazyMatrix, stored_tensors
 
 MAX_CACHED_BYTES = 2**28
 _BYTES_OF_AN_ENTRY = 2**14  # so that entries without tensors are bounded too

@@ -1,0 +1,14 @@
+"""A user's data in any form: a graph, a data set, a loader or a data module."""
+
+from ._data_modules import (
+    SPLIT_SEED,
+    Stage,
+    held_out_loader,
+    held_out_stage,
+    is_data_module,
+    same_split,
+    set_up,
+    users_loader,
+)
+from ._items import Items
+from ._loading import batches, dataset_order, has_order

@@ -1,0 +1,38 @@
+"""The one door for data: whatever a user passes becomes the items of one split."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .._checks import check_choice, warn
+from ._data_modules import Stage, held_out_stage, is_data_module, users_loader
+from ._loading import batches, dataset_order
+
+
+class Items:
+    """A split of a graph, a data set, a list, one or several loaders, or a data module.
+
+    Attributes:
+        source: What is read. Of a data module, its loader for the stage.
+        stage: The split, whose mask selects the nodes. It is ``"val"`` where a data module has no test loader.
+        name: The argument that messages name.
+    """
+
+    def __init__(self, data: Any, stage: Stage, name: str = "data") -> None:
+        check_choice("stage", stage, ("train", "val", "test"))
+        if isinstance(data, Items):
+            data, stage = data.source, data.stage
+        elif is_data_module(data):
+            if stage == "test" and (stage := held_out_stage(data)) == "val":
+                warn(f"{type(data).__name__} has no test loader, so its validation loader is used.")
+            data = users_loader(data, stage)
+        self.source: Any = data
+        self.stage: Stage = stage
+        self.name = name
+
+    def batches(self, limit: int | None = None) -> Iterator[Any]:
+        """In the data set's order, where there is one. ``limit`` then takes a fixed sample of the graphs."""
+        return batches(self.source, self.name, limit)
+
+    def order(self, limit: int | None = None) -> Sequence[int] | None:
+        """The positions in the data set that :meth:`batches` yields; ``None`` where there is no such order."""
+        return dataset_order(self.source, limit)
