@@ -12,26 +12,29 @@ from .._checks import check_choice, check_count, warn_ignored
 from .._files import AnyPath, check_version
 from ..model import MAX_MEMBERS, MemberPredictor, RunnerName, members_of, read_checkpoint, unwrap, weights_of
 from ..numerics import derive, reseed
-from ._late_weights import warn_if_built_alike
-from ._loading import build_missing_layers, load_member
-from ._member_callbacks import give_each_member_its_own
-from ._member_hooks import (
+from .lockstep import MemberLogs, SequentialRunner, due_plateaus, give_each_member_its_own, member_key
+from .members import (
     LOADER_HOOKS,
     PASSED_ON_HOOKS,
     WHOLE_RUN_HOOKS,
+    RandomStreams,
+    StoppingRule,
+    StoppingState,
+    accept_both_trainers,
+    build_missing_layers,
     check_member,
     check_trainer,
+    keep_final_weights,
+    load_member,
     may_reset_weights,
     overrides,
+    package_of,
+    read_vary,
     unsupported,
+    warn_if_built_alike,
+    warn_if_identical,
 )
-from ._member_logs import MemberLogs, member_key
-from ._optimizers import due_plateaus
-from ._packages import accept_both_trainers, package_of
-from ._runner import SequentialRunner
-from ._stacked_runner import StackedRunner
-from ._stopping import StoppingRule, StoppingState, keep_final_weights
-from ._streams import RandomStreams, read_vary, warn_if_identical
+from .stacked import StackedRunner
 
 _STATE_KEY = "lightning_gnnstab.ensemble"
 _STATE_VERSION = 1

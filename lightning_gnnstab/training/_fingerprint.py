@@ -20,8 +20,7 @@ from .._compat import REGISTRIES
 from ..graph import dense
 from ..model import ModelAdapter
 from ._configuration import digest_of
-from ._sharing import is_opaque
-from ._user_code import names_used, only_appended_to, outside_variables, users_classes
+from .members import is_opaque, names_used, only_appended_to, outside_variables, users_classes
 
 UNKNOWN = "<unknown>"
 """Stands for what cannot be told, or differs between two builds of one module. It matches anything."""

@@ -12,13 +12,11 @@ from tqdm.auto import tqdm
 
 from .._checks import warn_ignored
 from .._files import replacing
-from ._optimizers import as_list
 from ._seed_folder import SeedFolder
 from ._seed_jobs import train_seeds
 from ._seed_record import recorder
 from ._seed_run import ONE_AT_A_TIME, SeedRun, check_one_device
-from ._stopping import StoppingRule
-from ._streams import SOURCES, RandomStreams
+from .members import SOURCES, RandomStreams, StoppingRule, as_list
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,7 @@ from joblib.parallel import get_active_backend
 
 from .._checks import warn_ignored
 from ._seed_run import ONE_AT_A_TIME, SeedRun
-from ._sharing import SharedStateError
-from ._streams import RandomStreams
+from .members import RandomStreams, SharedStateError
 
 Key = TypeVar("Key")
 

@@ -29,11 +29,8 @@ from ._fingerprint import (
     roughly,
     settings_of,
 )
-from ._member_hooks import call_hook, check_trainable, overrides
-from ._optimizers import as_list
 from ._seed_run import ONE_AT_A_TIME, SeedRun
-from ._sharing import SharedObjects
-from ._streams import RandomStreams
+from .members import RandomStreams, SharedObjects, as_list, call_hook, check_trainable, overrides
 
 _PRESENTATION = ("logger", "enable_progress_bar", "enable_model_summary", "default_root_dir", "log_every_n_steps")
 _HARDWARE = ("accelerator", "devices")

@@ -19,13 +19,22 @@ from .._compat import attach_data, without_workers_running
 from ..data import same_split
 from ..model import load_weights, read_checkpoint, weights_in, weights_of
 from ..numerics import derive, forked_rng, reseed
-from ._late_weights import BUILDING_HOOKS, LateWeights
-from ._member_hooks import PREPARING_HOOKS, overrides
-from ._optimizers import as_list
-from ._packages import lightning_classes, package_of
-from ._sharing import SharedObjects, copy_shared_layers, public_numbers
-from ._stopping import StoppingRule, StoppingState, keep_final_weights
-from ._streams import RandomStreams
+from .members import (
+    BUILDING_HOOKS,
+    PREPARING_HOOKS,
+    LateWeights,
+    RandomStreams,
+    SharedObjects,
+    StoppingRule,
+    StoppingState,
+    as_list,
+    copy_shared_layers,
+    keep_final_weights,
+    lightning_classes,
+    overrides,
+    package_of,
+    public_numbers,
+)
 
 ONE_AT_A_TIME = threading.RLock()
 """Held by whoever seeds the random generators, which belong to the process and not to a thread."""

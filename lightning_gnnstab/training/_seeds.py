@@ -11,14 +11,11 @@ from .._checks import warn_ignored
 from .._files import AnyPath, expanded
 from ._ensemble import EnsembleModule
 from ._folds import read_folds
-from ._late_weights import warn_if_built_alike
-from ._member_hooks import may_reset_weights
 from ._seed_folder import SeedFolder
 from ._seed_jobs import train_seeds
 from ._seed_record import fold_recorder, recorder
 from ._seed_run import ONE_AT_A_TIME, SeedRun, check_one_device
-from ._stopping import StoppingRule
-from ._streams import RandomStreams, read_vary, warn_if_identical
+from .members import RandomStreams, StoppingRule, may_reset_weights, read_vary, warn_if_built_alike, warn_if_identical
 
 
 def fit_seeds(

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from ..data import Stage
 from ..model import ModelAdapter, or_default, raw_output, unwrap
 from ._labelled_loss import labelled_rows, mean_loss
-from ._logged_mean import count_ranks, log_mean
-from ._member_hooks import overrides
+from ._ranks import count_ranks, log_mean
+from .members import overrides
 
 
 class _ModelCall:

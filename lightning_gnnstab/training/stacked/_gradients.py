@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._compat import add_to_each, has_gradient_hooks, multiply_each
-from ..model.stacking import CannotStack, is_out_of_memory
+from ..._compat import add_to_each, has_gradient_hooks, multiply_each
+from ...model.stacking import CannotStack, is_out_of_memory
 
 
 class KnownGradients:

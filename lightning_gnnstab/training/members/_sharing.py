@@ -20,7 +20,7 @@ from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader, Dataset
 from torch_geometric.data import Data, HeteroData
 
-from .._compat import version_of
+from ..._compat import version_of
 from ._packages import lightning_classes
 from ._user_code import only_appended_to, outside_objects, users_classes
 

@@ -8,8 +8,8 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor, nn
 
-from .._checks import check_choice, check_count, warn
-from ..model import weights_of
+from ..._checks import check_choice, check_count, warn
+from ...model import weights_of
 from ._packages import lightning_classes
 
 

@@ -12,7 +12,7 @@ from lightning.pytorch import Trainer
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from ._member_hooks import unsupported
+from ..members import as_list, unsupported
 
 
 class JointOptimizer:
@@ -100,12 +100,6 @@ def due_plateaus(trainer: Trainer) -> Iterator[tuple[Any, Any]]:
         due = config.interval == "epoch" and (trainer.current_epoch + 1) % config.frequency == 0
         if due and config.reduce_on_plateau and config.monitor in metrics:
             yield config.scheduler, metrics[config.monitor]
-
-
-def as_list(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return list(value)
-    return [] if value is None else [value]
 
 
 def read_configuration(returned: Any) -> tuple[Optimizer, list[dict[str, Any]]]:

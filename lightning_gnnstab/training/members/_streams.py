@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from .._checks import check_choice, warn
-from ..model import has_lazy_weights
-from ..numerics import derive, forked_rng
+from ..._checks import check_choice, warn
+from ...model import has_lazy_weights
+from ...numerics import derive, forked_rng
 
 SOURCES = ("init", "train", "data")
 

@@ -9,7 +9,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.core.hooks import CheckpointHooks, DataHooks, ModelHooks
 from torch import nn
 
-from .._compat import prunes_globally
+from ..._compat import prunes_globally
 from ._late_weights import BUILDING_HOOKS
 from ._packages import is_lightning_module, lightning_classes
 
@@ -63,6 +63,13 @@ def call_hook(member: nn.Module, hook: str, *args: Any) -> Any:
 def call_with_arity(method: Callable[..., Any], *args: Any) -> Any:
     """Call with as many arguments as the hook takes: ``batch_idx`` and ``dataloader_idx`` are optional."""
     return method(*args[: _arity(method.__func__)] if inspect.ismethod(method) else args)
+
+
+def as_list(value: Any) -> list[Any]:
+    """Hooks and Trainer options give one thing, several or ``None``."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [] if value is None else [value]
 
 
 def may_reset_weights(member: nn.Module) -> bool:

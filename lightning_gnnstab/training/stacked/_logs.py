@@ -9,8 +9,8 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from ..model.stacking import Deferred, MetricStandIn, Stacked, capture, of_member
-from ._member_logs import MemberLogs
+from ...model.stacking import Deferred, MetricStandIn, Stacked, capture, of_member
+from ..lockstep import MemberLogs
 
 _OPTIONS = list(inspect.signature(LightningModule.log).parameters)[3:]
 

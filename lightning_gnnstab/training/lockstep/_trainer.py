@@ -6,8 +6,8 @@ from typing import Any
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from torch import nn
 
-from ._member_hooks import unsupported
-from ._member_logs import own_values
+from ..members import unsupported
+from ._logs import own_values
 
 
 class _View:

@@ -19,9 +19,9 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.nn.parameter import is_lazy
 
-from .._checks import warn
-from .._compat import OperatorMode, tree_map_only
-from ..numerics import derive, forked_rng
+from ..._checks import warn
+from ..._compat import OperatorMode, tree_map_only
+from ...numerics import derive, forked_rng
 
 BUILDING_HOOKS = ("setup", "configure_model")
 _LONGEST_FORMULA = 16

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._checks import warn
-from ..graph import private_copy
-from ..model import has_lazy_weights
-from ..model.stacking import (
+from ..._checks import warn
+from ...graph import private_copy
+from ...model import has_lazy_weights
+from ...model.stacking import (
     CannotStack,
     Groups,
     MemberStack,
@@ -24,11 +24,11 @@ from ..model.stacking import (
     of_member,
     slower_reason,
 )
-from ._member_hooks import call_hook, overrides
-from ._runner import SequentialRunner
-from ._stacked_gradients import KnownGradients
-from ._stacked_logs import StackedLogs
-from ._stacked_optimizer import StackedOptimizer
+from ..lockstep import SequentialRunner
+from ..members import call_hook, overrides
+from ._gradients import KnownGradients
+from ._logs import StackedLogs
+from ._optimizer import StackedOptimizer
 
 _LOOPS = {"training_step": "train", "validation_step": "validation", "test_step": "test", "predict_step": "predict"}
 

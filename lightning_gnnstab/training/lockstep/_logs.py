@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from .._compat import log_like_first
+from ..._compat import log_like_first
 
 _KEY = re.compile(r"member_(\d+)/((.+?)(?:_epoch)?(?:/dataloader_idx_\d+)?)")
 

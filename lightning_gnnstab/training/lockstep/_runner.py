@@ -10,17 +10,25 @@ from typing import Any
 from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch import Tensor
 
-from ..data import SPLIT_SEED
-from ..graph import private_copy
-from ..numerics import forked_rng, reseed
-from ._late_weights import BUILDING_HOOKS, LateWeights
-from ._member_hooks import PREPARING_HOOKS, call_hook, overrides, unsupported
-from ._member_logs import MemberLogs, member_key
-from ._member_trainer import MemberOptimization, MemberTrainer
+from ...data import SPLIT_SEED
+from ...graph import private_copy
+from ...numerics import forked_rng, reseed
+from ..members import (
+    BUILDING_HOOKS,
+    PREPARING_HOOKS,
+    LateWeights,
+    RandomStreams,
+    SharedObjects,
+    call_hook,
+    copy_shared_layers,
+    is_lightning_module,
+    overrides,
+    public_numbers,
+    unsupported,
+)
+from ._logs import MemberLogs, member_key
 from ._optimizers import JointOptimizer, MemberScheduler, read_configuration
-from ._packages import is_lightning_module
-from ._sharing import SharedObjects, copy_shared_layers, public_numbers
-from ._streams import RandomStreams
+from ._trainer import MemberOptimization, MemberTrainer
 
 _OPTIMIZER_HOOKS = ("on_before_optimizer_step", "on_before_zero_grad", "configure_gradient_clipping")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning.pytorch import Callback
 
-from ._packages import lightning_classes
+from ..members import lightning_classes
 from ._runner import SequentialRunner
 
 

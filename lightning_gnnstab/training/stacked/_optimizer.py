@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, optim
 from torch.optim import Optimizer
 
-from .._compat import copy_each, has_step_hooks, note_step, version_of
+from ..._compat import copy_each, has_step_hooks, note_step, version_of
 
 _ELEMENTWISE = (
     *(optim.SGD, optim.Adam, optim.AdamW, optim.Adamax, optim.NAdam, optim.RAdam),

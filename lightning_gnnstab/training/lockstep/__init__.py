@@ -1,0 +1,6 @@
+"""Members that take each step in turn inside one Trainer, each as if it were alone there."""
+
+from ._callbacks import give_each_member_its_own
+from ._logs import MemberLogs, member_key
+from ._optimizers import due_plateaus
+from ._runner import SequentialRunner
