@@ -9,5 +9,5 @@ __all__ = ["CropToMask", "Estimate", "ModelAdapter", "SparseFeatures"]
 
 
 keep_pickles_opening(
-    __name__, _adapter="..model", _estimate="..numerics", _sparse="..graph._sparse", _transforms="..graph"
+    __name__, _adapter="..model", _estimate="..numerics", _sparse="..graph.lazy._sparse", _transforms="..graph"
 )

@@ -1,6 +1,6 @@
 """Batches of graphs: their attributes, cutting and stacking, cropping, and cheap forms of features."""
 
-from ._attributes import named_as_edges
+from .._files import keep_pickles_opening
 from ._batches import (
     check_explainable,
     count_graphs,
@@ -12,17 +12,41 @@ from ._batches import (
     private_copy,
     with_tensors,
 )
-from ._borrowed import Borrowed, Uses, is_wide
 from ._crop import Cropper
 from ._crop_to_mask import CropToMask
 from ._features import FEATURE_KEYS, FeatureBlock, Features
 from ._graphs import Graphs
-from ._irregular import by_row
-from ._lazy import WIDE, Gathered, LazyMatrix, dense, gather_rows, take_rows, used_rows, with_rows
 from ._links import LINK, Links, anchors_of, with_links
 from ._node_indices import is_plain, literally, named_nodes, other_edges, without_other_edges
 from ._sampled import HOP, SamplerLayout, with_hops
-from ._sparse import SparseFeatures, sparse_if_faster, stored_tensors
 from ._texts import as_texts, node_texts
 from ._types import EDGE_TYPE, NODE_TYPE, EdgeType
 from ._wrapped import WRAPPER, as_given, as_one_graph, explainable, graph_in, graphs_in, label_part, parts_of
+from .collation import by_row, named_as_edges
+from .lazy import (
+    WIDE,
+    Borrowed,
+    Gathered,
+    LazyMatrix,
+    SparseFeatures,
+    Uses,
+    dense,
+    gather_rows,
+    is_wide,
+    sparse_if_faster,
+    stored_tensors,
+    take_rows,
+    used_rows,
+    with_rows,
+)
+
+keep_pickles_opening(
+    __name__,
+    _attributes=".collation._attributes",
+    _borrowed=".lazy._borrowed",
+    _collation=".collation._collation",
+    _irregular=".collation._irregular",
+    _lazy=".lazy._matrix",
+    _separation=".collation._separation",
+    _sparse=".lazy._sparse",
+)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 
 from .._compat import collated_slices
-from ._lazy import LazyMatrix
+from .lazy import detached
 
 
 def count_graphs(data: Data | HeteroData) -> int:
@@ -99,13 +99,6 @@ def edges_of(data: Data) -> Tensor:
         f"The batch has neither `edge_index` nor an `adj_t` in torch's CSR or COO layout, only "
         f"{sorted(data.keys())}. Explanations are sets of edges."
     )
-
-
-def detached(value: Tensor) -> Tensor:
-    """Cut from the user's autograd graph, and no inference tensor, which autograd would refuse."""
-    if isinstance(value, LazyMatrix):
-        return value
-    return value.clone() if value.is_inference() else value.detach()
 
 
 def private_copy(batch: Any, dtype: torch.dtype | None = None, *, clone: bool = True) -> Any:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..numerics import pointers, ranges, segment_sum
 from ._graphs import Graphs
-from ._irregular import by_row
+from .collation import by_row
 
 
 def _ends(targets: Tensor) -> Tensor:

@@ -8,9 +8,8 @@ from torch_geometric.transforms import BaseTransform
 
 from .._checks import check_count
 from ._graphs import Graphs
-from ._lazy import LazyMatrix, dense
 from ._node_indices import literally, other_edges
-from ._sparse import sparsify
+from .lazy import LazyMatrix, dense, sparsify
 
 
 class CropToMask(BaseTransform):

@@ -10,14 +10,10 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 
 from ..numerics import pointers, ranges
-from ._attributes import Owner
-from ._batches import adjacency_values, check_explainable, detached, edges_of, graph_of_nodes, is_sampled
-from ._collation import Collation, sparse_matrix
-from ._irregular import Irregular, ptr_key
-from ._lazy import LazyMatrix, take_rows
-from ._renumbering import Renumbering, renumber_ragged
-from ._separation import Separation
+from ._batches import adjacency_values, check_explainable, edges_of, graph_of_nodes, is_sampled
 from ._types import Flattening, Types
+from .collation import Collation, Irregular, Owner, Renumbering, Separation, ptr_key, renumber_ragged, sparse_matrix
+from .lazy import LazyMatrix, detached, take_rows
 
 _ADJ_VALUES = "adj_t"
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from .._compat import edge_type_of
-from ._batches import detached
 from ._graphs import Graphs
 from ._types import NODE_TYPE, EdgeType, is_about_links
+from .lazy import detached
 
 LINK = "link's "
 """Before the key of an attribute of links, while it is one of the graph around a link."""

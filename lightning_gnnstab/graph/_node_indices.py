@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ._batches import detached
 from ._graphs import Graphs
-from ._irregular import Rule, by_row
-from ._renumbering import renumber_ragged
 from ._sampled import HOP
 from ._types import EDGE_TYPE, NODE_TYPE
+from .collation import Rule, by_row, renumber_ragged
+from .lazy import detached
 
 AnyGraphs = TypeVar("AnyGraphs", bound=Graphs)
 

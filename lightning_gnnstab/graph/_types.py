@@ -15,8 +15,8 @@ from torch_geometric.data import Batch, HeteroData
 
 from .._compat import empty_batch, record_typed_collation
 from ..numerics import pointers
-from ._batches import count_graphs, detached, device_of_batch
-from ._lazy import take_rows
+from ._batches import count_graphs, device_of_batch
+from .lazy import detached, take_rows
 
 NODE_TYPE, EDGE_TYPE = "type of node", "type of edge"
 EdgeType = tuple[str, str, str]

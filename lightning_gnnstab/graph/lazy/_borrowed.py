@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from ._lazy import WIDE, LazyMatrix, dense, gather_rows
+from ._matrix import WIDE, LazyMatrix, dense, gather_rows
 
 _FEWEST_VALUES = 2**18
 

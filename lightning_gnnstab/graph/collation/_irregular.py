@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor
 
-from ..numerics import pointers, ranges
+from ...numerics import pointers, ranges
 
 Path = tuple[Any, ...]
 

@@ -11,10 +11,10 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import BaseTransform
 from xxhash import xxh3_128_digest
 
-from .._checks import check_share
-from .._compat import in_one_vmap, stacked_values
-from ..numerics import pointers, ranges
-from ._lazy import LazyMatrix, dense
+from ..._checks import check_share
+from ..._compat import in_one_vmap, stacked_values
+from ...numerics import pointers, ranges
+from ._matrix import LazyMatrix, dense
 
 _MOST_KEPT = 2**21
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from .._compat import empty_batch, record_collation
-from ..numerics import pointers
+from ..._compat import empty_batch, record_collation
+from ...numerics import pointers
 from ._irregular import Irregular, Path, Rule, by_row, ptr_key
 
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from .._compat import collated_offsets, collated_slices
-from ..numerics import pointers
+from ..._compat import collated_offsets, collated_slices
+from ...numerics import pointers
+from ..lazy import detached
 from ._attributes import Owner, owner_of
-from ._batches import detached
 from ._irregular import Irregular, Path, Ragged, Rule, by_row, ptr_key
 
 _REBUILT = (

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from .._compat import tensor_without_storage, tree_map_only, version_of, without_subclass_rules
+from ..._compat import tensor_without_storage, tree_map_only, version_of, without_subclass_rules
 
 _METADATA = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim", "layout")),
@@ -186,3 +186,10 @@ def with_rows(value: Tensor, places: Tensor, source: Tensor, index: Tensor) -> T
 def dense(value: Tensor) -> Tensor:
     """The values as an ordinary tensor."""
     return value._values() if isinstance(value, LazyMatrix) else value
+
+
+def detached(value: Tensor) -> Tensor:
+    """Cut from the user's autograd graph, and no inference tensor, which autograd would refuse."""
+    if isinstance(value, LazyMatrix):
+        return value
+    return value.clone() if value.is_inference() else value.detach()

@@ -1,0 +1,5 @@
+"""Cheaper forms of wide features, which a model uses as if they were dense."""
+
+from ._borrowed import Borrowed, Uses, is_wide
+from ._matrix import WIDE, Gathered, LazyMatrix, dense, detached, gather_rows, take_rows, used_rows, with_rows
+from ._sparse import SparseFeatures, sparse_if_faster, sparsify, stored_tensors
