@@ -2,12 +2,11 @@
 
 from .._files import keep_pickles_opening
 from ._ensemble import EnsembleModule, models_in, predictor_for
-from ._named_runs import Fitted, Recipe, Variant
+from ._fit_seeds import fit_seeds
 from ._ranks import check_strategy, gathered, log_mean
-from ._seed_run import fit_quietly
-from ._seeds import fit_seeds
 from ._supervised import SupervisedModule
 from .members import call_with_arity, overrides
+from .seeds import Fitted, Recipe, Variant, fit_quietly
 
 __all__ = ["EnsembleModule", "SupervisedModule", "fit_seeds"]
 

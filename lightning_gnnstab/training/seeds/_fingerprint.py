@@ -16,11 +16,11 @@ from torch.nn.parameter import is_lazy
 from torch_geometric.data import Data, HeteroData
 from torchmetrics import Metric
 
-from .._compat import REGISTRIES
-from ..graph import dense
-from ..model import ModelAdapter
+from ..._compat import REGISTRIES
+from ...graph import dense
+from ...model import ModelAdapter
+from ..members import is_opaque, names_used, only_appended_to, outside_variables, users_classes
 from ._configuration import digest_of
-from .members import is_opaque, names_used, only_appended_to, outside_variables, users_classes
 
 UNKNOWN = "<unknown>"
 """Stands for what cannot be told, or differs between two builds of one module. It matches anything."""

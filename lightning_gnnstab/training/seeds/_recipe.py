@@ -10,13 +10,13 @@ from lightning.pytorch import Callback
 from torch import nn
 from tqdm.auto import tqdm
 
-from .._checks import warn_ignored
-from .._files import replacing
-from ._seed_folder import SeedFolder
-from ._seed_jobs import train_seeds
-from ._seed_record import recorder
-from ._seed_run import ONE_AT_A_TIME, SeedRun, check_one_device
-from .members import SOURCES, RandomStreams, StoppingRule, as_list
+from ..._checks import warn_ignored
+from ..._files import replacing
+from ..members import SOURCES, RandomStreams, StoppingRule, as_list
+from ._folder import SeedFolder
+from ._jobs import train_seeds
+from ._record import recorder
+from ._run import ONE_AT_A_TIME, SeedRun, check_one_device
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader, IterableDataset
 
-from .._compat import without_workers_running
-from ..data import same_split
-from ..graph import private_copy
-from ..numerics import forked_rng
+from ..._compat import without_workers_running
+from ...data import same_split
+from ...graph import private_copy
+from ...numerics import forked_rng
+from ..members import RandomStreams, SharedObjects, as_list, call_hook, check_trainable, overrides
 from ._configuration import describe, describe_data, describe_model, describe_optimizers
 from ._fingerprint import (
     OPTIONAL,
@@ -29,8 +30,7 @@ from ._fingerprint import (
     roughly,
     settings_of,
 )
-from ._seed_run import ONE_AT_A_TIME, SeedRun
-from .members import RandomStreams, SharedObjects, as_list, call_hook, check_trainable, overrides
+from ._run import ONE_AT_A_TIME, SeedRun
 
 _PRESENTATION = ("logger", "enable_progress_bar", "enable_model_summary", "default_root_dir", "log_every_n_steps")
 _HARDWARE = ("accelerator", "devices")

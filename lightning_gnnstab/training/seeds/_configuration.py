@@ -11,7 +11,7 @@ from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader
 from torch_geometric.data import Data, HeteroData
 
-from ..graph import dense
+from ...graph import dense
 
 _SAMPLED_ITEMS = 256
 

@@ -10,12 +10,17 @@ from tqdm.auto import tqdm
 from .._checks import warn_ignored
 from .._files import AnyPath, expanded
 from ._ensemble import EnsembleModule
-from ._folds import read_folds
-from ._seed_folder import SeedFolder
-from ._seed_jobs import train_seeds
-from ._seed_record import fold_recorder, recorder
-from ._seed_run import ONE_AT_A_TIME, SeedRun, check_one_device
 from .members import RandomStreams, StoppingRule, may_reset_weights, read_vary, warn_if_built_alike, warn_if_identical
+from .seeds import (
+    ONE_AT_A_TIME,
+    SeedFolder,
+    SeedRun,
+    check_one_device,
+    fold_recorder,
+    read_folds,
+    recorder,
+    train_seeds,
+)
 
 
 def fit_seeds(

@@ -11,10 +11,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch.nn.parameter import is_lazy
 
-from .._checks import warn
-from .._files import check_version, replacing
-from ..model import read_checkpoint, weights_in
-from ._seed_record import RunRecord
+from ..._checks import warn
+from ..._files import check_version, replacing
+from ...model import read_checkpoint, weights_in
+from ._record import RunRecord
 
 _VERSION = 2
 _MANIFEST, _FINGERPRINT = "seeds.json", "model.json"

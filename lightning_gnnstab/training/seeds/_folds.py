@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from .members import lightning_classes
+from ..members import lightning_classes
 
 
 def read_folds(folds: Iterable[Any], common: dict[str, Any], seeds: Sequence[int]) -> list[dict[str, Any]]:

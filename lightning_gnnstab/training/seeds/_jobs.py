@@ -15,9 +15,9 @@ import torch
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
-from .._checks import warn_ignored
-from ._seed_run import ONE_AT_A_TIME, SeedRun
-from .members import RandomStreams, SharedStateError
+from ..._checks import warn_ignored
+from ..members import RandomStreams, SharedStateError
+from ._run import ONE_AT_A_TIME, SeedRun
 
 Key = TypeVar("Key")
 

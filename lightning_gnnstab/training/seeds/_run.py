@@ -15,11 +15,11 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from .._compat import attach_data, without_workers_running
-from ..data import same_split
-from ..model import load_weights, read_checkpoint, weights_in, weights_of
-from ..numerics import derive, forked_rng, reseed
-from .members import (
+from ..._compat import attach_data, without_workers_running
+from ...data import same_split
+from ...model import load_weights, read_checkpoint, weights_in, weights_of
+from ...numerics import derive, forked_rng, reseed
+from ..members import (
     BUILDING_HOOKS,
     PREPARING_HOOKS,
     LateWeights,
