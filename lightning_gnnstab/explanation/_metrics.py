@@ -1,12 +1,12 @@
 """The mean scores as torchmetrics Metrics. The model is passed to ``update`` and never held."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
+from torchmetrics import Metric
 
 from .._checks import warn
 from ..model import ModelAdapter
@@ -103,10 +103,10 @@ class ExplanationMetric(MeanScore):
         vars(self)["higher_is_better"] = lift or find_score(score).higher_is_better
         self._configure(score, lift, replace(options, donors=None), id(ood), id(donors))
 
-    def _check_wrapper(self, wrapper: type, arguments: Mapping[str, Any], direct: bool) -> None:
+    def _check_wrapper(self, wrapper: Metric, direct: bool) -> None:
         if type(self).update is ExplanationMetric.update:
             raise TypeError(
-                f"{wrapper.__name__} slices tensors, and {type(self).__name__} takes a model and graphs. Wrap "
+                f"{type(wrapper).__name__} slices tensors, and {type(self).__name__} takes a model and graphs. Wrap "
                 "torchmetrics' `MeanMetric`, and give it each explanation's score, such as "
                 "`score_explanations(...).score`."
             )

@@ -1,23 +1,17 @@
 """The base of every Metric here: summed states that survive what Lightning and torchmetrics do to them."""
 
-import inspect
-import traceback
-from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_module_registration_hook
+from torchmetrics import Metric
 from torchmetrics.wrappers import BootStrapper, MetricTracker, MultioutputWrapper
 
 from .._compat import WideMetric
 from ._hashing import derive
 from ._segments import wide_float
-
-
-def _running_call(method: Callable[..., Any]) -> Mapping[str, Any]:
-    """The arguments, by name, of the call of ``method`` that led here; empty if none did."""
-    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    return next((frame.f_locals for frame in frames if frame.f_code is method.__code__), {})
 
 
 class SummedMetric(WideMetric):
@@ -52,35 +46,40 @@ class SummedMetric(WideMetric):
             vars(self).update(before)
             raise
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A wrapper tells its Metric nothing. It does copy it, so the copy finds the wrapper among its callers.
-        super().__setstate__(state)
-        for wrapper in (BootStrapper, MultioutputWrapper):
-            if arguments := _running_call(wrapper.__init__):
-                # A user's `update`, or another wrapper in between, may bring the input into our form.
-                own_update = type(self).update.__module__.split(".")[0] == __name__.split(".")[0]
-                direct = own_update and type(arguments["base_metric"]) is type(self)
-                if direct and self._example_key:
-                    raise self._several_values(wrapper.__name__)
-                self._check_wrapper(wrapper, arguments, direct)
-        if self._example_key and _running_call(MetricTracker.increment):
-            self.compute_with_cache = False  # so that `best_metric` reaches `_checked_values`
+    def _check_wrapper(self, wrapper: Metric, direct: bool) -> None:
+        """Called on the copy inside a wrapper that takes the first axis of every input for the items.
 
-    def _check_wrapper(self, wrapper: type, arguments: Mapping[str, Any], direct: bool) -> None:
-        """Called on the copy that a wrapper makes which takes the first axis of every input for the items."""
-
-    def _checked_values(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
-        """For ``compute``. MetricTracker finds the best of a dict only in a collection with one direction for all."""
-        tracker = _running_call(MetricTracker.best_metric).get("self")
-        if tracker is not None:
-            direct = type(next(iter(tracker))) is type(self)
-            collected = isinstance(tracker.maximize, list) and any(m is self for step in tracker for m in step.values())
-            if direct or (collected and len(values) > 1):
-                raise self._several_values("MetricTracker.best_metric")
-        return values
+        It is ``direct`` unless a user's ``update``, or another wrapper in between, may bring the input into our form.
+        """
 
     def _several_values(self, user: str) -> TypeError:
         name = type(self).__name__
         return TypeError(
             f"{user} needs one value, and {name} gives a dict of them. Choose one: `{name}()[{self._example_key!r}]`."
         )
+
+
+def _guard_wrapper(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    """A wrapper tells its Metric nothing, but torch reports each module that takes in another."""
+    if not isinstance(parent, (BootStrapper, MultioutputWrapper, MetricTracker)) or child is None:
+        return
+    for metric in (module for module in child.modules() if isinstance(module, SummedMetric)):
+        if not isinstance(parent, MetricTracker):
+            own_update = type(metric).update.__module__.split(".")[0] == __name__.split(".")[0]
+            direct = own_update and any(metric is held for held in child.children())
+            if direct and metric._example_key:
+                raise metric._several_values(type(parent).__name__)
+            metric._check_wrapper(parent, direct)
+        elif metric._example_key:
+            vars(parent)["best_metric"] = partial(_best_metric, parent, metric)
+
+
+def _best_metric(tracker: MetricTracker, metric: SummedMetric, return_step: bool = False) -> Any:
+    """A tracker finds the best of a dict only in a collection with one direction for all, and fails obscurely else."""
+    try:
+        return type(tracker).best_metric(tracker, return_step)
+    except (TypeError, IndexError) as error:
+        raise metric._several_values("MetricTracker.best_metric") from error
+
+
+register_module_module_registration_hook(_guard_wrapper)

@@ -1,10 +1,9 @@
 """What changed between a reference model and a new one."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 from torch import Tensor
+from torchmetrics import Metric
 
 from ._functional import tally_predictions
 from ._inputs import InputFormat, Threshold, pair_of
@@ -85,7 +84,7 @@ class FlipMetrics(TallyMetric):
     _measures = ("disagreement",)
     _example_key = "churn"
 
-    def _check_wrapper(self, wrapper: type, arguments: Mapping[str, Any], direct: bool) -> None:
+    def _check_wrapper(self, wrapper: Metric, direct: bool) -> None:
         """The first axis of this Metric's inputs is the items, as wrappers expect."""
 
     def update(self, preds: Tensor, reference: Tensor, target: Tensor | None = None) -> None:  # type: ignore[override]
@@ -105,4 +104,4 @@ class FlipMetrics(TallyMetric):
             Scalars, as shares of all items: ``churn``, and with a target ``negative_flips`` and ``positive_flips``.
         """
         members, _, labelled = self.layout.tolist()
-        return self._checked_values(_flips(self._total()[0], labelled or not members))
+        return _flips(self._total()[0], labelled or not members)

@@ -1,10 +1,10 @@
 """A Metric whose states get their shape from the first update, on every rank."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 from torchmetrics.wrappers import BootStrapper
 
@@ -41,19 +41,21 @@ class MemberMetric(SummedMetric):
     def _shapes(self, members: int, columns: int) -> dict[str, tuple[int, ...]]:
         raise NotImplementedError
 
-    def _check_wrapper(self, wrapper: type, arguments: Mapping[str, Any], direct: bool) -> None:
-        if wrapper is BootStrapper:
+    def _check_wrapper(self, wrapper: Metric, direct: bool) -> None:
+        if isinstance(wrapper, BootStrapper):
             if direct:
                 raise self._members_resampled()
             self._bootstrapped = True
-        elif direct and arguments["remove_nans"]:
+        elif direct:
+            vars(self)["_by_output"] = wrapper  # no submodule; it has not set its options yet
+
+    def _check_resampled_axis(self, values: Any) -> None:
+        """BootStrapper gathers along its first axis, which is then the outermost in memory. It must be the items."""
+        if getattr(vars(self).pop("_by_output", None), "remove_nans", False):
             warn(
                 f"MultioutputWrapper takes the members that {type(self).__name__} gets for items, so it drops a member "
                 "that returns NaN, and fails on a target. Pass `remove_nans=False`; NaN targets are left out anyway."
             )
-
-    def _check_resampled_axis(self, values: Any) -> None:
-        """BootStrapper gathers along its first axis, which is then the outermost in memory. It must be the items."""
         from_tensor = self._bootstrapped and isinstance(values, Tensor) and values.dim() > 1
         if from_tensor and values.stride(0) >= values.stride(1):
             raise self._members_resampled()

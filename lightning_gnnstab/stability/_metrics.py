@@ -126,7 +126,7 @@ class StabilityMetrics(TallyMetric):
         Returns:
             A scalar for each measure; NaN, with a warning, where it is undefined.
         """
-        return self._checked_values(mean_measures(*self._total()))
+        return mean_measures(*self._total())
 
 
 class _OneMeasure(TallyMetric):

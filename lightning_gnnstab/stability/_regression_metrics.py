@@ -1,10 +1,10 @@
 """The measures of regression as torchmetrics Metrics. Their state does not grow with the items."""
 
-from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
 from torch import Tensor
+from torchmetrics import Metric
 
 from .._checks import check_tolerance
 from ._inputs import Preds, pair_of
@@ -73,7 +73,7 @@ class RegressionMetrics(_RegressionSums):
         Returns:
             As :func:`regression_metrics`.
         """
-        return self._checked_values(regression_means(*self._total()))
+        return regression_means(*self._total())
 
     def summary(self) -> StabilitySummary:
         """The means over the targets with their spread. Under DDP, call it on all ranks.
@@ -95,7 +95,7 @@ class RegressionFlipMetrics(_RegressionSums):
 
     _example_key = "churn_mae"
 
-    def _check_wrapper(self, wrapper: type, arguments: Mapping[str, Any], direct: bool) -> None:
+    def _check_wrapper(self, wrapper: Metric, direct: bool) -> None:
         """The first axis of this Metric's inputs is the items, as wrappers expect."""
 
     def update(self, preds: Tensor, reference: Tensor, target: Tensor | None = None) -> None:
@@ -114,4 +114,4 @@ class RegressionFlipMetrics(_RegressionSums):
         Returns:
             As :func:`regression_flips`.
         """
-        return self._checked_values(flips_of(*self._total()))
+        return flips_of(*self._total())

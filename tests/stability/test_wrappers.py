@@ -1,6 +1,7 @@
 """The Metrics inside torchmetrics' wrappers."""
 
 import math
+import pickle
 import warnings
 
 import pytest
@@ -87,6 +88,15 @@ def test_bootstrapping_a_users_subclass_that_takes_items_first():
     assert metric.compute()["raw"].tolist() == close(expected)
 
 
+def test_a_users_subclass_of_the_wrapper_is_guarded_too():
+    class Own(wrappers.BootStrapper):
+        def __init__(self, metric):
+            super().__init__(metric, 2)
+
+    with pytest.raises(TypeError, match="is the members and not the items"):
+        Own(gs.Disagreement())
+
+
 def test_bootstrapping_flips():
     with pytest.raises(TypeError, match=r"Choose one: `FlipMetrics\(\)\['churn'\]`"):
         bootstrap(stability.FlipMetrics())
@@ -141,8 +151,9 @@ def test_tracking_a_dict_gives_its_curves_and_no_best(wrap, kind):
     else:
         tracker = tracked(wrap(gs.StabilityMetrics()), steps)
     assert tracker.compute_all()[kind].tolist() == close(expected)
-    with pytest.raises(TypeError, match=f"best_metric needs one value.*'{kind}'"):
-        tracker.best_metric()
+    for each in (tracker, pickle.loads(pickle.dumps(tracker))):
+        with pytest.raises(TypeError, match=f"best_metric needs one value.*'{kind}'"):
+            each.best_metric()
 
 
 @pytest.mark.parametrize("score", SCORES)
@@ -177,10 +188,10 @@ def test_several_tasks_and_outputs():
     by_name.update({"a": first, "b": second}, {"a": first_target, "b": second_target})
     assert list(floats(by_name.compute()).values()) == close(expected)
     with pytest.warns(UserWarning, match="Pass `remove_nans=False`"):
-        wrappers.MultioutputWrapper(gs.TrueDisagreement(), 2)
+        wrappers.MultioutputWrapper(gs.Disagreement(), 2).clone().update(torch.stack([first, second], -1))
     with warnings.catch_warnings(action="error"):
         by_column = wrappers.MultioutputWrapper(gs.TrueDisagreement(), 2, remove_nans=False)
-    target = torch.stack([first_target, second_target], -1).float()
-    target[0, 1], expected[1] = math.nan, reference.measures(second[:, 1:], second_target[1:])["true"]
-    by_column.update(torch.stack([first, second], -1), target)
+        target = torch.stack([first_target, second_target], -1).float()
+        target[0, 1], expected[1] = math.nan, reference.measures(second[:, 1:], second_target[1:])["true"]
+        by_column.update(torch.stack([first, second], -1), target)
     assert by_column.compute().tolist() == close(expected)
