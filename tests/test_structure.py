@@ -65,6 +65,16 @@ def documented():
                 yield f"{name}.{method}", getattr(value, method)
 
 
+def described(doc):
+    """The arguments that have an entry, here or in the docstring that their entry points to."""
+    names = set(re.findall(r"^ +\**(\w+): ", doc, re.M))
+    if re.search(r"^ +options: .*``ScoreOptions``", doc, re.M):
+        names |= described(PUBLIC["ScoreOptions"].__doc__)
+    for group, other in re.findall(r"^ +((?:\w+, )+\w+): As for ``(\w+)``", doc, re.M):
+        names |= set(group.split(", ")) & described(PUBLIC[other].__doc__)
+    return names
+
+
 @pytest.mark.parametrize(("name", "public"), documented(), ids=lambda value: value if isinstance(value, str) else "")
 def test_help_explains_every_argument_and_the_result(name, public):
     doc = (inspect.getdoc(public) if not isinstance(public, type) else inspect.cleandoc(public.__doc__ or "")) or ""
@@ -72,9 +82,7 @@ def test_help_explains_every_argument_and_the_result(name, public):
     parameters = [p for p in inspect.signature(function).parameters if p != "self"]
     if not getattr(function, "__module__", "").startswith("lightning_gnnstab"):
         parameters = [field.name for field in fields(public)] if is_dataclass(public) else []
-    assert doc and (
-        name == "ExplainedBatch" or [p for p in parameters if not re.search(rf"^ +\**{p}: ", doc, re.M)] == []
-    )
+    assert doc and (name == "ExplainedBatch" or [p for p in parameters if p not in described(doc)] == [])
     if not isinstance(public, type) and inspect.signature(public).return_annotation is not None:
         assert "Returns:" in doc
 
@@ -84,3 +92,17 @@ def test_no_public_function_hides_its_options():
     for name, public in PUBLIC.items():
         if inspect.isfunction(public) and name not in passed_on:
             assert all(p.kind != p.VAR_KEYWORD for p in inspect.signature(public).parameters.values()), name
+
+
+def test_whatever_takes_the_scoring_keywords_takes_options():
+    keywords = {field.name for field in fields(PUBLIC["ScoreOptions"])}
+    for name, public in PUBLIC.items():
+        parameters = inspect.signature(public).parameters if callable(public) and name != "ScoreOptions" else {}
+        if "chunk_size" in parameters and len(keywords & {*parameters}) > 2:
+            assert parameters["options"].default is None, name
+
+
+def test_the_explanations_read_no_locals_and_write_no_docstring():
+    files = [name for name in TREES if name.startswith("explanation/") or name == "callbacks/_oar.py"]
+    assert [name for name, node in nodes(ast.Name, files) if node.id == "locals"] == []
+    assert [name for name, node in nodes(ast.Attribute, files) if node.attr == "__doc__"] == []

@@ -13,7 +13,7 @@ from torch import nn
 from .._checks import check_count, warn
 from .._compat import edge_type_of, generate_state_key
 from .._files import check_version
-from ..data import Stage
+from ..data import Items, Stage
 from ..explanation import (
     OOD,
     Donors,
@@ -35,7 +35,6 @@ from ..explanation import (
     fit_ood,
     fitted_copy,
     forward_pass,
-    options_in,
     resolve_explainers,
     takes_options,
     truth_key_for,
@@ -67,7 +66,6 @@ class _Output(NamedTuple):
         return count_graphs(batch) if level == "graph" else store.num_nodes, self.columns
 
 
-@takes_options()
 class OARCallback(StatefulCallback):
     """Explains a fixed sample of the evaluated graphs, nodes or links, and logs how well the explanations hold.
 
@@ -92,8 +90,10 @@ class OARCallback(StatefulCallback):
         figures: In TensorBoard, also draw the worst and best explanations by the first score.
         name: Appended to the keys, to tell two of these callbacks apart.
         scores: What to log in place of the default: names from ``SCORES`` or ``register_score``.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
     """
 
+    @takes_options(own=("ood", "truth_key"))
     def __init__(
         self,
         explainer: Explainer | Mapping[str, Explainer] = "saliency",
@@ -123,9 +123,9 @@ class OARCallback(StatefulCallback):
         on: On = "edges",
         perturb: Perturb | None = None,
         donors: Any = None,
+        options: ScoreOptions | None = None,
     ) -> None:
         super().__init__(adapter, name)
-        self._remember_arguments(locals())
         check_count("every_n_epochs", every_n_epochs)
         if max_explanations is not None:
             check_count("max_explanations", max_explanations)
@@ -135,7 +135,11 @@ class OARCallback(StatefulCallback):
         self.ood = None if isinstance(ood, str) else ood
         self._chosen = (scores,) if isinstance(scores, str) else tuple(scores or ())
         self._explainers, self._train_graphs = resolve_explainers(explainer), train_graphs
-        self._options = ScoreOptions(**options_in(locals(), ood=self.ood, truth_key=truth_key or "edge_truth"))
+        self._options = replace(options or ScoreOptions(), ood=self.ood, truth_key=truth_key or "edge_truth")
+        beyond_the_text = {"explainer": explainer, "train_graphs": train_graphs, "figures": figures, "name": name}
+        self._remember_arguments(
+            vars(self._options) | beyond_the_text | {"ood": ood, "truth_key": truth_key, "donors": donors}
+        )
         of_features = self._options._perturbing(on) == "features"
         is_weighted = ood is not None and not (isinstance(ood, str) and of_features)
         self._scores = self._chosen or (("oar", "simoar") if is_weighted else ("simoar",))
@@ -217,7 +221,9 @@ class OARCallback(StatefulCallback):
         return self._snapshots[loader].in_place() if loader in self._snapshots else nullcontext()
 
     def _graphs(self, trainer: Trainer, purpose: str) -> Any:
-        return self._data.get(trainer, purpose) if self._train_graphs is None else self._train_graphs
+        if self._train_graphs is None:
+            return self._data.get(trainer, purpose)
+        return Items(self._train_graphs, "train", "train_graphs").source
 
     def _fit_ood(self, trainer: Trainer) -> OODScorer:
         state = None

@@ -6,29 +6,23 @@ Robustness Analysis" (NeurIPS 2023).
 
 from .._files import keep_pickles_opening
 from ..identity import clear_cache
-from ._agreement import ExplanationAgreement, explanation_agreement, table_and_agreement
-from ._compare import compare_explainers
-from ._comparison import truth_scores
-from ._consensus import Consensus, explain_consensus
-from ._consistency import rank_consistency, recall_ladder
-from ._drawing import Drawing
-from ._explain import explain
-from ._functional import (
-    Lift,
-    attribution_auroc,
-    fidelity,
-    generative_score,
-    lift,
-    minimum_perturbation,
-    recall_precision,
-    removal_score,
-    robust_fidelity,
-    score_explanations,
-    unfaithfulness,
+from ._metrics import ExplanationMetric, OARMetric, RunningScores, SimOARMetric
+from .comparison import (
+    RANDOM_ROW,
+    Consensus,
+    Drawing,
+    ExplainerTable,
+    ExplanationAgreement,
+    compare_explainers,
+    explain_consensus,
+    explanation_agreement,
+    lifts_by_member,
+    rank_consistency,
+    recall_ladder,
+    table_and_agreement,
+    truth_scores,
+    values_by_member,
 )
-from ._metrics import ExplanationMetric, OARMetric, SimOARMetric
-from ._running_scores import RunningScores
-from ._table import RANDOM_ROW, ExplainerTable, lifts_by_member, values_by_member
 from .engine import ExplainedBatch, ExplainedClass, Outcomes, forward_pass, forward_passes
 from .explainers import (
     SA,
@@ -47,6 +41,20 @@ from .explainers import (
     resolve_explainers,
     warn_if_none_learns,
 )
+from .functional import (
+    Lift,
+    attribution_auroc,
+    explain,
+    fidelity,
+    generative_score,
+    lift,
+    minimum_perturbation,
+    recall_precision,
+    removal_score,
+    robust_fidelity,
+    score_explanations,
+    unfaithfulness,
+)
 from .masks import Donors, EdgeUnits, On, Perturb, TopK, truth_key_for
 from .networks import MAX_GRAPHS
 from .ood import EdgeGenerator, OODScorer, fit_generator, fit_ood
@@ -64,7 +72,6 @@ from .scores import (
     Scorer,
     Setting,
     Weighting,
-    options_in,
     register_score,
     takes_options,
     warn_unused,
@@ -122,6 +129,10 @@ __all__ = [
 ]
 
 
+keep_pickles_opening(__name__, _corpus=".networks", _generator=".ood", _ood=".ood")
+keep_pickles_opening(__name__, _minimum=".scores", _robustness=".scores")
+keep_pickles_opening(__name__, _explain=".functional", _functional=".functional")
 keep_pickles_opening(
-    __name__, _corpus=".networks", _generator=".ood", _ood=".ood", _minimum=".scores", _robustness=".scores"
+    __name__,
+    **dict.fromkeys(("_agreement", "_compare", "_consensus", "_consistency", "_drawing", "_table"), ".comparison"),
 )

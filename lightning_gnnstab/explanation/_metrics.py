@@ -1,19 +1,21 @@
-"""The mean scores as torchmetrics Metrics. The model is passed to ``update`` and never held."""
+"""Mean scores as torchmetrics Metrics, alone or for several explainers. They get the model and never hold it."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
 from torchmetrics import Metric
 
 from .._checks import warn
 from ..model import ModelAdapter
 from ..numerics import SummedMetric
-from ._question import Index, Question, score_mask, takes_masks
-from ._user_masks import Mask
-from .engine import ExplainedClass
+from .comparison import Chosen, Draughtsman, keep_extremes
+from .engine import ExplainedClass, forward_pass
+from .explainers import ReadyExplainer
+from .functional import Index, Mask, Question, explained_by_each
 from .masks import Perturb, TopK
 from .ood import EdgeGenerator
 from .scores import (
@@ -26,7 +28,6 @@ from .scores import (
     Scorer,
     Weighting,
     find_score,
-    options_in,
     takes_options,
 )
 
@@ -61,16 +62,17 @@ class MeanScore(SummedMetric):
         return mean
 
 
-@takes_options()
 class ExplanationMetric(MeanScore):
     """The mean of any score over explanations, as a torchmetrics Metric. It holds no model.
 
     Args:
         score: One of ``SCORES``, such as ``"fidelity_plus"``, or a name from ``register_score``.
         lift: Give the score's lift over random explanations instead.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
         kwargs: Those of every torchmetrics Metric, such as ``sync_on_compute``.
     """
 
+    @takes_options()
     def __init__(
         self,
         score: str,
@@ -94,14 +96,14 @@ class ExplanationMetric(MeanScore):
         drop: float = 0.1,
         perturb: Perturb | None = None,
         donors: Any = None,
+        options: ScoreOptions | None = None,
         **kwargs: Any,
     ) -> None:
-        options = ScoreOptions(**options_in(locals()))
         super().__init__(score, **kwargs)
         # A plain object, so that an OOD model stays out of the parameters of a module that holds this metric.
         self._scorer, self._lift = Scorer([score], options).checked(*(["seed"] if lift else [])), lift
         vars(self)["higher_is_better"] = lift or find_score(score).higher_is_better
-        self._configure(score, lift, replace(options, donors=None), id(ood), id(donors))
+        self._configure(score, lift, replace(self._scorer.options, donors=None), id(ood), id(donors))
 
     def _check_wrapper(self, wrapper: Metric, direct: bool) -> None:
         if type(self).update is ExplanationMetric.update:
@@ -111,11 +113,10 @@ class ExplanationMetric(MeanScore):
                 "`score_explanations(...).score`."
             )
 
-    @takes_masks
     def update(  # type: ignore[override]
         self,
         model: nn.Module,
-        batch: Data,
+        batch: Any,
         edge_mask: Mask | None = None,
         index: Index = None,
         *,
@@ -125,12 +126,13 @@ class ExplanationMetric(MeanScore):
         """Score some explanations, and add them to the mean.
 
         Args:
+            model, batch, edge_mask, index, node_mask, feature_mask: As for ``score_explanations``.
         """
         measure = self._scorer.measure_lift if self._lift else None
-        super().update(score_mask(Question.of(locals()), self._scorer, measure)[self._score])
+        question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
+        super().update(question.answer(self._scorer, measure)[self._score])
 
 
-@takes_options()
 class SimOARMetric(ExplanationMetric):
     """The mean change of the predicted class's probability when the graph is perturbed outside the explanation.
 
@@ -139,6 +141,7 @@ class SimOARMetric(ExplanationMetric):
     Args:
         num_samples: Perturbed graphs for each explanation.
         lift: Give the lift over random explanations instead.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
         kwargs: Those of every torchmetrics Metric, such as ``sync_on_compute``.
 
     Example:
@@ -148,6 +151,7 @@ class SimOARMetric(ExplanationMetric):
         tensor(0.)
     """
 
+    @takes_options()
     def __init__(
         self,
         num_samples: int = 20,
@@ -166,24 +170,26 @@ class SimOARMetric(ExplanationMetric):
         edge_fill: EdgeFill = None,
         perturb: Perturb | None = None,
         donors: Any = None,
+        options: ScoreOptions | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__("simoar", lift=lift, **options_in(locals()), **kwargs)
+        super().__init__("simoar", lift=lift, options=options, **kwargs)
 
 
-@takes_options()
 class OARMetric(ExplanationMetric):
     """As :class:`SimOARMetric`, with each perturbed graph weighted by how realistic ``ood`` finds it.
 
     Args:
         num_samples: Perturbed graphs for each explanation.
         lift: Give the lift over random explanations instead.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
         kwargs: Those of every torchmetrics Metric, such as ``sync_on_compute``.
     """
 
+    @takes_options()
     def __init__(
         self,
-        ood: OOD,
+        ood: OOD | None = None,
         num_samples: int = 20,
         ratio: Ratio = 0.1,
         seed: int = 0,
@@ -201,6 +207,31 @@ class OARMetric(ExplanationMetric):
         edge_fill: EdgeFill = None,
         perturb: Perturb | None = None,
         donors: Any = None,
+        options: ScoreOptions | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__("oar", lift=lift, **options_in(locals()), **kwargs)
+        super().__init__("oar", lift=lift, options=options, **kwargs)
+
+
+class RunningScores:
+    """``metrics[explainer][score]`` sums over ranks. ``drawings[explainer]`` are the worst and best so far."""
+
+    def __init__(self, explainers: Iterable[str], scorer: Scorer, device: torch.device) -> None:
+        self._scorer = scorer
+        self.metrics = {each: {name: MeanScore(name).to(device) for name in scorer.names} for each in explainers}
+        self.drawings: dict[str, list[Chosen]] = defaultdict(list)
+
+    def add(
+        self, model: nn.Module, explainers: Mapping[str, ReadyExplainer], data: Any, index: Tensor | None, draw: bool
+    ) -> None:
+        scorer, options = self._scorer, self._scorer.options
+        with forward_pass(model, data, options.adapter, seed=options.seed, chunk_size=options.chunk_size) as forward:
+            for explained in explained_by_each(explainers, forward.at_rows(index), scorer):
+                for name, batch in explained.items():
+                    measured = scorer.measure(batch)
+                    for score, values in measured.items():
+                        self.metrics[name][score].update(values)
+                    if draw:
+                        draughtsman = Draughtsman(forward, torch.arange(len(forward)), options.truth_key)
+                        found = draughtsman.extremes(batch, scorer.names[0], measured[scorer.names[0]])
+                        self.drawings[name] = keep_extremes(self.drawings[name] + found, scorer.names[0])

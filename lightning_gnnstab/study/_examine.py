@@ -27,7 +27,6 @@ from ..explanation import (
     any_learns,
     fit_ood,
     forward_passes,
-    options_in,
     resolve_explainers,
     table_and_agreement,
     takes_options,
@@ -77,6 +76,7 @@ def examine(
     on: On = "edges",
     perturb: Perturb | None = None,
     donors: Any = None,
+    options: ScoreOptions | None = None,
 ) -> StudyResult:
     """Measure instability, compare explainers on all members, and join the two.
 
@@ -98,11 +98,12 @@ def examine(
             for explanations grows in step with their number. Instability is measured on all.
         name_key: The attribute with each item's name, for the report.
         node_label_key: The attribute with a text or a number for each node, for the drawings.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         What ``write_report`` shows, ``save_result`` stores and ``check_limits`` judges.
     """
-    options, members = options_in(locals()), members_of(ensemble)
+    options, members = options or ScoreOptions(), members_of(ensemble)
     if max_explaining_members is not None:
         check_count("max_explaining_members", max_explaining_members, 2)
     named = resolve_explainers(explainers) if explainers else {}
@@ -144,7 +145,7 @@ def examine(
         explaining, sample = members[:max_explaining_members], (stage, max_explanations)
         try:
             result = with_explanations(
-                result, explaining, data, named, *sample, train_graphs, node_label_key, **options
+                result, explaining, data, named, *sample, train_graphs, node_label_key, **vars(options)
             )
         except (NotImplementedError, ValueError) as error:
             # Whoever asked for no explanations in particular still gets the rest.
@@ -164,9 +165,7 @@ def why_unexplainable(stability: StabilityResult) -> str | None:
     return None
 
 
-def _warn_of_unused(
-    options: Mapping[str, Any], max_explanations: int | None, max_members: int | None, why: str
-) -> None:
+def _warn_of_unused(options: ScoreOptions, max_explanations: int | None, max_members: int | None, why: str) -> None:
     warn_unused(options, ["adapter"], why)
     if max_explanations != 256:
         warn_ignored("max_explanations", why)

@@ -19,7 +19,7 @@ def test_the_ladder(connected):
 def test_connected_fakes_are_connected():
     import networkx as nx
 
-    from lightning_gnnstab.explanation._consistency import FakeExplainer
+    from lightning_gnnstab.explanation.comparison._consistency import FakeExplainer
 
     def connected(share, flag):
         masks = [(g, gs.explain(zoo.GIN(1, 3), g, FakeExplainer(share, flag, "edge_truth"))) for g in zoo.ba3(9)]

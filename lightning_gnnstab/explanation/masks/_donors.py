@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from ...data import batches
+from ...data import Items
 from ...graph import FeatureBlock, dense, graph_in, take_rows
 from ...numerics import forked_rng, row_keys, segment_sum, top_bits
 
@@ -41,9 +41,9 @@ class Donors:
     """Nodes whose features replace those of others. Make one to read the training graphs once for many calls.
 
     Args:
-        graphs: The training graphs: a data set, a list, a loader or one graph. Where nodes have a ``train_mask``,
-            it selects the donors. Of more than 2,000 graphs a fixed sample is taken. A tensor is the feature rows
-            themselves, and a dict has them by node type.
+        graphs: The training graphs: a data set, a list, a loader, a data module or one graph. Where nodes have a
+            ``train_mask``, it selects the donors. Of more than 2,000 graphs a fixed sample is taken. A tensor is the
+            feature rows themselves, and a dict has them by node type.
 
     Example:
         >>> from lightning_gnnstab import score_explanations, zoo
@@ -54,7 +54,7 @@ class Donors:
     """
 
     def __init__(self, graphs: Any) -> None:
-        self._graphs = graphs
+        self._graphs = Items(graphs, "train", "donors").source
         self._stores: list[dict[str | None, Any]] | None = None
         self._rows: dict[tuple[Any, ...], DonorRows] = {}
 
@@ -79,7 +79,7 @@ class Donors:
         if self._stores is None:
             stores, size = [], 0
             with forked_rng(torch.device("cpu"), 0):
-                for batch in map(graph_in, batches(self._graphs, "donors", MAX_DONOR_GRAPHS)):
+                for batch in map(graph_in, Items(self._graphs, "train", "donors").batches(MAX_DONOR_GRAPHS)):
                     if not isinstance(batch, Data | HeteroData):
                         raise TypeError(f"`donors` must hold PyG graphs; got a {type(batch).__name__}.")
                     stores.append(dict(batch.node_items()) if isinstance(batch, HeteroData) else {None: batch})

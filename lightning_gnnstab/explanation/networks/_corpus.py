@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._checks import check_count
-from ...data import batches
+from ...data import Items
 from ...graph import Cropper, Graphs, explainable, on_device
 from ...numerics import forked_rng, pointers
 
@@ -42,8 +42,9 @@ def corpus(
     """Up to ``max_graphs`` graphs; with ``num_hops``, neighbourhoods of training nodes."""
     check_count("max_graphs", max_graphs)
     parts: list[Graphs] = []
+    items = Items(data, "train", "graphs")
     with training_mode(seed, torch.device("cpu")):
-        for batch in batches(data, "graphs", max_graphs):
+        for batch in items.batches(max_graphs):
             batch = batch if device is None else on_device(batch, torch.device(device))
             graphs = Graphs.from_data(explainable(batch, None if labelled else "y"), edge_keys=())
             if graphs.types is not None:

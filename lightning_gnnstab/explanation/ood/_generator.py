@@ -106,7 +106,7 @@ def fit_generator(
     It learns to restore 30% hidden edges against a class-conditional critic with a gradient penalty.
 
     Args:
-        graphs: A data set, a list, a loader or one graph, with labels in ``y``.
+        graphs: A graph, a data set, a list, a loader, or a data module for its training graphs; with labels in ``y``.
         epochs: Passes over the graphs.
         seed: The same seed and graphs give the same generator. Global random numbers are left alone.
         num_hops: For a node task, the model's depth: the generator then learns from receptive fields.

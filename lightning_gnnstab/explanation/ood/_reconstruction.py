@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from ...graph import Graphs
-from ...numerics import pointers, ranges, segment_sum, wide_float
+from ...numerics import Chunker, pointers, ranges, segment_sum, wide_float
 
 MAX_ANCHORS = 128
 _SMALL_LOGIT = 22.0  # the product of four exponentials stays within float32
@@ -61,16 +61,20 @@ def _all_pairs(z: Tensor, count: Tensor) -> Tensor:
     width = -(-count.clamp(min=1) // _PADDING) * _PADDING
     widths, order = width.sort(stable=True)
     row, graph = ranges(torch.empty_like(order).scatter_(0, order, pointers(widths)[:-1]), count)
-    sides, members = (values.tolist() for values in widths.unique_consecutive(return_counts=True))
-    lengths = [side * number for side, number in zip(sides, members, strict=True)]
-    padded = z.new_zeros(sum(lengths), z.size(1)).index_copy(0, row, z)
+    sides = widths.cpu()
+    starts = pointers(sides).tolist()
+    padded = z.new_zeros(starts[-1], z.size(1)).index_copy(0, row, z)
     squares = torch.linalg.vecdot(z, z)
     small = not z.requires_grad and bool((squares < _SMALL_LOGIT).all())  # no logit exceeds the largest square
-    sums = [
-        (_softplus_by_fours(part @ part.mT) if small else softplus(part @ part.mT)).sum(1).sum(1, dtype=wide)
-        for side, rows in zip(sides, padded.split(lengths), strict=True)
-        for part in rows.view(-1, side, z.size(1)).split(cells // side**2)
-    ]
+    losses = _softplus_by_fours if small else softplus
+
+    def sums_of(run: slice) -> Tensor:
+        side, number = sides[run].unique_consecutive(return_counts=True)
+        groups = padded[starts[run.start] : starts[run.stop]].split((side * number).tolist())
+        blocks = (rows.view(-1, each, z.size(1)) for each, rows in zip(side.tolist(), groups, strict=True))
+        return torch.cat([losses(block @ block.mT).sum(1).sum(1, dtype=wide) for block in blocks])
+
+    sums = Chunker(cells).map(sums_of, sides**2)
     total = torch.empty_like(count, dtype=wide).scatter(0, order, torch.cat(sums))
     own = segment_sum(softplus(squares).to(wide), graph, len(count))
     return total - own - math.log(2) * (width**2 - count**2).to(wide)

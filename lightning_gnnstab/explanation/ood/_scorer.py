@@ -127,7 +127,8 @@ def fit_ood(
     """Train a VGAE (Kipf and Welling 2016, https://arxiv.org/abs/1611.07308) and return the OOD scorer.
 
     Args:
-        graphs: A data set, a list, a loader or one graph. From 50 graphs on, a fifth calibrates the scorer.
+        graphs: A graph, a data set, a list, a loader, or a data module for its training graphs. From 50 graphs on, a
+            fifth calibrates the scorer.
         epochs: Passes over the graphs.
         seed: The same seed and graphs give the same scorer. Global random numbers are left alone.
         hidden: The width of the GCN encoder.

@@ -1,6 +1,6 @@
 """The scores, their registry, and the one loop that computes any of them."""
 
-from ._keywords import options_in, takes_options, warn_unused
+from ._keywords import takes_options, warn_unused
 from ._minimum import MinimumPerturbation, check_search, fewest_changes
 from ._options import MAX_SAMPLES, OOD, EdgeFill, Protect, Ratio, ScoreOptions, Weighting
 from ._registry import SCORE_REGISTRY, SCORES, direction, find_score, register_score

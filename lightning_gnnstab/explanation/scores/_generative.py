@@ -1,7 +1,6 @@
 """DSE (Wu et al. 2022): the class's probability after a generator has filled the explanation up to a whole graph."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -31,9 +30,11 @@ class DSE(Score):
     def _inserts(self, options: ScoreOptions) -> bool:
         return True
 
-    def _prepare(self, batch: ExplainedBatch, options: ScoreOptions) -> Iterator[ExplainedBatch]:
-        for part in batch.split(field_sizes(batch) ** 2, 4 * batch.caller.chunk_size):
-            yield with_candidates(part, non_edges(part, torch.zeros_like(part.graphs.field_nodes)), options.edge_fill)
+    def _prepare(self, batch: ExplainedBatch, options: ScoreOptions) -> ExplainedBatch:
+        return with_candidates(batch, non_edges(batch, torch.zeros_like(batch.graphs.field_nodes)), options.edge_fill)
+
+    def _preparation_costs(self, batch: ExplainedBatch) -> Tensor:
+        return field_sizes(batch) ** 2 // 4 + 1
 
     def sample(self, batch: ExplainedBatch, samples: range, options: ScoreOptions) -> Tensor:
         generator, units, present, pool = options.generator, batch.edges, batch.in_field, free_units(batch)

@@ -24,7 +24,10 @@ EdgeFill = Mapping[str, Any] | None
 
 @dataclass(frozen=True)
 class ScoreOptions:
-    """The options of one call. A ``Score`` gets those that it ``takes``, and the defaults of the others.
+    """The scoring keywords as one object, for ``options=`` of whatever takes them.
+
+    A field that is not at its default counts as that keyword. If the keyword is given too, it wins, and a warning
+    names the field. A ``Score`` gets the fields that it ``takes``, and the defaults of the others.
 
     Args:
         top_k: How many units of each graph a float mask keeps: a count, a share (by default 0.2), or ``"truth"``

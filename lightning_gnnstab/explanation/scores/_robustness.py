@@ -1,6 +1,5 @@
 """SimOAR and OAR: keep the explanation, perturb the rest, and see how far the prediction moves."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -139,13 +138,13 @@ class SimOAR(Score):
     def _inserts(self, options: ScoreOptions) -> bool:
         return options.insert_ratio > 0
 
-    def _prepare(self, batch: ExplainedBatch, options: ScoreOptions) -> Iterator[ExplainedBatch]:
+    def _prepare(self, batch: ExplainedBatch, options: ScoreOptions) -> ExplainedBatch:
         if options.insert_ratio:
             each = share_of(batch.units.count(batch.in_field), options.insert_ratio)
             wanted, barred = each * (options.num_samples or self.num_samples), batch.nodes_of(batch.explanation)
             pairs = non_edges(batch, barred, wanted, derive("pairs", options.seed))
             batch = with_candidates(batch, pairs, options.edge_fill)
-        yield batch
+        return batch
 
     def sample(self, batch: ExplainedBatch, samples: range, options: ScoreOptions) -> Perturbations:
         return _SamplingPlan(batch, options, options.num_samples or self.num_samples).draw(samples)

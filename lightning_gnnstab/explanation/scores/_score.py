@@ -1,6 +1,5 @@
 """What a score is: a sampler, a reduction, its own parameters and its direction."""
 
-from collections.abc import Iterator
 from typing import ClassVar
 
 from torch import Tensor
@@ -80,9 +79,13 @@ class Score:
         """Whether it adds edges, so that a node's crop must reach further."""
         return False
 
-    def _prepare(self, batch: ExplainedBatch, options: ScoreOptions) -> Iterator[ExplainedBatch]:
-        """The batch, whole or in parts, with the absent units that ``sample`` may insert."""
-        yield batch
+    def _prepare(self, batch: ExplainedBatch, options: ScoreOptions) -> ExplainedBatch:
+        """With the absent units that ``sample`` may insert."""
+        return batch
+
+    def _preparation_costs(self, batch: ExplainedBatch) -> Tensor | None:
+        """``[graphs]``, in nodes plus edges, if those units are so many that it takes a few graphs at a time."""
+        return None
 
     def _ood_loss(self, options: ScoreOptions) -> OODLoss | None:
         return None

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._checks import check_tensor
-from ...numerics import joined
+from ...numerics import Chunker, joined
 from ..engine import ExplainedBatch, ForwardPass, Perturbations, evaluate
 from ..masks import On, random_like
 from ._keywords import warn_unused
@@ -21,9 +21,9 @@ RANDOM_DRAWS = 5
 class Scorer:
     """Some scores of the registry, with the options of one call."""
 
-    def __init__(self, names: Sequence[str], options: ScoreOptions, inserts: bool = False) -> None:
-        self.options, self.scores = options, {name: find_score(name) for name in names}
-        self.inserts = inserts or any(score._inserts(options) for score in self.scores.values())
+    def __init__(self, names: Sequence[str], options: ScoreOptions | None, inserts: bool = False) -> None:
+        self.options, self.scores = options or ScoreOptions(), {name: find_score(name) for name in names}
+        self.inserts = inserts or any(score._inserts(self.options) for score in self.scores.values())
         extras = [key for score in self.scores.values() for key in score._by_products if key not in SCORE_REGISTRY]
         self.names = [*self.scores, *extras]
 
@@ -41,7 +41,7 @@ class Scorer:
                 score._check(self.options)
         used |= {"truth_key"} if self.options.top_k == "truth" else set()
         used -= set() if self.inserts else {"edge_fill"}
-        warn_unused(vars(self.options), used, f"it has no effect on {' or '.join(self.scores) or 'the score'} here")
+        warn_unused(self.options, used, f"it has no effect on {' or '.join(self.scores) or 'the score'} here")
         return self
 
     def check_for(self, forward: ForwardPass, on: On) -> None:
@@ -59,19 +59,24 @@ class Scorer:
         options = ScoreOptions(**{option: getattr(self.options, option) for option in score._takes(self.options)})
         batch = batch.perturbed_by(options._perturbing(batch.on), options.donors) if score.num_samples else batch
         num_samples = score._count(batch, options)
-        ood, parts = score._ood_loss(options), []
+        ood, costs = score._ood_loss(options), score._preparation_costs(batch)
         is_fixed = name in SCORES and not score._inserts(options)
         sampling = (name, options.ratio, options.protect, options.drop) if is_fixed else None
 
         def sampler(group: ExplainedBatch, samples: range) -> Tensor | Perturbations:
             return score.sample(group, samples, options)
 
-        for part in score._prepare(batch, options):
+        def measured(run: slice) -> dict[str, Tensor]:
+            part = score._prepare(batch.part(run), options)
             outcomes = evaluate(part, sampler, num_samples, ood, options.drop_isolated, self.options.seed, sampling)
             reduced = score.reduce(part, outcomes, options)
-            parts.append(reduced if isinstance(reduced, dict) else {"score": reduced})
-            check_tensor(f"{type(score).__name__}.reduce", parts[-1].get("score"), (len(part),), "one value a graph")
-        return joined(parts)
+            found = reduced if isinstance(reduced, dict) else {"score": reduced}
+            check_tensor(f"{type(score).__name__}.reduce", found.get("score"), (len(part),), "one value a graph")
+            return found
+
+        if costs is None:
+            return measured(slice(0, len(batch)))
+        return joined(Chunker(batch.caller.chunk_size).map(measured, costs))
 
     def measure(self, batch: ExplainedBatch) -> dict[str, Tensor]:
         """Each score of each explanation. ``oar`` brings ``oar_ess`` with it, and ``simoar`` at no cost."""

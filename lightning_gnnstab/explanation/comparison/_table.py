@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from .._checks import check_choice, check_count
-from .._frames import Tabular, frame_of_rows
-from .._numbers import decimal
-from ..numerics import Estimate, estimate_crossed
+from ..._checks import check_choice, check_count
+from ..._frames import Tabular, frame_of_rows
+from ..._numbers import decimal
+from ...numerics import Estimate, estimate_crossed
 from ._drawing import Drawing
 
 if TYPE_CHECKING:

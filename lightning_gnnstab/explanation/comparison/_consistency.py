@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._checks import check_choice, check_share
-from ..data import Stage
-from ..model import ModelAdapter
-from ..numerics import Estimate, derive
+from ..._checks import check_choice, check_share
+from ...data import Stage
+from ...model import ModelAdapter
+from ...numerics import Estimate, derive
+from ..engine import ExplainedBatch, ExplainedClass
+from ..explainers import BatchedExplainer
+from ..masks import On, Perturb
+from ..ood import EdgeGenerator
+from ..scores import OOD, EdgeFill, Protect, Ratio, ScoreOptions, Weighting, direction, takes_options
 from ._compare import compare_explainers
 from ._table import ExplainerTable
-from .engine import ExplainedBatch, ExplainedClass
-from .explainers import BatchedExplainer
-from .masks import On, Perturb
-from .ood import EdgeGenerator
-from .scores import OOD, EdgeFill, Protect, Ratio, Weighting, direction, options_in, takes_options
 
 
 def rank_consistency(table: ExplainerTable, score: str, reference: str = "recall") -> float:
@@ -101,6 +101,7 @@ def recall_ladder(
     on: On = "edges",
     perturb: Perturb | None = None,
     donors: Any = None,
+    options: ScoreOptions | None = None,
 ) -> dict[str, dict[float, Estimate]]:
     """Score fake explanations with a rising share of true units. A good score improves at every step.
 
@@ -108,21 +109,24 @@ def recall_ladder(
 
     Args:
         model: Of graphs, nodes or links. It is left as it was.
-        data: A graph, a data set, a list or a loader, with true units.
+        data: A graph, a data set, a list, a loader or a data module, with true units.
         scores: Names from ``SCORES`` or ``register_score``.
         connected: Grow each fake from adjoining edges or nodes, as far as the graph allows; or else scatter it.
         steps: The shares of true units.
         max_explanations: A fixed sample of this many graphs or nodes; ``None`` for all.
-        stage: Whose mask selects the nodes of a node task.
+        stage: The split of a data module, and whose mask selects the nodes of a node task.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         ``ladder[score][step]``: the mean score, with its 95% interval.
     """
-    options = options_in(locals(), top_k="truth", num_random=1, max_explanations=max_explanations)
     if connected and on not in ("edges", "nodes"):
         raise ValueError(f"`connected` needs edges or nodes; {on} do not adjoin.")
     for step in steps:
         check_share("steps", step, allow_zero=True)
     fakes = {str(step): FakeExplainer(step, connected, truth_key) for step in steps}
-    table = compare_explainers(model, data, fakes, scores=scores, stage=stage, consensus=False, **options)
+    sample: dict[str, Any] = {"stage": stage, "max_explanations": max_explanations, "num_random": 1}
+    table = compare_explainers(
+        model, data, fakes, scores=scores, top_k="truth", consensus=False, options=options, **sample
+    )
     return {score: {step: table.estimate(str(step), score) for step in steps} for score in table.scores}

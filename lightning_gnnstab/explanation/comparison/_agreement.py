@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
-from .._frames import Tabular, frame_of, frame_of_rows
-from ..data import Stage
-from ..model import ModelAdapter, members_of
-from ..numerics import estimate_crossed, estimate_mean
+from ..._frames import Tabular, frame_of, frame_of_rows
+from ...data import Stage
+from ...model import ModelAdapter, members_of
+from ...numerics import estimate_crossed, estimate_mean
+from ..engine import ExplainedClass
+from ..explainers import Explainer, ReadyExplainer, name_of, resolve_explainer
+from ..masks import On, Perturb, TopK
+from ..scores import OOD, EdgeFill, Protect, Ratio, ScoreOptions, Scorer, Weighting, takes_options
 from ._comparison import Comparison, default_scores
 from ._table import ExplainerTable, lifts_by_member, values_by_member
-from .engine import ExplainedClass
-from .explainers import Explainer, ReadyExplainer, name_of, resolve_explainer
-from .masks import On, Perturb, TopK
-from .scores import OOD, EdgeFill, Protect, Ratio, ScoreOptions, Scorer, Weighting, options_in, takes_options
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,21 +92,23 @@ def explanation_agreement(
     on: On = "edges",
     perturb: Perturb | None = None,
     donors: Any = None,
+    options: ScoreOptions | None = None,
 ) -> ExplanationAgreement:
     """Let each member explain its own prediction for the same items, and see how far the explanations overlap.
 
     Args:
         members: An ``EnsembleModule`` or a list of trained modules. They are left as they were.
-        data: A graph, a data set, a list or a loader.
+        data: A graph, a data set, a list, a loader or a data module.
         explainer: As for ``explain``.
         train_graphs: An explainer that learns is fitted to these, once for each member.
-        stage: Whose mask selects the nodes of a node task.
+        stage: The split of a data module, and whose mask selects the nodes of a node task.
         max_explanations: A fixed sample of this many graphs or nodes; ``None`` for all.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         Each item's overlap, and each member's SimOAR, or with ``ood`` OAR, and its lift.
     """
-    scorer = Scorer(["simoar" if ood is None else "oar"], ScoreOptions(**options_in(locals()))).checked()
+    scorer = Scorer(["simoar" if ood is None else "oar"], options).checked()
     named = {name_of(explainer): resolve_explainer(explainer)}
     comparison = Comparison(members_of(members), named, scorer, consensus=False, overlap=True)
     return _read(comparison.run(data, stage, max_explanations, train_graphs))[1]

@@ -7,15 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
-from .._checks import check_choice, warn_ignored
-from ..graph import private_copy
-from ..model import ModelAdapter, dtype_of, isolated
-from ._question import Index, likely_level
-from ._user_masks import read_mask
-from .engine import ExplainedBatch, ExplainedClass, ForwardPass, Importances, forward_pass
-from .explainers import (
+from ..._checks import warn_ignored
+from ...graph import private_copy
+from ...model import ModelAdapter, dtype_of, isolated
+from ..engine import ExplainedBatch, ExplainedClass, ForwardPass, Importances, forward_pass
+from ..explainers import (
     BatchedExplainer,
     Explainer,
     ReadyExplainer,
@@ -24,8 +21,10 @@ from .explainers import (
     resolve_explainer,
     warn_if_none_learns,
 )
-from .masks import DEFAULT_SHARE, UNITS, On, TopK, choose, truth_keys
-from .scores import ScoreOptions, Scorer
+from ..masks import DEFAULT_SHARE, On, TopK, choose, truth_keys
+from ..scores import ScoreOptions, Scorer, takes_options
+from ._arguments import Index, batch_for, likely_level, training_data
+from ._user_masks import read_mask
 
 
 def importances_of(explainer: ReadyExplainer, forward: ForwardPass, on: On, seed: int) -> Importances:
@@ -72,9 +71,10 @@ def explained_by_each(
             yield {name: explained(batch, mask, options.top_k, options.truth_key) for name, mask in masks.items()}
 
 
+@takes_options()
 def explain(
     model: nn.Module,
-    batch: Data,
+    batch: Any,
     explainer: Explainer,
     *,
     index: Index = None,
@@ -84,6 +84,7 @@ def explain(
     train_graphs: Any = None,
     chunk_size: int | None = None,
     on: On = "edges",
+    options: ScoreOptions | None = None,
 ) -> Any:
     """How important each edge, node or feature is to the model's prediction.
 
@@ -91,18 +92,17 @@ def explain(
 
     Args:
         model: Of graphs, nodes or links.
-        batch: A PyG ``Data``, ``HeteroData`` or ``Batch``.
+        batch: A PyG ``Data``, ``HeteroData`` or ``Batch``. A data set, a list, a loader or a data module's test split
+            stands for the one batch of all its graphs, in the data set's order.
         explainer: ``"saliency"``, ``"integrated_gradients"``, ``"occlusion"``, ``"gradcam"``, ``"gnnexplainer"``,
             ``"pgexplainer"``, ``"cxplain"``, ``"refine"`` or ``"random"``; a ``BatchedExplainer``; a PyG
             ``ExplainerAlgorithm``; or a callable ``(model, batch) -> mask``, which also gets ``index`` if it has such a
             parameter.
         index: The nodes to explain, or the links by their positions in ``edge_label_index``.
         seed: For explainers that use chance.
-        adapter: How to call the model.
-        target: Explain the ``"predicted"`` class or the ``"label"``.
         train_graphs: An explainer that learns is first fitted to these, as a copy.
-        chunk_size: Nodes plus edges in one call of the model.
         on: ``"edges"``, ``"nodes"``, each node's ``"features"``, or feature ``"columns"``.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         ``[edges]``, ``[nodes]`` or ``[nodes, features]``. With ``index``, a first dimension has the targets, and all
@@ -115,11 +115,10 @@ def explain(
         >>> explain(zoo.GIN(1, 3), graph, "saliency").shape == (graph.num_edges,)
         True
     """
-    check_choice("on", on, UNITS)
     resolved = resolve_explainer(explainer)
     warn_if_none_learns([resolved], train_graphs)
     if target != "predicted" and not isinstance(resolved, BatchedExplainer):
         warn_ignored("target", "a callable chooses for itself what it explains")
-    ready, level = fitted_copy(resolved, model, train_graphs, adapter, seed), likely_level(index)
-    with forward_pass(model, batch, adapter, level, seed=seed, chunk_size=chunk_size) as forward:
+    ready, level = fitted_copy(resolved, model, training_data(train_graphs), adapter, seed), likely_level(index)
+    with forward_pass(model, batch_for(model, batch), adapter, level, seed=seed, chunk_size=chunk_size) as forward:
         return in_users_order(forward.at_rows(index), importances_of(ready, forward, on, seed), target, on)

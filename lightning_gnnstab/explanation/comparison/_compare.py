@@ -5,17 +5,15 @@ from typing import Any
 
 from torch import nn
 
-from .._checks import check_count
-from ..data import Stage
-from ..model import ModelAdapter, members_of, unwrap
-from ..training import EnsembleModule
-from ._comparison import Comparison, default_scores
-from ._table import ExplainerTable
-from .engine import ExplainedClass
-from .explainers import Explainer, resolve_explainers
-from .masks import On, Perturb, TopK
-from .ood import EdgeGenerator
-from .scores import (
+from ..._checks import check_count
+from ...data import Stage
+from ...model import ModelAdapter, members_of, unwrap
+from ...training import EnsembleModule
+from ..engine import ExplainedClass
+from ..explainers import Explainer, resolve_explainers
+from ..masks import On, Perturb, TopK
+from ..ood import EdgeGenerator
+from ..scores import (
     OOD,
     RANDOM_DRAWS,
     EdgeFill,
@@ -24,9 +22,10 @@ from .scores import (
     ScoreOptions,
     Scorer,
     Weighting,
-    options_in,
     takes_options,
 )
+from ._comparison import Comparison, default_scores
+from ._table import ExplainerTable
 
 
 @takes_options()
@@ -60,6 +59,7 @@ def compare_explainers(
     on: On = "edges",
     perturb: Perturb | None = None,
     donors: Any = None,
+    options: ScoreOptions | None = None,
 ) -> ExplainerTable:
     """Explain the same graphs, nodes or links with each explainer, and score them on shared random numbers.
 
@@ -68,17 +68,18 @@ def compare_explainers(
     Args:
         model: One model; or an ``EnsembleModule`` or a list of members, each of which explains its own prediction
             for the same items. Intervals then cover the choice of seeds too. Models are left as they were.
-        data: A graph, a data set, a list or a loader.
+        data: A graph, a data set, a list, a loader or a data module.
         explainers: As for ``explain``; a dict names them.
         scores: Names from ``SCORES`` or ``register_score``. By default OAR if ``ood`` is given, SimOAR, both
             fidelities, DSE if ``generator`` is given, and where the truth is known recall, and for other masks
             than edges attribution AUROC.
         train_graphs: For the explainers that learn, which are fitted once for each member.
-        stage: Whose mask selects the nodes of a node task.
+        stage: The split of a data module, and whose mask selects the nodes of a node task.
         max_explanations: A fixed sample of this many graphs or nodes; ``None`` for all.
         num_random: The row ``"random"`` and each lift average over this many random explanations.
         consensus: With several members, add a row for each explainer's consensus across them. On each member it is
             the consensus of the others, so that none scores an explanation that is partly its own.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         Every score and lift of every explanation.
@@ -89,7 +90,7 @@ def compare_explainers(
         >>> list(table.values), table.scores
         (['saliency', 'random'], ['simoar', 'fidelity_plus', 'fidelity_minus', 'recall'])
     """
-    options, resolved = ScoreOptions(**options_in(locals())), resolve_explainers(explainers)
+    options, resolved = options or ScoreOptions(), resolve_explainers(explainers)
     names = [scores] if isinstance(scores, str) else list(scores or default_scores(options))
     scorer = Scorer(names, options).checked("seed", "target", "truth_key")
     check_count("num_random", num_random)

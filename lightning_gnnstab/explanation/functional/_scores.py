@@ -5,18 +5,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
-from .._checks import check_count
-from .._frames import Tabular, frame_of, frame_of_rows
-from ..model import ModelAdapter
-from ..numerics import Estimate, estimate_mean
-from ._question import Columns, Index, Question, score_mask, takes_masks
-from ._user_masks import Mask
-from .engine import ExplainedBatch, ExplainedClass, ForwardPass
-from .masks import On, Perturb, TopK
-from .ood import EdgeGenerator
-from .scores import (
+from ..._checks import check_count
+from ..._frames import Tabular, frame_of, frame_of_rows
+from ...model import ModelAdapter
+from ...numerics import Estimate, estimate_mean
+from ..engine import ExplainedBatch, ExplainedClass, ForwardPass
+from ..masks import On, Perturb, TopK
+from ..ood import EdgeGenerator
+from ..scores import (
     MAX_SAMPLES,
     OOD,
     RANDOM_DRAWS,
@@ -31,23 +28,20 @@ from .scores import (
     Weighting,
     check_search,
     fewest_changes,
-    options_in,
     takes_options,
 )
+from ._arguments import Index
+from ._question import Columns, Question
+from ._user_masks import Mask
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def _scorer(arguments: dict[str, Any], *names: str) -> Scorer:
-    return Scorer(names, ScoreOptions(**options_in(arguments))).checked()
-
-
-@takes_masks
 @takes_options()
 def score_explanations(
     model: nn.Module,
-    batch: Data,
+    batch: Any,
     edge_mask: Mask | None = None,
     *,
     index: Index = None,
@@ -69,6 +63,7 @@ def score_explanations(
     feature_mask: Mask | None = None,
     perturb: Perturb | None = None,
     donors: Any = None,
+    options: ScoreOptions | None = None,
 ) -> ExplanationScores:
     """SimOAR, or with ``ood`` OAR: the mean of ``f(G')_c - f(G)_c`` over perturbed graphs ``G'``.
 
@@ -78,7 +73,17 @@ def score_explanations(
     Explanations for Graph Neural Networks via Robustness Analysis".
 
     Args:
+        model: Of graphs, nodes or links. It is left as it was.
+        batch: A PyG ``Data``, ``HeteroData`` or ``Batch``. A data set, a list, a loader or a data module's test split
+            stands for the one batch of all its graphs, in the data set's order.
+        edge_mask: ``[edges]``, or ``[len(index), edges]``; for a heterogeneous graph a dict of those by type; or a PyG
+            ``Explanation`` or ``HeteroExplanation``. Booleans are the explanation itself. Floats are importances, which
+            are cut at ``top_k``.
+        index: The nodes to explain, or the links by their positions in ``edge_label_index``.
+        node_mask: In place of ``edge_mask``, and in its forms: ``[nodes]``, or ``[nodes, features]``.
+        feature_mask: Likewise: ``[features]`` for all explanations, a row for each, or ``[nodes, features]``.
         num_samples: Perturbed graphs for each explanation. Where no more exist, the score is exact.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         The ``score`` of each explanation with its ``stderr``. 0 is unmoved, and higher is better.
@@ -90,16 +95,16 @@ def score_explanations(
         torch.Size([1])
     """
     name = "simoar" if ood is None and weighting == "inverse" else "oar"
-    scorer = _scorer(locals(), name)
-    found = score_mask(Question.of(locals()), scorer, partial(scorer.columns, name))
+    scorer = Scorer([name], options).checked()
+    question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
+    found = question.answer(scorer, partial(scorer.columns, name))
     return ExplanationScores(*(found[field.name] for field in fields(ExplanationScores)))
 
 
-@takes_masks
 @takes_options()
 def removal_score(
     model: nn.Module,
-    batch: Data,
+    batch: Any,
     edge_mask: Mask | None = None,
     *,
     index: Index = None,
@@ -115,22 +120,25 @@ def removal_score(
     donors: Any = None,
     num_samples: int | None = None,
     seed: int = 0,
+    options: ScoreOptions | None = None,
 ) -> Tensor:
     """The probability of the explained class after all outside the explanation is taken away (RM).
 
     Args:
+        model, batch, edge_mask, index, node_mask, feature_mask: As for ``score_explanations``.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         ``[explanations]`` values from 0 to 1, or in regression minus how far the output moves; higher is better.
     """
-    return score_mask(Question.of(locals()), _scorer(locals(), "removal"))["removal"]
+    question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
+    return question.answer(Scorer(["removal"], options).checked())["removal"]
 
 
-@takes_masks
 @takes_options()
 def fidelity(
     model: nn.Module,
-    batch: Data,
+    batch: Any,
     edge_mask: Mask | None = None,
     *,
     index: Index = None,
@@ -146,12 +154,15 @@ def fidelity(
     donors: Any = None,
     num_samples: int | None = None,
     seed: int = 0,
+    options: ScoreOptions | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The probability that the explained class loses without the explanation, and with it alone.
 
     Edges and nodes are really deleted, not masked. In regression, both are how far the output moves.
 
     Args:
+        model, batch, edge_mask, index, node_mask, feature_mask: As for ``score_explanations``.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         Fidelity+ and fidelity-, each ``[explanations]``. Higher is better for the first, lower for the second.
@@ -163,15 +174,15 @@ def fidelity(
         >>> float(minus.abs()) < 1e-6  # the explanation is the whole graph, so nothing is lost with it alone
         True
     """
-    found = score_mask(Question.of(locals()), _scorer(locals(), "fidelity_plus", "fidelity_minus"))
+    question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
+    found = question.answer(Scorer(["fidelity_plus", "fidelity_minus"], options).checked())
     return found["fidelity_plus"], found["fidelity_minus"]
 
 
-@takes_masks
 @takes_options()
 def robust_fidelity(
     model: nn.Module,
-    batch: Data,
+    batch: Any,
     edge_mask: Mask | None = None,
     *,
     index: Index = None,
@@ -188,27 +199,29 @@ def robust_fidelity(
     feature_mask: Mask | None = None,
     perturb: Perturb | None = None,
     donors: Any = None,
+    options: ScoreOptions | None = None,
 ) -> tuple[Tensor, Tensor]:
     """As :func:`fidelity`, but each of those units changes only with the probability ``drop``.
 
     Zheng et al. 2024, https://arxiv.org/abs/2310.01820.
 
     Args:
+        model, batch, edge_mask, index, node_mask, feature_mask: As for ``score_explanations``.
         num_samples: Perturbed graphs for each explanation.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         Robust fidelity+ and -, each ``[explanations]``. Higher is better for the first, lower for the second.
     """
-    scorer = _scorer(locals(), "robust_fidelity_plus", "robust_fidelity_minus")
-    found = score_mask(Question.of(locals()), scorer)
+    question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
+    found = question.answer(Scorer(["robust_fidelity_plus", "robust_fidelity_minus"], options).checked())
     return found["robust_fidelity_plus"], found["robust_fidelity_minus"]
 
 
-@takes_masks
 @takes_options()
 def generative_score(
     model: nn.Module,
-    batch: Data,
+    batch: Any,
     edge_mask: Mask | None = None,
     generator: EdgeGenerator | None = None,
     *,
@@ -225,25 +238,28 @@ def generative_score(
     node_mask: Mask | None = None,
     feature_mask: Mask | None = None,
     perturb: Perturb | None = None,
+    options: ScoreOptions | None = None,
 ) -> Tensor:
     """The explained class's mean probability after a generator has filled the explanation up to a whole graph (DSE).
 
     Wu et al. 2022, https://arxiv.org/abs/2201.08802. Graphs and receptive fields are limited to 1,000 nodes.
 
     Args:
+        model, batch, edge_mask, index, node_mask, feature_mask: As for ``score_explanations``.
         num_samples: Fills for each explanation.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         ``[explanations]`` values from 0 to 1; higher is better.
     """
-    return score_mask(Question.of(locals()), _scorer(locals(), "dse"))["dse"]
+    question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
+    return question.answer(Scorer(["dse"], options).checked())["dse"]
 
 
-@takes_masks
 @takes_options()
 def unfaithfulness(
     model: nn.Module,
-    batch: Data,
+    batch: Any,
     edge_mask: Mask | None = None,
     *,
     index: Index = None,
@@ -258,24 +274,27 @@ def unfaithfulness(
     adapter: ModelAdapter | None = None,
     truth_key: str = "edge_truth",
     chunk_size: int | None = None,
+    options: ScoreOptions | None = None,
 ) -> Tensor:
     """``1 - exp(-KL(f(the explanation alone) || f(G)))``, as in PyG's ``unfaithfulness`` (Agarwal et al. 2023).
 
     PyG scales messages and features by the mask. Here the rest is really taken away, as in every other score.
 
     Args:
+        model, batch, edge_mask, index, node_mask, feature_mask: As for ``score_explanations``.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         ``[explanations]`` values from 0 to 1; lower is better.
     """
-    return score_mask(Question.of(locals()), _scorer(locals(), "unfaithfulness"))["unfaithfulness"]
+    question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
+    return question.answer(Scorer(["unfaithfulness"], options).checked())["unfaithfulness"]
 
 
-@takes_masks
 @takes_options()
 def attribution_auroc(
     model: nn.Module,
-    batch: Data,
+    batch: Any,
     edge_mask: Mask | None = None,
     *,
     index: Index = None,
@@ -284,22 +303,25 @@ def attribution_auroc(
     adapter: ModelAdapter | None = None,
     truth_key: str = "edge_truth",
     chunk_size: int | None = None,
+    options: ScoreOptions | None = None,
 ) -> Tensor:
     """The chance that the mask puts a true unit above a false one of the same graph; a tie counts half.
 
     Args:
+        model, batch, edge_mask, index, node_mask, feature_mask: As for ``score_explanations``.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         ``[explanations]``; NaN for a graph whose units are all true or all false.
     """
-    return score_mask(Question.of(locals()), _scorer(locals(), "attribution_auroc"))["attribution_auroc"]
+    question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
+    return question.answer(Scorer(["attribution_auroc"], options).checked())["attribution_auroc"]
 
 
-@takes_masks
 @takes_options()
 def recall_precision(
     model: nn.Module,
-    batch: Data,
+    batch: Any,
     edge_mask: Mask | None = None,
     *,
     index: Index = None,
@@ -309,10 +331,13 @@ def recall_precision(
     chunk_size: int | None = None,
     node_mask: Mask | None = None,
     feature_mask: Mask | None = None,
+    options: ScoreOptions | None = None,
 ) -> tuple[Tensor, Tensor]:
     """How far the explanations are the batch's true edges or nodes. The model gives a node's receptive field.
 
     Args:
+        model, batch, edge_mask, index, node_mask, feature_mask: As for ``score_explanations``.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         Recall and precision, each ``[explanations]``; NaN for a graph without true ones.
@@ -323,15 +348,15 @@ def recall_precision(
         >>> recall_precision(model, graph, graph.edge_truth)
         (tensor([1.]), tensor([1.]))
     """
-    found = score_mask(Question.of(locals()), _scorer(locals(), "recall", "precision"))
+    question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
+    found = question.answer(Scorer(["recall", "precision"], options).checked())
     return found["recall"], found["precision"]
 
 
-@takes_masks
 @takes_options()
 def minimum_perturbation(
     model: nn.Module,
-    batch: Data,
+    batch: Any,
     edge_mask: Mask | None = None,
     *,
     index: Index = None,
@@ -347,30 +372,32 @@ def minimum_perturbation(
     node_mask: Mask | None = None,
     feature_mask: Mask | None = None,
     perturb: Perturb | None = None,
+    options: ScoreOptions | None = None,
 ) -> MinimumPerturbation:
     """The fewest deletions outside the explanation that change the predicted class (Fang et al.'s Definition 1).
 
     Args:
+        model, batch, edge_mask, index, node_mask, feature_mask: As for ``score_explanations``.
         budget: All sets of one, two and more units are tried while they number at most this in all.
         max_steps: Beyond the budget, a greedy search makes up to this many changes.
         insertions: New edges count as changes too. Graphs and receptive fields are then limited to 1,000 nodes.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         The number of ``changes`` for each explanation, and whether it is exact. Higher is better.
     """
     check_count("budget", budget, 0, MAX_SAMPLES)
     check_count("max_steps", max_steps, 0)
-    options = ScoreOptions(**options_in(locals()))
     scorer = Scorer([], options, inserts=insertions).checked("target", "edge_fill", "perturb")
 
     def check(forward: ForwardPass, on: On) -> None:
-        check_search(Setting.of(forward, on, options), insertions, forward.answer.adapter.tolerance)
+        check_search(Setting.of(forward, on, scorer.options), insertions, forward.answer.adapter.tolerance)
 
     def search(part: ExplainedBatch) -> Columns:
-        part = part.perturbed_by(options._perturbing(part.on))
+        part = part.perturbed_by(scorer.options._perturbing(part.on))
         return vars(fewest_changes(part, budget, max_steps, insertions, edge_fill))
 
-    found = score_mask(Question.of(locals()), scorer, search, check)
+    found = Question(model, batch, edge_mask, node_mask, feature_mask, index).answer(scorer, search, check)
     return MinimumPerturbation(found["changes"], found["lower_bound"])
 
 
@@ -401,11 +428,10 @@ class Lift(Tabular):
         return frame_of_rows({"lift": vars(self.estimate)})
 
 
-@takes_masks
 @takes_options()
 def lift(
     model: nn.Module,
-    batch: Data,
+    batch: Any,
     edge_mask: Mask | None = None,
     score: str = "simoar",
     *,
@@ -431,17 +457,21 @@ def lift(
     feature_mask: Mask | None = None,
     perturb: Perturb | None = None,
     donors: Any = None,
+    options: ScoreOptions | None = None,
 ) -> Lift:
     """A score minus its mean over random explanations of the same size, on shared random numbers.
 
     Args:
+        model, batch, edge_mask, index, node_mask, feature_mask: As for ``score_explanations``.
         score: One of ``SCORES``, or a name from ``register_score``.
         num_random: Random explanations for each graph.
+        options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:
         The lift of each explanation and their mean, signed so that higher is better.
     """
     check_count("num_random", num_random)
-    scorer = Scorer([score], ScoreOptions(**options_in(locals()))).checked("seed")
-    values = score_mask(Question.of(locals()), scorer, partial(scorer.measure_lift, draws=num_random))[score]
+    scorer = Scorer([score], options).checked("seed")
+    question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
+    values = question.answer(scorer, partial(scorer.measure_lift, draws=num_random))[score]
     return Lift(values, estimate_mean(values))

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch_geometric.explain import Explanation, HeteroExplanation
 
-from .._checks import warn, warn_ignored
-from .engine import ExplainedBatch, ForwardPass
-from .masks import MaskLayout, On, TopK
+from ..._checks import warn, warn_ignored
+from ..engine import ExplainedBatch, ForwardPass
+from ..masks import MaskLayout, On, TopK
 
 Mask: TypeAlias = Tensor | Mapping[Any, Tensor] | Explanation | HeteroExplanation
 _KINDS: dict[str, tuple[On, ...]] = {

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..numerics import derive, doubled_ranks, joined, pointers, segment_sum, wide_float
-from .engine import ExplainedBatch
+from ...numerics import derive, doubled_ranks, joined, pointers, segment_sum, wide_float
+from ..engine import ExplainedBatch
 
 Ballot = dict[str, Tensor]
 """What is kept of one member's explanations, on the CPU: the fields of ``Votes`` without their first dimension."""

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from ..graph import NODE_TYPE, node_texts
-from .engine import ExplainedBatch, ForwardPass
-from .scores import direction
+from ...graph import NODE_TYPE, node_texts
+from ..engine import ExplainedBatch, ForwardPass
+from ..scores import direction
 
 MAX_DRAWN_NODES = 150
 _EACH = 2

@@ -1,28 +1,31 @@
 """The one walk in which every member explains and scores. The table and the agreement are both read from it."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from .._checks import warn
-from ..data import Stage
-from ..numerics import joined
+from ..._checks import warn
+from ...data import Items, Stage
+from ...graph import on_device
+from ...model import ModelAdapter, device_of
+from ...numerics import joined
+from ..engine import ExplainedBatch, ForwardPass, forward_pass, forward_passes
+from ..explainers import ReadyExplainer, any_learns, fitted_copy, warn_if_none_learns
+from ..functional import Columns, explained_by_each, training_data
+from ..masks import On, has_truth
+from ..scores import RANDOM_DRAWS, ScoreOptions, Scorer, direction
 from ._drawing import Draughtsman, Drawing, keep_extremes
-from ._explain import explained_by_each
-from ._question import Columns
-from ._shared_items import SharedItems, shared_items
 from ._table import RANDOM_ROW, ExplainerTable, indexed
 from ._votes import Ballot, Votes, ballot_of
-from .engine import ExplainedBatch, ForwardPass
-from .explainers import ReadyExplainer, any_learns, fitted_copy, warn_if_none_learns
-from .masks import On, has_truth
-from .scores import RANDOM_DRAWS, ScoreOptions, Scorer, direction
 
 _ITEMS_DRAWN, _MEMBERS_DRAWN = 3, 4
+_MOST_KEPT = 2**22  # nodes plus edges, over all members
 Baselines = dict[tuple[tuple[int, ...], ...], Columns]
 """One member's scores of random explanations, by the items and their sizes. Rows of one size share them."""
 
@@ -46,13 +49,46 @@ def fitted_to_each(
             "An explainer that learns holds only for the model that it was fitted to, but several are explained. "
             "Pass `train_graphs=` to fit it to each."
         )
-    return [
-        {
-            name: fitted_copy(each, model, train_graphs, options.adapter, options.seed)
-            for name, each in explainers.items()
-        }
-        for model in members
-    ]
+    fitted = partial(fitted_copy, graphs=training_data(train_graphs), adapter=options.adapter, seed=options.seed)
+    return [{name: fitted(each, model) for name, each in explainers.items()} for model in members]
+
+
+@dataclass
+class _SharedItems:
+    """One batch of the user's, with the items that the first member's pass chose in it."""
+
+    members: Sequence[nn.Module]
+    first: ForwardPass
+    ids: Tensor
+    adapters: list[ModelAdapter | None]
+    """Each member's. What its first batch showed of the output holds for the later ones."""
+    chunk_size: int | None
+    until_next_batch: ExitStack
+
+    def __post_init__(self) -> None:
+        self._kept = {0: self.first}
+
+    @contextmanager
+    def pass_of(self, member: int) -> Iterator[ForwardPass]:
+        """A pass is kept for the consensus, unless the batch is so large that memory would grow with the members."""
+        graphs = self.first.graphs
+        if member not in self._kept and (graphs.num_nodes + graphs.num_edges) * len(self.members) <= _MOST_KEPT:
+            self._kept[member] = self.until_next_batch.enter_context(self._new_pass(member))
+        with nullcontext(self._kept[member]) if member in self._kept else self._new_pass(member) as forward:
+            yield forward
+
+    @contextmanager
+    def _new_pass(self, member: int) -> Iterator[ForwardPass]:
+        model, level = self.members[member], self.first.level
+        data = on_device(self.first.data, device_of(model))
+        with forward_pass(model, data, self.adapters[member], level, chunk_size=self.chunk_size) as forward:
+            if forward.raw.shape != self.first.raw.shape:
+                raise ValueError(
+                    f"Member {member} returns shape {list(forward.raw.shape)}, and member 0 "
+                    f"{list(self.first.raw.shape)}. The members must answer the same question."
+                )
+            self.adapters[member] = forward.answer.adapter
+            yield forward.at_rows(self.first.index)
 
 
 class Comparison:
@@ -87,18 +123,18 @@ class Comparison:
         self._level, self._task, self._node_label_key = "", "", node_label_key
 
     def run(self, data: Any, stage: Stage, max_explanations: int | None, train_graphs: Any) -> Self:
-        options = self._scorer.options
-        ready = fitted_to_each(self._explainers, self._members, train_graphs, options)
-        with closing(shared_items(self._members, data, stage, max_explanations, options)) as walk:
-            for items in walk:
+        """The data is read once, so a loader that shuffles or samples shows all members the same."""
+        options, members = self._scorer.options, self._members
+        ready = fitted_to_each(self._explainers, members, train_graphs, options)
+        items = Items(data, stage)
+        adapters, chunk_size = [options.adapter] * len(members), options.chunk_size
+        passes = forward_passes(members[0], items.source, options.adapter, items.stage, max_explanations, chunk_size)
+        with closing(passes):
+            for first, ids in passes:
                 if not self._level:
-                    self._begin(items.first)
-                baselines: list[Baselines] = [{} for _ in self._members]
-                votes = self._add_own(items, ready, baselines)
-                for name, of_explainer in votes.items():
-                    self._overlaps[name].append(of_explainer.overlap())
-                if votes and self._consensus:
-                    self._add_consensus(items, votes, baselines)
+                    self._begin(first)
+                with ExitStack() as stack:
+                    self._add(_SharedItems(members, first, ids, adapters, chunk_size, stack), ready)
         if not self._ids:
             raise ValueError(
                 "`data` has nothing to explain. Check `stage`, the masks and, with top_k='truth', the marks."
@@ -110,8 +146,16 @@ class Comparison:
         if self._adds_truth and has_truth(forward.graphs, options.on, options.truth_key):
             self._scorer = Scorer([*self._scorer.scores, *truth_scores(options.on)], options)
 
+    def _add(self, items: _SharedItems, ready: Sequence[Mapping[str, ReadyExplainer]]) -> None:
+        baselines: list[Baselines] = [{} for _ in self._members]
+        votes = self._add_own(items, ready, baselines)
+        for name, of_explainer in votes.items():
+            self._overlaps[name].append(of_explainer.overlap())
+        if votes and self._consensus:
+            self._add_consensus(items, votes, baselines)
+
     def _add_own(
-        self, items: SharedItems, ready: Sequence[Mapping[str, ReadyExplainer]], baselines: list[Baselines]
+        self, items: _SharedItems, ready: Sequence[Mapping[str, ReadyExplainer]], baselines: list[Baselines]
     ) -> dict[str, Votes]:
         """Each member's own explanations pass by here, once."""
         ballots: dict[str, list[list[Ballot]]] = {name: [[] for _ in ready] for name in self._voting}
@@ -133,7 +177,7 @@ class Comparison:
                         self._ids.append(items.ids[batch.rows.cpu()])
         return {name: Votes.of(parts) for name, parts in ballots.items() if parts[0]}
 
-    def _add_consensus(self, items: SharedItems, votes: Mapping[str, Votes], baselines: list[Baselines]) -> None:
+    def _add_consensus(self, items: _SharedItems, votes: Mapping[str, Votes], baselines: list[Baselines]) -> None:
         """Each member scores the consensus of the others: one that it took part in would be partly its own."""
         rows, options = next(iter(votes.values())).rows, self._scorer.options
         for member in range(len(self._members)):
