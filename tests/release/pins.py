@@ -1,18 +1,21 @@
-"""Comparing what a case gives with what release 0.1.0 gave. The records are never regenerated."""
+"""Comparing what a case gives with what a release gave. The records are never regenerated."""
 
 import dataclasses
 import json
 import math
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
+import pandas as pd
 import torch
 
 RECORDED = Path(__file__).parent / "recorded"
+STORED = Path(__file__).parents[1] / "stored"
 ROUNDING = 1e-5
 TRAINED = 1e-4  # an optimiser amplifies rounding
 
 
+@cache
 def recorded(name):
     return json.loads((RECORDED / f"{name}.json").read_text(encoding="utf-8"))
 
@@ -21,6 +24,8 @@ def plain(value):
     """The value in JSON's types, with NaN and infinities as strings."""
     if isinstance(value, torch.Tensor):
         return plain(value.tolist())
+    if isinstance(value, pd.DataFrame):
+        return plain({"index": value.index.tolist(), "columns": value.to_dict("list")})
     if dataclasses.is_dataclass(value):
         return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, dict):

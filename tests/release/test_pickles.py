@@ -2,7 +2,6 @@
 
 import dataclasses
 import pickle
-from pathlib import Path
 
 import pytest
 import torch
@@ -10,10 +9,10 @@ from torch_geometric.data import Data
 
 from lightning_gnnstab import core, explanation, report, stability, study
 from release import inputs
-from release.pins import Pins, plain
+from release.pins import STORED, Pins, plain
 
 pins = Pins("pickles")
-PICKLE = Path(__file__).parents[1] / "stored" / "v1" / "objects.pt"
+PICKLE = STORED / "v1" / "objects.pt"
 
 
 def sparse_graph():
