@@ -1,5 +1,6 @@
 import gc
 import os
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -22,11 +23,18 @@ def pytest_collection_finish():
     gc.freeze()  # the imported libraries live to the end, so the collector need not search them
 
 
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """Pytest's own lists the folders of all earlier tests, to number the next."""
+    return Path(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp()))
+
+
 @pytest.fixture(autouse=True)
 def _own_folder_and_seed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.set_num_threads(1)
-    torch.manual_seed(0)
+    # For each kind of device that is not in use, `manual_seed` formats the whole stack, and keeps it.
+    (torch if torch.cuda.is_available() else torch.default_generator).manual_seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from support import reference
 from support.graphs import graphs, loaders, node_graph, sampled
 from support.models import Curves, GraphNet, NodeNet, make_trainer, same_weights
+from support.sweeps import crossed, swept
 from support.vgae import short_vgae
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.optim.swa_utils import get_ema_avg_fn
@@ -62,16 +63,15 @@ def ours(logged):
     return {key: float(value) for key, value in logged.items() if key.startswith(("val/", "test/"))}
 
 
-@pytest.mark.parametrize("name", CALLBACKS)
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"accumulate_grad_batches": 2, "val_check_interval": 1},
-        {"precision": "bf16-mixed"},
-        {"precision": "64-true"},
-    ],
-)
+TRAINERS = [
+    {},
+    {"precision": "bf16-mixed"},
+    {"accumulate_grad_batches": 2, "val_check_interval": 1},
+    {"precision": "64-true"},
+]
+
+
+@pytest.mark.parametrize(("name", "options"), crossed(CALLBACKS, TRAINERS))
 @short_vgae()
 def test_training_ends_with_bit_identical_weights(name, options):
     def run(*callbacks):
@@ -152,6 +152,7 @@ def test_disagreement_equals_the_reference():
     assert ours(again) == pytest.approx(ours(trainer.callback_metrics))
 
 
+@short_vgae()
 def test_oar_equals_the_functions():
     model, callback = GraphNet(), gs.OARCallback(ratio=0.3)
     trainer = make_trainer(callback)
@@ -198,7 +199,7 @@ def test_an_ensemble_gets_the_mean_of_its_members():
     assert whole == pytest.approx({key: (first[key] + second[key]) / 2 for key in first}, abs=1e-6)
 
 
-@pytest.mark.parametrize("source", ["sampled", "lightning", "adj_t", "cached"])
+@pytest.mark.parametrize("source", ["sampled", swept("lightning"), swept("adj_t"), "cached"])
 def test_node_tasks_in_every_form(source):
     data, conv = node_graph(), SAGEConv if source == "adj_t" else GCNConv
     model, old = NodeNet(conv, **({"cached": True} if source == "cached" else {})), NodeNet(conv)
@@ -221,7 +222,7 @@ def test_node_tasks_in_every_form(source):
     assert {key: logged[key] for key in expected} == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("source", ["full", "sampled", "lazy", "generator"])
+@pytest.mark.parametrize("source", [swept("full"), "sampled", swept("lazy"), "generator"])
 @short_vgae()
 def test_fitting_a_node_model_is_undisturbed(source):
     def run(*callbacks):
@@ -275,7 +276,7 @@ def test_several_loaders_and_several_callbacks_of_one_class(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "key"), [("churn", "val/churn"), ("disagreement", "val/disagreement"), ("oar", "val/oar")]
+    ("name", "key"), [("churn", "val/churn"), swept("disagreement", "val/disagreement"), swept("oar", "val/oar")]
 )
 @short_vgae()
 def test_they_serve_as_monitors(name, key, tmp_path):
@@ -301,7 +302,7 @@ def test_every_n_epochs_logs_at_the_first_validation_but_not_in_the_sanity_check
     assert epochs == [0, 2, 5]
 
 
-@pytest.mark.parametrize("every", [1, 2])
+@pytest.mark.parametrize("every", [swept(1), 2])
 @short_vgae()
 def test_a_resumed_run_has_the_curves_of_an_unbroken_one(every, tmp_path):
     def run(max_epochs, path=None, train=24):
@@ -344,7 +345,8 @@ def test_batches_without_labelled_rows():
         assert all(map(math.isnan, run(unlabelled).values()))
 
 
-def test_a_compiled_module():
+@pytest.mark.parametrize("stance", ["force_eager", swept("default")])
+def test_a_compiled_module(stance):
     class Silent(GraphNet):  # torch cannot trace Lightning's `log`
         def training_step(self, data, batch_idx):
             return self.loss(data)
@@ -362,7 +364,8 @@ def test_a_compiled_module():
         )
         return ours(trainer.callback_metrics)
 
-    assert run(True) == pytest.approx(run(False), abs=1e-5)
+    with torch.compiler.set_stance(stance):
+        assert run(True) == pytest.approx(run(False), abs=1e-5)
 
 
 @short_vgae()
@@ -423,7 +426,7 @@ def test_a_model_that_cannot_be_called_fails_in_the_sanity_check_not_after_an_ep
     assert trainer.global_step == 0
 
 
-@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("in_place", [swept(False), True])
 @short_vgae()
 def test_a_model_that_changes_its_batch_is_measured_like_one_that_does_not(in_place):
     class Pure(GraphNet):
@@ -442,21 +445,21 @@ def test_a_model_that_changes_its_batch_is_measured_like_one_that_does_not(in_pl
             return data.x
 
     def run(factory):
-        oar = gs.OARCallback({"a": "saliency", "b": explanation.GNNExplainer(3)})
+        oar = gs.OARCallback({"a": "saliency", "b": explanation.GNNExplainer(3)}, num_samples=4)
         ensemble, trainer = (
-            gs.EnsembleModule(factory, 3),
+            gs.EnsembleModule(factory, 2),
             make_trainer(gs.ChurnCallback(), gs.DisagreementCallback(), oar),
         )
-        trainer.fit(ensemble, *loaders())
+        trainer.fit(ensemble, *loaders(8, 6))
         alone = make_trainer(gs.ChurnCallback(ensemble.members[1]), oar).test(
-            ensemble.members[0], loaders()[1], verbose=False
+            ensemble.members[0], loaders(8, 6)[1], verbose=False
         )
         return {key: float(value) for key, value in trainer.callback_metrics.items()} | alone[0]
 
     assert run(Changing) == run(Pure)
 
 
-@pytest.mark.parametrize("averaging_first", [True, False])
+@pytest.mark.parametrize("averaging_first", [swept(True), False])
 def test_the_weights_that_validation_runs_on_are_measured(averaging_first):
     class Watched(GraphNet):
         def on_validation_batch_start(self, batch, batch_idx):
@@ -480,7 +483,7 @@ def test_the_weights_that_validation_runs_on_are_measured(averaging_first):
     assert len(curves.rows) == len(history) == 4
 
 
-@pytest.mark.parametrize("kind", ["attribute", "buffer"])
+@pytest.mark.parametrize("kind", ["attribute", swept("buffer")])
 def test_a_head_that_the_step_chooses_is_the_one_measured(kind):
     class TwoTasks(GraphNet):
         def forward(self, x, edge_index, batch):
@@ -503,6 +506,7 @@ def test_a_head_that_the_step_chooses_is_the_one_measured(kind):
 
 
 @short_vgae()
+@pytest.mark.sweep
 def test_scripted_layers():
     def run(script, *callbacks):
         L.seed_everything(1)

@@ -5,6 +5,7 @@ import torch
 from lightning.pytorch.utilities import CombinedLoader
 from support.graphs import graphs, loaders, node_graph
 from support.models import GraphNet, make_trainer, same_weights
+from support.sweeps import crossed, swept
 from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import global_add_pool
@@ -62,8 +63,9 @@ def assert_logged(trainer, wanted):
     assert {key: float(trainer.callback_metrics[key]) for key in wanted} == pytest.approx(wanted, abs=1e-5)
 
 
-@pytest.mark.parametrize("mode", [None, "sequential", "min_size", "max_size", "max_size_cycle"])
-@pytest.mark.parametrize("nest", NESTS)
+@pytest.mark.parametrize(
+    ("nest", "mode"), crossed(NESTS, [None, "sequential", "min_size", "max_size", "max_size_cycle"])
+)
 def test_each_loaders_items_count_once(nest, mode):
     model, old, given = AnyBatch(), GraphNet(), NESTS[nest](*(DataLoader(items, 2) for items in SETS))
     trainer = make_trainer(*watching(old))
@@ -86,7 +88,7 @@ def test_validating_on_other_loaders_than_those_of_the_fit():
     assert_logged(trainer, expected(model, old, SETS[:2]))
 
 
-@pytest.mark.parametrize("loader", [Stream, lambda items: DataLoader(items, 4, shuffle=True)])
+@pytest.mark.parametrize("loader", [Stream, swept(lambda items: DataLoader(items, 4, shuffle=True))])
 def test_combined_training_is_undisturbed_and_the_vgae_learns_from_its_first_loader(loader):
     def run(*callbacks):
         torch.manual_seed(0)

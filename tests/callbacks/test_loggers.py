@@ -8,6 +8,7 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, MLFlowLogger
 from support.graphs import loaders
 from support.models import Curves, GraphNet, make_trainer
+from support.sweeps import swept
 
 import lightning_gnnstab as gs
 
@@ -26,7 +27,7 @@ def stored(logger):
     return {key: [point.value for point in client.get_metric_history(run, key)] for key in keys}
 
 
-@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("order", [swept(1), -1])
 def test_every_curve_reaches_mlflow_and_a_csv_file_and_can_be_monitored(order, tmp_path):
     mlflow, table = MLFlowLogger(tracking_uri=(tmp_path / "runs").as_uri()), CSVLogger(tmp_path)
     old, curves, best = GraphNet(), Curves(), ModelCheckpoint(tmp_path, monitor="val/churn/reference")

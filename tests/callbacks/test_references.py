@@ -8,6 +8,7 @@ import torch
 from support import task_reference
 from support.ignored import ignored_options
 from support.models import make_trainer
+from support.sweeps import crossed
 from support.tasks import PropertyNet, Recommender, candidate_links, films, labelled_graphs, outputs_of, sampled_films
 from torch.utils.data import DataLoader as PlainLoader
 from torch_geometric.loader import DataLoader
@@ -25,9 +26,12 @@ def close(expected):
     return pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("task", ["threshold", "regression", "ranking"])
-@pytest.mark.parametrize(("pairing", "running"), [("position", 3), ("average", 1), ("average", 2), ("pairs", 2)])
-def test_an_ensemble_as_a_module_a_checkpoint_and_a_record(task, pairing, running, tmp_path):
+PAIRINGS = [("position", 3), ("average", 1), ("average", 2), ("pairs", 2)]
+
+
+@pytest.mark.parametrize(("task", "comparison"), crossed(["threshold", "regression", "ranking"], PAIRINGS))
+def test_an_ensemble_as_a_module_a_checkpoint_and_a_record(task, comparison, tmp_path):
+    pairing, running = comparison
     labels = torch.randint(2, (12,)) if task == "threshold" else torch.randn(12)
     items, old = labelled_graphs(labels), gs.EnsembleModule(PropertyNet, 3)
     model = PropertyNet() if running == 1 else gs.EnsembleModule(PropertyNet, running)

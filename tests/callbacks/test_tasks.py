@@ -12,6 +12,7 @@ import torch
 from support import task_reference
 from support.graphs import node_graph, sampled
 from support.models import Curves, NodeNet, make_trainer, same_weights
+from support.sweeps import sample_of
 from support.task_reference import mean_over_pairs
 from support.tasks import (
     LinkNet,
@@ -159,8 +160,18 @@ def validate(model, loader, *callbacks, **options):
     return {key.removeprefix("val/"): value for key, value in logged.items()}
 
 
+SAMPLE = ["regression, first batch unlabelled", "regression with a tolerance", "binary", "threshold for each label"]
+SAMPLE += [
+    "probabilities on the threshold",
+    "ranking with ties",
+    "links: heterogeneous",
+    "links: sampled",
+    "links: matrix",
+]
+
+
 @pytest.mark.filterwarnings("error:.* is read as")
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", sample_of(CASES, SAMPLE))
 def test_callbacks_and_analysis_equal_the_pair_loop(name):
     case = CASES[name]()
     adapter, (model, *others) = gs.ModelAdapter(**case.options), case.models

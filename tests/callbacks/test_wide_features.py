@@ -8,6 +8,7 @@ from support import reference
 from support.graphs import loaders, node_graph
 from support.models import Curves, GraphNet, NodeNet, make_trainer, same_weights
 from support.runners import calls_of
+from support.sweeps import crossed
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 import lightning_gnnstab as gs
@@ -32,9 +33,9 @@ class Overwriting(NodeNet):
 MODELS = [(NodeNet, GCNConv), (NodeNet, GATConv), (NodeNet, SAGEConv), (Overwriting, GCNConv)]
 
 
-@pytest.mark.parametrize("density", [0.01, 1])
-@pytest.mark.parametrize(("build", "conv"), MODELS)
-def test_scores_and_saliency(build, conv, density):
+@pytest.mark.parametrize(("kind", "density"), crossed(MODELS, [1, 0.01]))
+def test_scores_and_saliency(kind, density):
+    build, conv = kind
     model, data = build(conv, WIDTH).eval(), wide_graph(density)
     original = data.x.clone()
     expected = [
@@ -75,8 +76,7 @@ class Votes(Curves):
             self.data.x.numpy()[::2] *= -1  # torch does not see this
 
 
-@pytest.mark.parametrize("density", [0.01, 1])
-@pytest.mark.parametrize("build", [NodeNet, Overwriting])
+@pytest.mark.parametrize(("build", "density"), crossed([NodeNet, Overwriting], [0.01, 1]))
 def test_churn_follows_a_graph_that_changes_and_training_is_undisturbed(build, density):
     def fit(data, *callbacks):
         torch.manual_seed(0)

@@ -5,6 +5,7 @@ import torch
 from lightning.pytorch.utilities import CombinedLoader
 from support.graphs import graphs
 from support.models import GraphNet, make_trainer
+from support.sweeps import swept
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
@@ -35,7 +36,7 @@ def loader(form, count, start=0):
     return DataLoader([FORMS[form](graph) for graph in graphs(count, start)], 3)
 
 
-@pytest.mark.parametrize(("form", "streamed"), [("tuple", False), ("tuple", True), ("dict", False)])
+@pytest.mark.parametrize(("form", "streamed"), [swept("tuple", False), ("tuple", True), swept("dict", False)])
 def test_the_callbacks(form, streamed):
     def run(form):
         torch.manual_seed(0)

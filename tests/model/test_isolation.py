@@ -4,6 +4,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from support.gnnexplainer import short_gnnexplainer
 from support.graphs import batch_of, graphs, node_graph
 from support.models import GraphNet, NodeNet, same_weights
 from torch_geometric import explain as pyg
@@ -74,6 +75,7 @@ def test_a_failed_algorithm_keeps_no_stale_mask():
     assert torch.equal(again, gs.explain(model, batch_of(2, start=5), pyg.GNNExplainer(epochs=5)))
 
 
+@short_gnnexplainer()
 def test_leftovers_of_pygs_gnnexplainer_do_not_cut_the_gradient():
     model, batch = GraphNet(), batch_of(1)
     expected = gs.explain(model, batch, "gnnexplainer")
@@ -86,6 +88,7 @@ def test_leftovers_of_pygs_gnnexplainer_do_not_cut_the_gradient():
 
 
 @pytest.mark.parametrize("explainer", ["saliency", "gradcam", "gnnexplainer", lambda m, b: b.edge_attr[:, 0]])
+@short_gnnexplainer()
 def test_inference_mode_and_autocast_change_nothing(explainer):
     model = GraphNet()
     expected = gs.explain(model, batch_of(2), explainer)
@@ -94,6 +97,7 @@ def test_inference_mode_and_autocast_change_nothing(explainer):
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+@short_gnnexplainer()
 def test_the_batch_follows_the_models_dtype(dtype):
     model, batch = GraphNet(), batch_of(4)
     expected = gs.score_explanations(model, batch, batch.edge_truth).score

@@ -5,6 +5,7 @@ import torch
 import torch_geometric.nn as G
 from support.graphs import graph, graphs, node_graph
 from support.models import GraphNet, NodeNet
+from support.sweeps import crossed
 from torch import nn
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader, DenseDataLoader
@@ -85,9 +86,10 @@ def test_a_mask_with_one_column_serves_and_one_with_several_is_explained():
         gs.analyze_stability(members, data)
 
 
-@pytest.mark.parametrize("form", [torch.as_tensor, torch.Tensor.numpy, torch.Tensor.tolist])
+@pytest.mark.parametrize(
+    ("form", "batch_size"), crossed([torch.as_tensor, torch.Tensor.numpy, torch.Tensor.tolist], [None, 1, 3])
+)
 @pytest.mark.parametrize("numbers", [False, True])
-@pytest.mark.parametrize("batch_size", [None, 1, 3])
 def test_masks_as_numbers_arrays_and_lists(form, numbers, batch_size):
     items = [node_graph(seed, 7 + seed, 9) for seed in range(3 if batch_size else 1)]
     expected = torch.cat([item.test_mask for item in items]).nonzero().flatten()

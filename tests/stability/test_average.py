@@ -7,6 +7,7 @@ import pytest
 import torch
 from support.graphs import batch_of, graphs, loaders, node_graph
 from support.models import Curves, EdgeFeatureNet, GraphNet, NodeNet, make_trainer
+from support.sweeps import crossed
 from support.tasks import LinkNet, PropertyNet, Recommender, candidate_links, films, labelled_graphs, link_graph
 from torch import nn
 from torch_geometric.data import Batch
@@ -246,8 +247,9 @@ def test_two_averages_are_two_members():
         gs.analyze_stability(average(teams[0]), data)
 
 
-@pytest.mark.parametrize("explainer", ["saliency", gs.explanation.GNNExplainer(epochs=3)])
-@pytest.mark.parametrize("level", ["graph", "node"])
+@pytest.mark.parametrize(
+    ("explainer", "level"), crossed([gs.explanation.GNNExplainer(epochs=3), "saliency"], ["graph", "node"])
+)
 def test_explanations_and_scores_are_those_of_the_hand_written_mean(explainer, level):
     members = three(GraphNet) if level == "graph" else [GCN(4, 8, depth, 3).eval() for depth in (1, 2, 1)]
     data, options = (batch_of(4), {}) if level == "graph" else (node_graph(), {"index": [0, 3, 5]})

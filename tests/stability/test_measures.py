@@ -6,6 +6,7 @@ import pytest
 import torch
 from support import reference
 from support.predictions import close, floats, sample
+from support.sweeps import sample_of
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import stability
@@ -34,7 +35,7 @@ def test_each_measure_as_function_and_metric(key):
 
 
 @pytest.mark.filterwarnings("ignore:.* is NaN")
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", sample_of(range(25), range(8)))
 def test_splits_and_member_order_change_nothing_and_the_bounds_hold(seed):
     torch.manual_seed(seed)
     probs, target = sample(2 + seed % 5, 1 + 3 * seed, 2 + seed % 4)

@@ -2,6 +2,7 @@ import networkx as nx
 import pytest
 import torch
 from scipy.sparse import csr_array
+from support.sweeps import crossed
 
 from lightning_gnnstab.stability import _structure
 
@@ -20,8 +21,7 @@ def edges_of(graph):
     return torch.tensor(list(graph.edges), dtype=torch.long).view(-1, 2).t()
 
 
-@pytest.mark.parametrize("name", GRAPHS)
-@pytest.mark.parametrize("at_once", [7, 10**6])
+@pytest.mark.parametrize(("name", "at_once"), crossed(GRAPHS, [7, 10**6]))
 def test_node_statistics_equal_networkxs(name, at_once, monkeypatch):
     monkeypatch.setattr(_structure, "_PATHS_AT_ONCE", at_once)
     size, edges, simple = len(GRAPHS[name]), edges_of(GRAPHS[name]), nx.Graph(GRAPHS[name])

@@ -74,6 +74,7 @@ def test_groups_of_one_result_are_paired():
     assert_equals_test(found, stats.ttest_rel(*(over_pairs(outputs[..., t], TASKS["mae"][1]) for t in range(2))))
 
 
+@pytest.mark.sweep
 def test_the_interval_finds_more_differences_than_two_separate_ones():
     covered, found, apart = simulate("mae", 5, 5, runs=150)
     assert 0.9 <= covered < 1 and found > apart + 0.1

@@ -2,6 +2,7 @@ import pytest
 import torch
 from support.graphs import batch_of, graphs, loaders, node_graph
 from support.models import GraphNet, NodeNet, make_trainer
+from support.vgae import short_vgae
 from torch_geometric.data.lightning import LightningNodeData
 from torch_geometric.loader import DataLoader
 
@@ -86,6 +87,7 @@ def test_a_data_module_gives_the_loader_of_the_stage(package):
         measured(data_module(package), stage="train")
 
 
+@short_vgae()
 def test_a_random_split_that_has_been_drawn_is_kept():
     def setup(self, stage):
         self.train, self.test = torch.utils.data.random_split(graphs(20), [14, 6])

@@ -7,6 +7,7 @@ import torch
 from scipy.stats import t as student
 from support.graphs import sampled
 from support.releases import Reads, Scorer, customers
+from support.sweeps import swept
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import DataLoader
 
@@ -271,7 +272,7 @@ def test_a_sampled_loader_gives_the_seeds_ids():
     assert list(change.by_group("team")) == [1, 2]
 
 
-@pytest.mark.parametrize(("lists", "length", "k"), [(1, 400, 20), (40, 20, 5)])
+@pytest.mark.parametrize(("lists", "length", "k"), [swept(1, 400, 20), (40, 20, 5)])
 def test_the_interval_of_top_k_overlap_covers(lists, length, k):
     queries, decision, found = torch.arange(lists).repeat_interleave(length), stability.Decision("ranking", top_k=k), []
     for old in torch.randn(300, 1, len(queries), 1):

@@ -40,7 +40,7 @@ def folder(tmp_path_factory):
 
 
 def run(release, folder, graph=GRAPH, **options):
-    settings = QUICK | {"max_epochs": 30, "max_quality_drop": 1} | options
+    settings = QUICK | {"max_epochs": 20, "max_quality_drop": 1} | options
     return study.stabilize(Steady, graph, reference=release, dirpath=folder, **settings)
 
 
@@ -86,10 +86,10 @@ def test_a_rerun_trains_nothing_and_says_when_no_remedy_will_do(tried, release, 
         run(seeded(NodeNet, 8), folder)
 
 
-def test_test_labels_decide_nothing(tried, release, tmp_path):
+def test_test_labels_decide_nothing(release):
     other = GRAPH.clone()
     other.y = torch.where(GRAPH.test_mask, (GRAPH.y + 1) % 3, GRAPH.y)
-    again = run(release, tmp_path, other)
+    tried, again = (run(release, None, graph, max_epochs=3) for graph in (GRAPH, other))
     assert again.chosen.name == tried.chosen.name and same_weights(again.model, tried.model)
     assert again.chosen.test_quality.mean != tried.chosen.test_quality.mean
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support.graphs import graphs, node_graph
 from support.models import GraphNet, make_trainer
+from support.sweeps import sample_of
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import study, zoo
@@ -25,7 +26,7 @@ def test_a_sweep_equals_ensembles_trained_by_hand():
         study.sweep(GraphNet, data, "width")
 
 
-@pytest.mark.parametrize("name", study.PAPER_SWEEPS)
+@pytest.mark.parametrize("name", sample_of(study.PAPER_SWEEPS, ["combination"]))
 def test_the_papers_sweeps_fit_its_models(name):
     def data(train_share=0.3):
         graph = node_graph()

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from support.gnnexplainer import short_gnnexplainer
 from support.ignored import ignored_options, nothing_ignored
 from support.models import make_trainer
 from support.task_project import Molecules, Properties, Recommender, listening, molecules
@@ -23,6 +24,7 @@ def outputs_and_result(assays, **adapter):
         return old(batch), torch.stack([member(batch) for member in new]), batch.y, result
 
 
+@short_gnnexplainer()
 def test_a_regressions_flips_weigh_each_target_alike():
     old, new, y, result = outputs_and_result(assays=False, tolerance=1.0)
 
@@ -35,6 +37,7 @@ def test_a_regressions_flips_weigh_each_target_alike():
     assert result.flips == pytest.approx(expected) and result.explainers.task == "regression"
 
 
+@short_gnnexplainer()
 def test_one_column_of_the_output():
     old, new, _, result = outputs_and_result(assays=False, output_index=0)
     assert result.flips == pytest.approx({"churn_mae": float((new - old)[..., 0].abs().mean())})
@@ -60,18 +63,25 @@ def test_a_column_at_a_threshold_is_explained():
     assert (result.explainers.ids.tolist(), result.stability.ids.tolist()) == ([0, 1, 2, 3], [1, 2, 3])
 
 
+@short_gnnexplainer()
 def test_ranked_links_get_flips_and_explanations():
     (old, *new), graph = [Recommender() for _ in range(3)], listening()
     with ignored_options() as names:
         result = study.examine(
-            new, graph, explainers=["saliency"], ratio=0.2, reference=old, adapter=gs.ModelAdapter(top_k=3)
+            new,
+            graph,
+            explainers=["saliency"],
+            max_explanations=4,
+            ratio=0.2,
+            reference=old,
+            adapter=gs.ModelAdapter(top_k=3),
         )
     first, *others = (m(graph.x, graph.edge_index, graph.edge_label_index).view(5, 8).topk(3)[1] for m in (old, *new))
     shared = [len({*a.tolist()} & {*b.tolist()}) / 3 for lists in others for a, b in zip(first, lists, strict=True)]
     assert result.flips == pytest.approx({"churn_top_k_overlap": np.mean(shared)})
     assert (names, result.explainers.level, result.explainers.task) == ([], "edge", "ranking")
     with nothing_ignored():
-        assert study.examine(new, graph).stability.summary["disagreement"].mean > 0
+        assert study.examine(new, graph, max_explanations=4).stability.summary["disagreement"].mean > 0
 
 
 def test_points_of_a_sweep_compare_as_their_ensembles_do():

@@ -8,11 +8,13 @@ import torch
 from lightning_gnnstab import stability, study, zoo
 from support.graphs import graphs
 from support.models import GraphNet
+from support.vgae import short_vgae
 
 HOSTILE = '<script>alert("x")</script> $\\frac{ & {{ 7*7 }} 图'
 
 
 @cache
+@short_vgae()
 def full_study():
     """With every part, and with names that must not become markup."""
     torch.manual_seed(0)

@@ -21,6 +21,7 @@ from support.distilling import (
 )
 from support.graphs import batch_of, graphs, node_graph, sampled
 from support.models import Curves, NodeNet, make_trainer, same_weights
+from support.sweeps import swept
 from support.tasks import (
     LinkNet,
     PropertyNet,
@@ -54,7 +55,7 @@ def test_a_checkpoint_teaches_as_its_module(tmp_path):
     assert_trains_as_by_hand(Student, gs.DistillationCallback(tmp_path / "old.ckpt"), graph_loss(OLD))
 
 
-@pytest.mark.parametrize("form", ["list", "ensemble", "checkpoint", "average"])
+@pytest.mark.parametrize("form", ["list", swept("ensemble"), "checkpoint", swept("average")])
 def test_several_teachers_teach_their_mean_probabilities(form, tmp_path):
     ensemble = gs.EnsembleModule.from_members([OLD, OTHER])
     torch.save({"state_dict": ensemble.state_dict()}, tmp_path / "both.ckpt")
@@ -209,7 +210,7 @@ VALUES = torch.linspace(-2, 2.3, 36).view(12, 3)
     ],
     ids=["threshold", "multi-label", "regression"],
 )
-@pytest.mark.parametrize("correct_weight", [0, 2])
+@pytest.mark.parametrize("correct_weight", [swept(0), 2])
 def test_tasks(labels, options, term, is_right, correct_weight):
     build = partial(PropertyNet, labels.size(1))
     old = seeded(build, 7)

@@ -21,6 +21,7 @@ from support.distilling import (
 from support.graphs import batch_of, graphs
 from support.ignored import ignored_options
 from support.models import same_weights
+from support.sweeps import swept
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
@@ -34,9 +35,9 @@ FURTHER = {"drop_edges": 0.3, "unlabelled": DataLoader(graphs(10, start=50), 2, 
     [
         {},
         {"accumulate_grad_batches": 2},
-        {"gradient_clip_val": 0.05},
+        swept({"gradient_clip_val": 0.05}),
         {"precision": "bf16-mixed", "max_steps": 1, "tolerance": 2e-4},
-        {"precision": "64-true"},
+        swept({"precision": "64-true"}),
     ],
     ids=lambda options: ",".join(options),
 )
@@ -120,7 +121,7 @@ class Logged(LambdaCallback):
         )
 
 
-@pytest.mark.parametrize("build", [partial(Student, dropout=0), partial(gs.EnsembleModule, Student, 2)])
+@pytest.mark.parametrize("build", [swept(partial(Student, dropout=0)), partial(gs.EnsembleModule, Student, 2)])
 def test_a_resumed_run_has_the_curve_of_an_unbroken_one(build, tmp_path):
     def run(*callbacks, **options):
         model, logged = seeded(build), Logged()
