@@ -20,9 +20,24 @@ def _free_key(key: str, stored: Collection[str]) -> str:
 class _RenamingLog:
     """Stands in for a client's ``log_batch``. Lightning gives all loggers and monitors one key, which must stay."""
 
-    def __init__(self, client: Any) -> None:
-        self._client, self._log_batch = client, client.log_batch
+    def __init__(self, logger: Any) -> None:
+        self._logger, self._client = logger, logger.experiment
+        self._log_batch = self._client.log_batch
         self._names: dict[tuple[str, str], str] = {}
+        self._replaced: list[tuple[Any, str, Any]] = []
+
+    def step_in(self) -> None:
+        for owner, name, stand_in in ((self._client, "log_batch", self), (self._logger, "finalize", self._finalize)):
+            self._replaced.append((owner, name, vars(owner).get(name)))
+            setattr(owner, name, stand_in)
+
+    def _finalize(self, *args: Any, **kwargs: Any) -> None:
+        """Lightning finalizes a logger as the last thing in a run, and after an exception too."""
+        for owner, name, own in self._replaced:
+            delattr(owner, name)
+            if own is not None:
+                setattr(owner, name, own)
+        self._logger.finalize(*args, **kwargs)
 
     def __call__(self, run_id: str, metrics: Sequence[Any] = (), *args: Any, **kwargs: Any) -> Any:
         if new := {metric.key for metric in metrics if (run_id, metric.key) not in self._names}:
@@ -39,10 +54,10 @@ class _RenamingLog:
 
 
 def rename_clashing_keys(trainer: Trainer) -> None:
-    """From now on, MLflow loggers that write to files store a key that they would refuse under a free name."""
+    """Until the run ends, MLflow loggers that write to files store a key that they would refuse under a free name."""
     for logger in loggers_of_kind(trainer, "MLFlowLogger") if trainer.is_global_zero else ():
         client = logger.experiment
         scheme = urlparse(client.tracking_uri).scheme
         on_files = scheme == "file" or len(scheme) <= 1  # a path, perhaps with a drive letter
         if on_files and not isinstance(client.log_batch, _RenamingLog):
-            client.log_batch = _RenamingLog(client)
+            _RenamingLog(logger).step_in()
