@@ -1,15 +1,17 @@
-"""Every use of another library's private names. ``tests/test_compat.py`` fails when one of them changes."""
+"""Every use of another library's private names. ``tests/test_compat.py`` fails when one of them changes.
+
+Each is looked up when it is used, so that a rename breaks the feature that needs it and not the import of the package.
+"""
 
 import copy
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, reduce
 from typing import Any, Self, TypeVar
 
 import torch
 from lightning.pytorch import Callback
 from torch import Tensor, nn
-from torch._C import _functorch
-from torch.utils import _python_dispatch, _pytree
 from torch.utils.data import DataLoader
 from torch_geometric import explain as pyg
 from torch_geometric.data import Batch, Data
@@ -32,12 +34,22 @@ HOOKS = ("_hooks", "_hooks_with_kwargs", "_hooks_always_called")
 """How the names of a module's dicts of hooks end."""
 TRAINER = "_trainer"
 """Where a LightningModule keeps its Trainer."""
+LOGGING_TESTED_ON = ("2.6.",)
+"""How the versions of Lightning begin on which :func:`log_like_first` may be used. It writes their inner state."""
 
-copy_each, add_to_each, multiply_each = torch._foreach_copy_, torch._foreach_add_, torch._foreach_mul
-norm_of_each = torch._foreach_norm
-tree_map_only = _pytree.tree_map_only
-without_subclass_rules = torch._C.DisableTorchFunctionSubclass
-generate_state_key = Callback._generate_state_key
+
+def _at_use(owner: object, path: str) -> Callable[..., Any]:
+    names = path.split(".")
+    return lambda *args, **kwargs: reduce(getattr, names, owner)(*args, **kwargs)
+
+
+copy_each = _at_use(torch, "_foreach_copy_")
+add_to_each = _at_use(torch, "_foreach_add_")
+multiply_each = _at_use(torch, "_foreach_mul")
+norm_of_each = _at_use(torch, "_foreach_norm")
+tree_map_only = _at_use(torch, "utils._pytree.tree_map_only")
+without_subclass_rules = _at_use(torch, "_C.DisableTorchFunctionSubclass")
+generate_state_key = _at_use(Callback, "_generate_state_key")
 
 
 def own_parameters(module: nn.Module) -> dict[str, Any]:
@@ -155,15 +167,16 @@ def prunes_globally(pruning: Any) -> bool:
     return pruning._use_global_unstructured
 
 
-class OperatorMode(_python_dispatch.TorchDispatchMode):
+@contextmanager
+def OperatorMode(handle: Callable[[Any, Any, dict[str, Any]], Any]) -> Iterator[None]:
     """While it is entered, each of torch's operators is run by ``handle(operator, args, kwargs)``."""
 
-    def __init__(self, handle: Callable[[Any, Any, dict[str, Any]], Any]) -> None:
-        super().__init__()
-        self.handle = handle
+    class Mode(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return handle(func, args, kwargs or {})
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.handle(func, args, kwargs or {})
+    with Mode():
+        yield
 
 
 class WideMetric(Metric):
@@ -203,20 +216,20 @@ def loaders_in_use(trainer: Any) -> tuple[Any, str]:
 
 def stacked_values(tensor: Tensor) -> Tensor | None:
     """Inside the outermost ``vmap``: ``[members, ...]``, or ``None`` for a tensor that is common to all."""
-    if not _functorch.is_batchedtensor(tensor):
+    if not torch._C._functorch.is_batchedtensor(tensor):
         return None
-    values, dim = _functorch._unwrap_batched(tensor, 1)
+    values, dim = torch._C._functorch._unwrap_batched(tensor, 1)
     return None if dim is None else values.movedim(dim, 0) if dim else values
 
 
 def as_stacked(values: Tensor) -> Tensor:
     """The way back from :func:`stacked_values`."""
-    return _functorch._add_batch_dim(values, 0, 1)
+    return torch._C._functorch._add_batch_dim(values, 0, 1)
 
 
 def in_one_vmap() -> bool:
     """Whether exactly one of ``torch.func``'s transforms is running."""
-    return _functorch.maybe_current_level() == 1
+    return torch._C._functorch.maybe_current_level() == 1
 
 
 def mark_as_parameter(tensor: Tensor) -> None:

@@ -1,5 +1,9 @@
 """Each private name of another library still means what we take it for."""
 
+import runpy
+import sys
+
+import lightning
 import pytest
 import torch
 from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
@@ -16,6 +20,27 @@ from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.nn import GCNConv
 
 from lightning_gnnstab import _compat
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "use"),
+    [
+        (torch, "_foreach_norm", lambda compat: compat["norm_of_each"]([torch.ones(1)])),
+        (torch, "_foreach_copy_", lambda compat: compat["copy_each"]([torch.ones(1)], [torch.ones(1)])),
+        (torch._C, "_functorch", lambda compat: compat["in_one_vmap"]()),
+        (torch._C, "DisableTorchFunctionSubclass", lambda compat: compat["without_subclass_rules"]()),
+        (torch.utils._pytree, "tree_map_only", lambda compat: compat["tree_map_only"](int, str, 1)),
+        (torch.utils._python_dispatch, "TorchDispatchMode", lambda compat: compat["OperatorMode"](print).__enter__()),
+        (Callback, "_generate_state_key", lambda compat: compat["generate_state_key"](Callback())),
+    ],
+)
+def test_a_rename_breaks_one_feature_and_not_the_import(owner, name, use, monkeypatch):
+    monkeypatch.delitem(sys.modules, f"{owner.__name__}.{name}", raising=False)
+    monkeypatch.delattr(owner, name)
+    compat = runpy.run_path(_compat.__file__)
+    assert compat["multiply_each"]([torch.ones(1)], 2) == (2,)
+    with pytest.raises(AttributeError, match=name):
+        use(compat)
 
 
 def test_a_modules_registries():
@@ -217,6 +242,7 @@ def test_a_noted_step_keeps_the_scheduler_from_warning():
         other.step()
 
 
+@pytest.mark.skipif(not lightning.__version__.startswith(_compat.LOGGING_TESTED_ON), reason="it is not used there")
 def test_logging_like_the_first():
     class Logs(GraphNet):
         def validation_step(self, data, batch_idx):

@@ -52,6 +52,15 @@ def test_a_run_goes_on_under_either_runner(before, after):
 
 
 @in_float64
+def test_on_an_untested_lightning_members_log_in_the_plain_way(monkeypatch):
+    quick = partial(fit, styles.Logging, "stacked", max_epochs=1)
+    expected = quick()
+    monkeypatch.setattr("lightning.pytorch.__version__", "2.99.0")
+    monkeypatch.delattr("lightning_gnnstab.training.lockstep._logs.log_like_first")
+    assert_alike(quick(), expected)
+
+
+@in_float64
 def test_members_stay_ordinary_modules(tmp_path):
     ensemble, batch = fit(GIN, "stacked")[0].eval(), next(iter(DATA[1]))
     torch.save(ensemble.members[1].state_dict(), "one.pt")

@@ -9,7 +9,8 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from ..._compat import log_like_first
+from ..._compat import LOGGING_TESTED_ON, log_like_first
+from ..members import package_of
 
 _KEY = re.compile(r"member_(\d+)/((.+?)(?:_epoch)?(?:/dataloader_idx_\d+)?)")
 
@@ -45,10 +46,14 @@ class MemberLogs:
     def log_each(
         self, ensemble: LightningModule, members: Sequence[int], name: str, values: Tensor, **options: Any
     ) -> None:
-        """As :meth:`log` for each member, with its entry of ``values``. The work does not grow with their number."""
+        """As :meth:`log` for each member, with its entry of ``values``.
+
+        On the versions of Lightning that it is tested on, the work does not grow with their number.
+        """
         self.log(ensemble, members[0], name, values[0], **options)
         keys = [member_key(member, name) for member in members]
-        if len(members) > 1 and not log_like_first(ensemble, keys, values, options.get("batch_size")):
+        at_once = len(members) > 1 and package_of(ensemble.trainer).__version__.startswith(LOGGING_TESTED_ON)
+        if not (at_once and log_like_first(ensemble, keys, values, options.get("batch_size"))):
             for member, value in zip(members[1:], values[1:], strict=True):
                 self.log(ensemble, member, name, value, **options)
 
