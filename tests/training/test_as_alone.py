@@ -9,7 +9,13 @@ import lightning as L
 import pytest
 import pytorch_lightning
 import torch
-from lightning.pytorch.callbacks import BackboneFinetuning, EMAWeightAveraging, LambdaCallback, ModelPruning
+from lightning.pytorch.callbacks import (
+    BackboneFinetuning,
+    BaseFinetuning,
+    EMAWeightAveraging,
+    LambdaCallback,
+    ModelPruning,
+)
 from support import members
 from support.graphs import graphs
 from support.models import make_trainer, same_weights
@@ -105,6 +111,24 @@ def test_fine_tuning_resumes_and_leaves_the_trainer_its_callback():
 
     ensemble = gs.EnsembleModule(members.Plain, 2)
     assert same_weights(stopped_and_resumed(ensemble).members[1], stopped_and_resumed(ensemble.members[1]))
+
+
+def test_a_fine_tuning_callback_written_for_the_ensemble_gets_it():
+    class Freezing(BaseFinetuning):
+        def freeze_before_training(self, module):
+            self.freeze(module.members[1].backbone)
+
+        def finetune_function(self, module, epoch, optimizer):
+            self.seen = module
+
+    ensemble, callback = gs.EnsembleModule(members.Plain, 2), Freezing()
+    before = copy.deepcopy(ensemble.members)
+    make_trainer(callback, max_epochs=1).fit(ensemble, DATA[0])
+    assert [same_weights(a.backbone, b.backbone) for a, b in zip(before, ensemble.members, strict=True)] == [
+        False,
+        True,
+    ]
+    assert callback.seen is ensemble
 
 
 class Curriculum(L.LightningDataModule):

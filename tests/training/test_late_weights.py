@@ -1,4 +1,5 @@
 import random
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -9,9 +10,10 @@ from support.graphs import loaders
 from support.members import Plain
 from support.models import make_trainer, same_weights
 from torch import nn
-from torch_geometric.nn import GraphConv, Linear
+from torch_geometric.nn import GATConv, GraphConv, Linear
 
 import lightning_gnnstab as gs
+from lightning_gnnstab.training.members import LateWeights
 
 
 def lock_step(factory, vary):
@@ -63,6 +65,58 @@ def test_setup_gives_each_member_its_own_weights_and_all_one_split(train):
     assert float(members[1].raw.detach().std()) == pytest.approx(0.1, rel=0.1)
     held = train(BuiltInSetup, ["train"]).members
     assert same_weights(held[0], held[2])
+
+
+class Written(nn.Module):
+    """A layer that draws its tensors without an initialiser."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(40, 40))
+        self.weight.data.mul_(0.1)
+        self.register_buffer("frequencies", 3 * torch.randn(4))
+        self.projection = torch.rand(4, 4)
+
+
+def built_in_setup(build, seed):
+    module = nn.Module()
+    with torch.random.fork_rng(), LateWeights(seed).building(module, torch.device("cpu")):
+        module.layer = build()
+        module.split = torch.empty(9).uniform_() < 0.5, torch.rand(9)
+    return module
+
+
+def filled(fill):
+    layer = nn.ParameterList([torch.empty(30, 40)])
+    fill(layer[0])
+    return layer
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        partial(GATConv, 4, 4),
+        partial(nn.GRU, 4, 4),
+        partial(filled, nn.init.orthogonal_),
+        partial(filled, nn.init.trunc_normal_),
+        lambda: nn.ParameterList([nn.init.xavier_uniform_(torch.empty(3, 3))]),
+    ],
+)
+def test_a_layer_built_in_setup_is_the_one_that_its_members_stream_gives(build):
+    with LateWeights(1).drawing(torch.device("cpu")):
+        expected = build()
+    first, second = (built_in_setup(build, seed) for seed in (1, 2))
+    assert same_weights(first.layer, expected) and not same_weights(second.layer, expected)
+    assert all(map(torch.equal, first.split, second.split))
+
+
+def test_a_layer_that_draws_its_own_tensors_in_setup():
+    modules = [built_in_setup(Written, seed) for seed in (1, 2, 1)]
+    for name in ("weight", "frequencies", "projection"):
+        first, second, again = (getattr(module.layer, name) for module in modules)
+        assert torch.equal(first, again) and not torch.equal(first, second), name
+    assert float(modules[0].layer.weight.detach().std()) == pytest.approx(0.1, rel=0.1)
+    assert all(map(torch.equal, modules[0].split, modules[1].split))
 
 
 def test_both_ways_agree_and_their_checkpoints_open():

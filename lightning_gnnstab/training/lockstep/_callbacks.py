@@ -1,7 +1,6 @@
 """Fine-tuning callbacks, which work on one model and its optimiser: each member gets a copy."""
 
 import copy
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -19,12 +18,8 @@ def give_each_member_its_own(
     A fit then leaves the copies' states in ``final_states``, for checkpoints that are saved afterwards.
     """
     for place, callback in enumerate(callbacks):
-        if isinstance(callback, lightning_classes("callbacks.BaseFinetuning")) and not _knows_ensembles(callback):
+        if isinstance(callback, lightning_classes("callbacks.BaseFinetuning")):
             callbacks[place] = _ForEachMember(callback, runner, num_members, final_states)
-
-
-def _knows_ensembles(callback: Any) -> bool:
-    return "members" in inspect.unwrap(callback.freeze_before_training).__code__.co_names
 
 
 class _ForEachMember(Callback):
@@ -42,6 +37,16 @@ class _ForEachMember(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         for callback, state in zip(self.copies, state_dict["members"], strict=True):
             callback.load_state_dict(state)
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        """A callback that asks a member for its ``members`` was written for the ensemble, and gets that."""
+        try:
+            self.runner.call_callbacks(self.copies, "setup", stage)
+        except AttributeError as error:
+            if error.name != "members":
+                raise
+            self._step_aside(trainer)
+            self.original.setup(trainer, pl_module, stage)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self.runner.call_callbacks(self.copies, "teardown", stage)
@@ -66,5 +71,5 @@ def _passed_on(hook: str) -> Callable[..., None]:
 
 
 for _hook in vars(Callback).keys() - vars(_ForEachMember).keys():
-    if _hook == "setup" or (_hook.startswith("on_") and not _hook.endswith("checkpoint")):
+    if _hook.startswith("on_") and not _hook.endswith("checkpoint"):
         setattr(_ForEachMember, _hook, _passed_on(_hook))

@@ -4,23 +4,19 @@ They belong to the initialisation, while what is drawn around them does not: a s
 and dropout is training noise. So these draws alone are taken from a stream of their own.
 """
 
-import inspect
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain, takewhile
-from types import FrameType
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.nn.modules import module as hooks
 from torch.nn.parameter import is_lazy
 
 from ..._checks import warn
-from ..._compat import OperatorMode, tree_map_only
+from ..._compat import OperatorMode
 from ...numerics import derive, forked_rng
 
 BUILDING_HOOKS = ("setup", "configure_model")
@@ -53,9 +49,9 @@ class LateWeights:
         """Around one of the ``BUILDING_HOOKS``."""
         before = dict(module.named_parameters())
         draws = _SetupDraws(module, partial(self.drawing, device))
-        with OperatorMode(draws.run):
+        with OperatorMode(draws.run), hooks.register_module_parameter_registration_hook(draws.note_parameter):
             yield
-        draws.redraw_parameters()
+        draws.redraw_weights()
         self.built += [name for name, p in module.named_parameters() if before.get(name) is not p]
 
     def find_lazy(self, module: nn.Module) -> None:
@@ -73,7 +69,7 @@ class LateWeights:
             def materialize(weight: Any, *args: Any, **kwargs: Any) -> None:
                 own_stream.close()
                 own_stream.enter_context(self.drawing(device))
-                for register in (register_module_forward_pre_hook, register_module_forward_hook):
+                for register in (hooks.register_module_forward_pre_hook, hooks.register_module_forward_hook):
                     own_stream.enter_context(register(lambda *_: own_stream.close()))
                 type(weight).materialize(weight, *args, **kwargs)
 
@@ -86,11 +82,10 @@ class LateWeights:
                     del vars(weight)["materialize"]
 
 
-@dataclass(frozen=True)
-class _Formula:
+class _Formula(NamedTuple):
     """How a tensor came from random numbers, such as ``0.1 * torch.randn(8)``, and a way to draw it again."""
 
-    tensor: Tensor
+    memory: torch.UntypedStorage  # held, so that no other tensor gets its address
     again: Callable[[], Tensor]
     length: int
 
@@ -98,83 +93,75 @@ class _Formula:
 class _SetupDraws:
     """Sends each draw of ``setup()`` to the member's own stream if it is for a weight.
 
-    That is known at once inside a layer's constructor or an initialiser, and for a draw into a parameter. Of
+    That is known at once of a draw into a parameter, and of ``torch.nn.init``, which fills with gradients off. Of
     ``nn.Parameter(torch.randn(8))`` it is known only afterwards, so formulas are kept to draw those again.
     """
 
     def __init__(self, module: nn.Module, own_stream: Callable[[], Any]) -> None:
         self._module, self._own_stream = module, own_stream
-        self._outside = {frame for frame, _ in traceback.walk_stack(inspect.currentframe())}
+        self._old_layers, self._weights = set(module.modules()), list(module.parameters())
         self._formulas: dict[int, dict[Any, _Formula]] = {}
 
     def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = operator.overloadpacket.__name__
         random = torch.Tag.nondeterministic_seeded in operator.tags and kwargs.get("generator") is None
         random = random and name.removesuffix("_") not in ("randperm", "randint", "random", "multinomial")
-        written = args[0] if name.endswith("_") and args and _is_plain(args[0]) else None
-        sources = [formula for formula in map(self._formula_of, args) if formula is not None]
+        sources = {place: formula for place, arg in enumerate(args) if (formula := self._formula_of(arg))}
+        if in_place := name.endswith("_") and _is_plain(args[0]):
+            self._formulas.pop(_memory(args[0]), None)
         if not random and not sources:
-            self._forget(written)
-            return operator(*args, **kwargs)
-        into_parameter = written is not None and self._is_parameter(written)
-        if random and (into_parameter or self._in_initialiser()):
-            self._forget(written)
+            result = operator(*args, **kwargs)
+            if name == "new_empty" and self._is_weight(args[0]):  # where `orthogonal_` draws
+                self._weights.append(result)
+            return result
+        into_weight = in_place and self._is_weight(args[0])
+        if (random and into_weight) or (name in ("uniform_", "normal_") and not torch.is_grad_enabled()):
             with self._own_stream():
                 return operator(*args, **kwargs)
-        operands = tree_map_only(Tensor, lambda value: self._operand(value, value is written), args)
-        if into_parameter and name == "copy_":
+        if into_weight and name == "copy_" and 1 in sources:
             with self._own_stream():
-                return operator(written, operands[1](), *args[2:], **kwargs)
+                return operator(args[0], sources[1].again(), *args[2:], **kwargs)
+        kept = (args[0].clone(), *args[1:]) if in_place else args
 
         def again() -> Tensor:
-            values = tree_map_only(partial, lambda operand: operand(), operands)
-            return operator(*values if written is None else (values[0].clone(), *values[1:]), **kwargs)
+            values = [sources[place].again() if place in sources else arg for place, arg in enumerate(kept)]
+            return operator(*(values[0].clone(), *values[1:]) if in_place else values, **kwargs)
 
         result = operator(*args, **kwargs)
-        self._forget(written)
-        length = 1 + max((source.length for source in sources), default=0)
-        keeps_size = _is_plain(result) and all(source.tensor.numel() == result.numel() for source in sources)
-        if keeps_size and not into_parameter and length <= _LONGEST_FORMULA:
-            self._formulas.setdefault(_memory(result), {})[_place(result)] = _Formula(result, cache(again), length)
+        length = 1 + max((source.length for source in sources.values()), default=0)
+        keeps_size = _is_plain(result) and all(args[place].numel() == result.numel() for place in sources)
+        if keeps_size and not into_weight and length <= _LONGEST_FORMULA:
+            formula = _Formula(result.untyped_storage(), cache(again), length)
+            self._formulas.setdefault(_memory(result), {})[_place(result)] = formula
         return result
 
-    def redraw_parameters(self) -> None:
-        for parameter in self._module.parameters():
-            if parameter.requires_grad and (formula := self._formula_of(parameter)):
-                with self._own_stream(), torch.no_grad():
-                    parameter.data = formula.again()
+    def note_parameter(self, layer: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        """A new layer's constructor may go on to scale its parameter, or to build on it."""
+        self._weights.append(parameter)
+        if layer not in self._old_layers:
+            self._redraw(parameter)
 
-    def _operand(self, value: Tensor, overwritten: bool) -> Callable[[], Tensor]:
-        formula = self._formula_of(value)
-        if formula is not None:
-            return partial(formula.again)
-        return partial(lambda kept: kept, value.clone() if overwritten else value)
+    def redraw_weights(self) -> None:
+        """The trained parameters, and every tensor of a new layer, such as a random projection."""
+        new = [layer for layer in self._module.modules() if layer not in self._old_layers]
+        held = [value for layer in new for value in (*layer.buffers(recurse=False), *vars(layer).values())]
+        for value in (*(p for p in self._module.parameters() if p.requires_grad), *held):
+            self._redraw(value)
+
+    def _redraw(self, value: Any) -> None:
+        if formula := self._formula_of(value):
+            with self._own_stream(), torch.no_grad():
+                value.data = formula.again()
+            self._formulas.pop(_memory(value), None)
 
     def _formula_of(self, value: Any) -> _Formula | None:
         if not self._formulas or not _is_plain(value):
             return None
         return self._formulas.get(_memory(value), {}).get(_place(value))
 
-    def _forget(self, written: Tensor | None) -> None:
-        if written is not None:
-            self._formulas.pop(_memory(written), None)
-
-    def _is_parameter(self, tensor: Tensor) -> bool:
-        memory = _memory(tensor)
-        return type(tensor) is nn.Parameter or any(
-            _is_plain(p) and _memory(p) == memory for p in self._module.parameters()
-        )
-
-    def _in_initialiser(self) -> bool:
-        frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-        return any(map(_initialises, takewhile(lambda frame: frame not in self._outside, frames)))
-
-
-def _initialises(frame: FrameType) -> bool:
-    code = frame.f_code
-    if code.co_name in ("__init__", "reset_parameters") and code.co_argcount:
-        return isinstance(frame.f_locals.get(code.co_varnames[0]), nn.Module)
-    return frame.f_globals is vars(nn.init)
+    def _is_weight(self, tensor: Tensor) -> bool:
+        memories = (_memory(weight) for weight in self._weights if _is_plain(weight))
+        return type(tensor) is nn.Parameter or (_is_plain(tensor) and _memory(tensor) in memories)
 
 
 def _is_plain(value: Any) -> bool:
@@ -199,7 +186,7 @@ def warn_if_built_alike(first: nn.Module, second: nn.Module, built: list[str]) -
             continue
         if len(weight.detach().unique()) > 2 and torch.equal(weight, other):
             warn(
-                f"`{name}`, which `setup()` builds, starts equal in all members. If it is meant to be random, fill it "
-                "with `torch.nn.init`: other draws in `setup()` are taken for a split, and are the same for all."
+                f"`{name}`, which `setup()` builds, starts equal in all members. If it is meant to be random, fill the "
+                "parameter with `torch.nn.init`: other draws in `setup()` count as a split, the same for all."
             )
             return
