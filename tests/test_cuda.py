@@ -1,12 +1,18 @@
+"""The card against the CPU. Without a CUDA device these are skipped."""
+
 import copy
+import warnings
 from functools import partial
 
 import pytest
 import torch
+from support import devices
 from support.graphs import batch_of, graphs, loaders, node_graph
 from support.models import GraphNet, NodeNet, make_trainer
 from support.runners import DATA, SPARSE, assert_alike, fit
 from support.styles import Net, gin
+from torch.nn.utils import parameters_to_vector
+from torch_geometric.nn import GraphSAGE
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation
@@ -14,16 +20,25 @@ from lightning_gnnstab import explanation
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
-def on_both(function, *arguments):
+def on_both(function, *arguments, atol=2e-4):
     expected = function(*arguments)
     moved = [copy.deepcopy(argument).to("cuda") for argument in arguments]
     state = torch.cuda.get_rng_state()
     found = function(*moved)
     assert torch.equal(torch.cuda.get_rng_state(), state)
     assert all(value.is_cuda for value in found.values())
-    torch.testing.assert_close(found, expected, check_device=False, atol=2e-4, rtol=1e-3)
+    torch.testing.assert_close(found, expected, check_device=False, atol=atol, rtol=1e-3)
 
 
+@pytest.fixture(params=["highest", "high"])
+def with_and_without_tf32(request):
+    torch.set_float32_matmul_precision(request.param)
+    yield
+    assert torch.get_float32_matmul_precision() == request.param and torch.backends.cudnn.allow_tf32
+    torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.usefixtures("with_and_without_tf32")
 def test_measures():
     on_both(gs.StabilityMetrics(), torch.randn(5, 300, 4).softmax(-1), torch.randint(4, (300,)))
 
@@ -92,3 +107,84 @@ def test_distillation_gives_the_weights_that_it_gives_on_a_cpu():
         return model.state_dict()
 
     torch.testing.assert_close(student("cuda"), student("cpu"), atol=1e-3, rtol=0)
+
+
+def scores(model, data, **options):
+    return {"score": gs.score_explanations(model, data, data.edge_truth, **options).score}
+
+
+@pytest.mark.filterwarnings("ignore:.*which is slow")
+@pytest.mark.parametrize("name", devices.WITH_TABLES)
+def test_a_test_graph_that_overruns_a_table_leaves_the_card_usable(name):
+    model, data, options = devices.WITH_TABLES[name]()
+    on_both(partial(scores, **options), model, data, atol=1e-5)
+
+
+def test_an_inserted_edge_that_overruns_a_table_raises_and_leaves_the_card_usable():
+    model, data, options = devices.WITH_TABLES["degree"]()
+    with pytest.raises(IndexError, match="with deleted edges and inserted edges"):
+        scores(model.to("cuda"), data.to("cuda"), insert_ratio=1.0, edge_fill={"edge_attr": 0}, **options)
+    assert scores(model, data, **options)["score"].isfinite().all()
+
+
+@pytest.mark.parametrize("explainer", ["saliency", "gradcam", "integrated_gradients", explanation.GNNExplainer(2)])
+def test_gradients_through_an_lstm(explainer):
+    def mask(model, data, **options):
+        return {"mask": gs.explain(model, data, explainer, **options)}
+
+    on_both(mask, devices.Recurrent(), batch_of(3), atol=1e-6)
+    on_both(partial(mask, index=[1, 2]), GraphSAGE(4, 8, 2, 3, jk="lstm"), node_graph(), atol=1e-6)
+    assert torch.backends.cudnn.enabled
+
+
+@pytest.mark.usefixtures("with_and_without_tf32")
+@pytest.mark.parametrize("make", [devices.Wide, devices.Convolved])
+def test_scores_keep_their_digits_and_raise_no_false_alarm(make):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "The model")
+        on_both(scores, make(), batch_of(32, nodes=60, edges=120), atol=2e-6)
+
+
+@pytest.mark.usefixtures("with_and_without_tf32")
+@pytest.mark.parametrize(
+    ("fault", "options", "message"),
+    [
+        ({"reads_edges": False}, {}, "the same without any edge"),
+        ({"reads_features": False}, {"perturb": "features", "donors": graphs(9)}, "the same with the donors'"),
+        ({"coupling": 0.01}, {}, "depends on the other graphs"),
+    ],
+)
+def test_the_noise_hides_no_fault_of_the_model(fault, options, message):
+    with pytest.warns(UserWarning, match=message):
+        scores(devices.Wide(**fault).to("cuda"), batch_of(4, nodes=300, edges=500).to("cuda"), **options)
+
+
+@pytest.mark.parametrize("name", devices.UNDER_AUTOCAST)
+def test_a_stacked_call_follows_autocast(name):
+    torch.testing.assert_close(*devices.stacked_and_in_turn(devices.UNDER_AUTOCAST[name], "cuda"), atol=0.05, rtol=0.05)
+
+
+def trained(factory, runner, vary=("init", "train"), **options):
+    """``[members, weights]``: how far an epoch has moved each."""
+    ensemble = gs.EnsembleModule(factory, 3, runner=runner, vary=vary)
+    before = parameters_to_vector(ensemble.parameters()).detach()
+    make_trainer(accelerator="cuda", devices=1, max_epochs=1, **options).fit(ensemble, *loaders())
+    return (parameters_to_vector(ensemble.parameters()).detach() - before).view(3, -1)
+
+
+@pytest.mark.parametrize("norm", [torch.nn.BatchNorm1d, torch.nn.LayerNorm])
+def test_stacked_members_in_mixed_precision(norm):
+    factory = partial(Net, torch.optim.SGD, norm=norm)
+    stacked, in_turn = (trained(factory, runner, precision="bf16-mixed") for runner in ("stacked", "sequential"))
+    assert (stacked - in_turn).norm() < 0.1 * in_turn.norm()
+
+
+def test_stacked_dropout_follows_the_training_seed():
+    class Dropping(GraphNet):
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    shared, own, again = (trained(Dropping, "stacked", vary) for vary in ((), ["train"], ["train"]))
+    torch.testing.assert_close(shared[0], shared[2], atol=1e-5, rtol=0)
+    torch.testing.assert_close(own, again, atol=1e-5, rtol=0)
+    assert (own[0] - own[2]).abs().max() > 1e-3

@@ -1,5 +1,6 @@
 """Every operation that the package dispatches exists on MPS, and on CUDA in deterministic mode."""
 
+from contextlib import suppress
 from functools import cache, reduce
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import torch
 import torchgen
 import yaml
 from lightning.pytorch.loggers import TensorBoardLogger
-from support import reference
+from support import devices, reference
 from support.graphs import batch_of, graphs, loaders, node_graph
 from support.models import GraphNet, NodeNet, make_trainer
 from support.predictions import close, floats, sample
@@ -17,6 +18,7 @@ from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation, stability, study, zoo
+from lightning_gnnstab.numerics import full_precision
 
 # From the documentation of `torch.use_deterministic_algorithms`, without pooling and images.
 NONDETERMINISTIC = {
@@ -104,15 +106,55 @@ def test_training_watching_and_examining(level, tmp_path):
     assert result.stability.summary.num_items and all(value.isfinite() for value in trainer.callback_metrics.values())
 
 
-@pytest.mark.parametrize("precision", ["tf32", "ieee"])
-@pytest.mark.parametrize("switch", ["", "cuda.matmul", "mkldnn.matmul", "cudnn"])
-def test_scoring_under_each_switch_of_float32s_precision(switch, precision):
-    model, batch = GraphNet(), batch_of(4)
-    expected = gs.score_explanations(model, batch, batch.edge_truth).score
-    backend = reduce(getattr, filter(None, switch.split(".")), torch.backends)
-    before, backend.fp32_precision = backend.fp32_precision, precision
-    try:
-        found = gs.score_explanations(model, batch, batch.edge_truth).score
-    finally:
-        backend.fp32_precision = before
-    torch.testing.assert_close(found, expected, atol=5e-3, rtol=0)
+def switches():
+    """Torch's newer ones, and the older ones, which raise once they disagree with those."""
+    names = "", "cuda.matmul", "cudnn", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn"
+    found = {name: backend(name).fp32_precision for name in names}
+    with suppress(RuntimeError):
+        found["older matmul"] = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        found["older cudnn"] = torch.backends.cudnn.allow_tf32
+    return found
+
+
+def backend(name):
+    return reduce(getattr, filter(None, name.split(".")), torch.backends)
+
+
+@pytest.fixture(params=["", "cuda.matmul", "mkldnn.matmul", "cudnn", "high", "medium"])
+def coarse(request):
+    if request.param in ("high", "medium"):
+        torch.set_float32_matmul_precision(request.param)
+    else:
+        backend(request.param).fp32_precision = "tf32"
+    yield
+    torch.set_float32_matmul_precision("highest")
+    for name in ("", "cudnn", "cuda.matmul", "mkldnn.matmul"):
+        backend(name).fp32_precision = "none"
+
+
+@pytest.mark.parametrize(
+    ("device", "names"), [("cpu", "mkldnn.matmul mkldnn.conv"), ("cuda", "cuda.matmul cudnn.conv")]
+)
+def test_full_precision_under_each_switch(coarse, device, names):
+    before = switches()
+    with full_precision(torch.device(device)):
+        inside = switches()
+    assert {inside[name] for name in names.split()} <= {"ieee", "none"} and inside.keys() >= before.keys()
+    assert switches() == before
+
+
+def coupled_scores():
+    torch.manual_seed(0)
+    model, batch = devices.Wide(coupling=0.01), batch_of(2)
+    with pytest.warns(UserWarning, match="depends on the other graphs"):
+        return gs.score_explanations(model, batch, batch.edge_truth, num_samples=2).score
+
+
+@pytest.fixture(scope="module")
+def exact_scores():
+    return coupled_scores()
+
+
+def test_no_switch_changes_a_score_or_hides_a_dependence_on_batch_mates(exact_scores, coarse):
+    assert torch.equal(coupled_scores(), exact_scores)

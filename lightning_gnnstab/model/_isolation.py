@@ -11,7 +11,7 @@ from torch.nn.parameter import is_lazy
 from torch_geometric.nn import MessagePassing
 
 from .._compat import EDGE_MASK, REGISTRIES, compiled_original, drop_mask_and_cache, own_buffers, own_parameters
-from ..numerics import forked_rng
+from ..numerics import forked_rng, full_precision
 
 _STATISTICS_SIZE = 2**16  # a larger buffer is data, such as a stored graph, and is not copied at each call
 
@@ -62,7 +62,7 @@ def isolated(
     weights: Mapping[str, Tensor] | None = None,
     device: torch.device | None = None,
 ) -> Iterator[nn.Module]:
-    """Yield the model in evaluation mode, frozen, eager, without caches, masks or autocast.
+    """Yield the model in evaluation mode, frozen, eager, without caches, masks, autocast or TF32.
 
     Random generators are private, and ``weights`` stand in for the model's own. Modes, attributes, hooks,
     gradients and running statistics are restored on leaving, after an exception too.
@@ -74,10 +74,15 @@ def isolated(
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.set_grad_enabled(grad))
         stack.enter_context(torch.autocast(device.type, enabled=False))
+        stack.enter_context(full_precision(device))
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         modules = list(model.modules())
         stack.enter_context(_attributes_restored(modules))
         stack.enter_context(_frozen(modules))
+        # cuDNN has no backward pass through an RNN in evaluation mode. Scripted code may hide one.
+        if torch.backends.cudnn.enabled and any(isinstance(m, nn.RNNBase | torch.jit.ScriptModule) for m in modules):
+            stack.callback(setattr, torch.backends.cudnn, "enabled", True)
+            torch.backends.cudnn.enabled = False
         for module in modules:
             _clear(module)
         model.eval()

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +14,7 @@ from ..masks import AnchoredGraphs
 from ._ties import JitteredRankings
 
 _TOLERANCE = {torch.float64: 1e-7, torch.float32: 1e-4}
-_HALF_TOLERANCE, _TF32_TOLERANCE = 5e-2, 5e-3
+_HALF_TOLERANCE = 5e-2
 
 
 @dataclass(frozen=True)
@@ -107,10 +106,12 @@ class ModelCaller:
 
     def tolerance(self, found: Tensor) -> float:
         """How far rounding can move such an output, relative to its size."""
-        dtype = dtype_of(self.model) or found.dtype
-        tolerance = _TOLERANCE.get(dtype, _HALF_TOLERANCE)
-        if dtype == torch.float32:
-            # The older switches show here too, but their getter raises once `fp32_precision` has been set.
-            backend: Any = torch.backends.mkldnn if found.device.type == "cpu" else torch.backends.cuda
-            tolerance = {"tf32": _TF32_TOLERANCE, "bf16": _HALF_TOLERANCE}.get(backend.matmul.fp32_precision, tolerance)
-        return tolerance
+        return _TOLERANCE.get(dtype_of(self.model) or found.dtype, _HALF_TOLERANCE)
+
+    def noise(self, found: Tensor) -> float:
+        """How far two equal calls can differ, relative to the output's size. A GPU adds in no fixed order."""
+        return 1e-6 if found.is_cpu else self.tolerance(found) / 10
+
+    def is_unmoved(self, found: Tensor, expected: Tensor) -> bool:
+        """Whether a change of the input has made no difference at all."""
+        return self.task.agree(found, expected, self.noise(found)) and not bool(expected.isnan().any())

@@ -116,7 +116,7 @@ class NodeCropping:
         """Those of the first way that gives the outputs; or else what the model raised, if anything."""
         failures = []
         for way, (caller, _) in enumerate(self._ways):
-            crops = attempt(partial(self._checked, way, targets, hops, reach))
+            crops = attempt(partial(self._checked, way, targets, hops, reach), targets.nodes.device)
             if isinstance(crops, NodeCrops):
                 return caller, crops
             failures.append(crops)
@@ -155,7 +155,7 @@ class NodeCropping:
         for run in split_by_cost(sizes, _CHUNKS_IN_A_GROUP * caller.chunk_size):
             crops = self._anchored(targets.part(run), *self._cropper(0).whole(targets.nodes[run], hops))
             first = crops.part(slice(0, 1))
-            found = attempt(partial(caller.outputs, first))
+            found = attempt(partial(caller.outputs, first), first.device)
             if isinstance(found, Exception):
                 raise unstackable(graphs, found) from found
             check_repeatable(caller, caller.outputs(first), found)

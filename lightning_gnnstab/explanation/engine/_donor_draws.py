@@ -61,7 +61,7 @@ def warn_if_features_do_nothing(batch: ExplainedBatch) -> None:
     graph = torch.arange(len(batch), device=batch.graphs.device)
     changed = batch.changeable(batch.in_field).unsqueeze(0)
     copies = Copies(~changed, graph, graph * 0, draw_donors(batch, changed, None, 0, range(1))[0])
-    if torch.allclose(batch.caller.outputs(copies.build(batch, batch.graphs)), batch.outputs, 1e-6, 1e-7):
+    if batch.caller.is_unmoved(batch.caller.outputs(copies.build(batch, batch.graphs)), batch.outputs):
         warn(
             f"The model's output is the same with the donors' `{batch.features.blocks[0].key}` on all nodes, so every "
             "explanation scores as if it were perfect. Are the features constant, or does the model read another "

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from ..._checks import check_tensor, warn
 from ...identity import digest_of_batch, recall, remember
-from ...numerics import segment_sum
+from ...numerics import Chunker, segment_sum
 from ..masks import Copies
 from ._batch import ExplainedBatch
 from ._cpu_executor import CpuExecutor
@@ -90,13 +90,7 @@ def evaluate(
     if max(size, len(batch.units)) * num_samples <= min(cells, _MOST_CACHED):
         results = _evaluate_whole(executor, batch, sampler, num_samples, seed, name)
     else:
-        rows = []
-        for group in batch.split(batch.costs * num_samples, cells):
-            step = max(1, cells // max(1, group.graphs.num_nodes + group.graphs.num_edges, len(group.units)))
-            windows = (range(start, min(start + step, num_samples)) for start in range(0, num_samples, step))
-            drawn = (_draw(group, sampler, samples, seed) for samples in windows)
-            rows.append(torch.cat([each.spread(executor.run(group, each.copies)) for each in drawn], 1))
-        results = torch.cat(rows)
+        results = _evaluate_in_pieces(executor, batch, sampler, num_samples, seed)
     *fields, weight = results.unbind(-1)
     outcomes = Outcomes(*fields, weight / weight.sum(1, keepdim=True))  # type: ignore[call-arg]
     _warn_of_odd_answers(batch, outcomes.confidence, weight > 0)
@@ -131,6 +125,24 @@ def _evaluate_whole(
     return results
 
 
+def _evaluate_in_pieces(
+    executor: Executor, batch: ExplainedBatch, sampler: Sampler, num_samples: int, seed: int
+) -> Tensor:
+    chunker = Chunker(batch.caller.chunk_cells)
+
+    def of_graphs(run: slice) -> Tensor:
+        group = batch.part(run)
+
+        def of_samples(window: slice) -> Tensor:
+            drawn = _draw(group, sampler, range(window.start, window.stop), seed)
+            return drawn.spread(executor.run(group, drawn.copies))
+
+        cells = max(1, group.graphs.num_nodes + group.graphs.num_edges, len(group.units))
+        return torch.cat(chunker.map_alike(of_samples, num_samples, cells), 1)
+
+    return torch.cat(chunker.map(of_graphs, batch.costs * num_samples))
+
+
 def _draw(batch: ExplainedBatch, sampler: Sampler, samples: range, seed: int) -> _Drawn:
     drawn = sampler(batch, samples)
     drawn = drawn if isinstance(drawn, Perturbations) else Perturbations(drawn)
@@ -148,7 +160,8 @@ def _draw(batch: ExplainedBatch, sampler: Sampler, samples: range, seed: int) ->
 
 def _warn_of_odd_answers(batch: ExplainedBatch, confidence: Tensor, valid: Tensor) -> None:
     intact = batch.confidence.unsqueeze(1)
-    flags = valid & confidence.isnan() & ~intact.isnan(), (confidence - intact).abs() > 1e-6
+    noise = batch.caller.noise(batch.outputs)
+    flags = valid & confidence.isnan() & ~intact.isnan(), (confidence - intact).abs() > noise
     has_nan, has_moved = torch.stack([each.any() for each in flags]).tolist()
     if has_nan:
         warn(

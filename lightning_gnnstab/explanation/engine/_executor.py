@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from ...graph import Graphs
-from ...numerics import Chunker, split_by_cost
+from ...numerics import Chunker
 from ..masks import AnchoredGraphs, Copies
+from ._attempts import checked_indices
 from ._batch import ExplainedBatch
 from ._caller import ModelCaller
 
@@ -91,9 +92,8 @@ class Executor:
         return torch.stack([*values, ood_loss.to(outputs.dtype), divergence], 1)
 
     def _ood_loss(self, ood: OODLoss, stack: AnchoredGraphs) -> Tensor:
-        stack = stack.fields_alone()
-        runs = split_by_cost(stack.sizes, self.chunker.size * ood.chunks)
-        return torch.cat([ood.compute(self._ordinary(stack.part(run))) for run in runs])
+        stack, chunker = stack.fields_alone(), Chunker(self.chunker.size * ood.chunks)
+        return torch.cat(chunker.map(lambda run: ood.compute(self._ordinary(stack.part(run))), stack.sizes))
 
     def _prepare(self, graphs: AnchoredGraphs, copied: Tensor) -> AnchoredGraphs:
         """The graphs in the form that the listed copies are cut from. :meth:`_ordinary` undoes it."""
@@ -103,4 +103,5 @@ class Executor:
         return stack
 
     def _outputs(self, stack: AnchoredGraphs) -> Tensor:
-        return self.caller.outputs(stack)
+        with checked_indices(stack.device):  # an inserted edge may overrun a table of degrees, say
+            return self.caller.outputs(stack)

@@ -114,7 +114,7 @@ class ForwardPass:
             bare = copy.copy(self.data)
             for key in needed:
                 del bare[key]
-            raw = attempt(lambda: raw_output(self.caller.adapter, self.caller.model, bare))
+            raw = attempt(lambda: raw_output(self.caller.adapter, self.caller.model, bare), self.graphs.device)
             if not (isinstance(raw, Tensor) and raw.shape == self.raw.shape and torch.allclose(raw, self.raw)):
                 return frozenset(keys - needed)
         return frozenset(keys)
@@ -125,8 +125,8 @@ class ForwardPass:
         if self.level == "graph" and graphs.num_edges and not all(map(named_as_edges, graphs.edge)):
             largest = graphs.select(graphs.edge_ptr.diff().argmax().view(1))
             fewer = EdgeUnits.of(largest, directed=False).of_edge.nonzero().flatten()
-            fails = isinstance(attempt(lambda: self.caller.raw(largest.with_edges(fewer))), Exception)
-            return fails and isinstance(attempt(lambda: self.caller.raw(largest)), Tensor)
+            fails = isinstance(attempt(lambda: self.caller.raw(largest.with_edges(fewer)), graphs.device), Exception)
+            return fails and isinstance(attempt(lambda: self.caller.raw(largest), graphs.device), Tensor)
         return False
 
     @cached_property
@@ -205,7 +205,7 @@ class ForwardPass:
             caller = replace(caller, ranks=check.ranks)
             remember(key, not check.ranks)  # ties depend on the weights
         else:
-            rebuilt = attempt(lambda: caller.outputs(needed))
+            rebuilt = attempt(lambda: caller.outputs(needed), graphs.device)
             caller = replace(caller, one_by_one=True)
             alone = outputs_one_by_one(caller, needed)
             if isinstance(rebuilt, Exception) or not caller.agree(rebuilt, outputs):

@@ -12,7 +12,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
 from ...graph import EDGE_TYPE, NODE_TYPE, Graphs, dense, is_plain, take_rows, with_links, without_other_edges
+from ...identity import cached
 from ...numerics import mix, uniform
 from ._attempts import attempt
 from ._caller import ModelCaller
@@ -52,7 +53,6 @@ class _Ladders:
     """Each edge's number in the first copy."""
 
     @staticmethod
-    @lru_cache(maxsize=8)
     def of(length: int, device: torch.device) -> "_Ladders":
         rungs = torch.cat([torch.arange(length + 1), torch.arange(-length, length + 1)])
         rung, directed = (v.repeat_interleave(_WIDTH) for v in (rungs, torch.arange(len(rungs)) > length))
@@ -158,7 +158,7 @@ def _with_gradient(raw: Tensor, rows: Tensor, leaves: list[Tensor]) -> Tensor:
     found = torch.zeros_like(rows)
     # Unequal weights, since a plain sum is constant after a softmax.
     weights = uniform(mix(torch.arange(raw.numel(), device=raw.device), 6)).to(raw).view_as(raw) * rows.unsqueeze(1)
-    gradients = attempt(lambda: torch.autograd.grad(raw, leaves, weights, allow_unused=True))
+    gradients = attempt(lambda: torch.autograd.grad(raw, leaves, weights, allow_unused=True), raw.device)
     for gradient in () if isinstance(gradients, Exception) else gradients:
         if gradient is not None:
             found |= (gradient.reshape(len(rows), -1).abs() > 0).any(1)
@@ -166,7 +166,7 @@ def _with_gradient(raw: Tensor, rows: Tensor, leaves: list[Tensor]) -> Tensor:
 
 
 def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int, end: int) -> ReceptiveField | None:
-    ladders = _Ladders.of(length, graphs.device)
+    ladders = cached(("ladders", length, graphs.device), partial(_Ladders.of, length, graphs.device))
     filled, places, size = _filled(graphs, ladders), len(ladders.rung), len(ladders.rung) // 3
     leaves = [value for value in filled.node.values() if value.requires_grad]
     with _tracing_inputs(caller.model, places, leaves):
@@ -200,7 +200,7 @@ def _measure(caller: ModelCaller, graphs: Graphs, length: int, counted: int, end
 def _field_of(caller: ModelCaller, graphs: Graphs, counted: int, end: int) -> ReceptiveField | None:
     length = min(counted, 8) + 2
     while graphs.num_edges:
-        field = attempt(partial(_measure, caller, graphs, length, counted, end), needed=False)
+        field = attempt(partial(_measure, caller, graphs, length, counted, end), graphs.device, needed=False)
         if not isinstance(field, ReceptiveField):
             return None
         if field.num_hops < length - 1:  # a model without self-loops may skip the last rung

@@ -1,12 +1,12 @@
 """Whether a model answers for a graph in a stack what it answers for that graph alone.
 
-The test graphs are parts of the user's, with smaller values. Larger ones could overrun an embedding table, which on a
-GPU ends the process. So a graph that is small in every respect runs alone, and then beside the batch's largest.
+The test graphs are parts of the user's, with smaller values. Larger ones could overrun an embedding table. So a
+graph that is small in every respect runs alone, and then beside the batch's largest.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TypeVar
 
 import torch
@@ -53,7 +53,7 @@ def _witnesses(graph: AnchoredGraphs, units: EdgeUnits) -> Iterator[AnchoredGrap
     kept_degree = units.ends[:, keep].flatten().bincount(minlength=graph.num_nodes)
     keep[first[(kept_degree == degree.max()) & (degree > 1)]] = False
     sparse = graph.with_edges(keep[units.of_edge].nonzero().flatten())
-    cut = attempt(sparse.without_isolated)
+    cut = attempt(sparse.without_isolated, graph.device)
     for each in [sparse] if isinstance(cut, Exception) else [cut, sparse]:
         yield replace(each, node=_halved(each, each.node), edge=_halved(each, each.edge))
     yield sparse
@@ -67,11 +67,15 @@ class StackingCheck:
         self.ranks = False
         """Whether the check has seen the model sort floats."""
 
-    def _rows(self, graphs: AnchoredGraphs) -> Tensor:
+    def _rows(self, graphs: AnchoredGraphs) -> Tensor | Exception:
         """The outputs of every graph, or of every node."""
-        raw = self._caller.raw(graphs)
-        graphs.anchor_rows(raw)  # it checks their number
-        return self._caller.task.read(raw)
+
+        def call() -> Tensor:
+            raw = self._caller.raw(graphs)
+            graphs.anchor_rows(raw)  # it checks their number
+            return self._caller.task.read(raw)
+
+        return attempt(call, graphs.device)
 
     def _extremes(self) -> Tensor:
         """The graphs with the most edges and with the fewest but some. The user's batch had all other extremes."""
@@ -80,15 +84,15 @@ class StackingCheck:
 
     @cached_property
     def _fails_on_one(self) -> bool:
-        return isinstance(attempt(lambda: self._rows(self._graphs.part(slice(0, 1)))), Exception)
+        return isinstance(self._rows(self._graphs.part(slice(0, 1))), Exception)
 
     def _alone(self, graph: AnchoredGraphs) -> Tensor | Exception:
         """A model that squeezes its rows may fail on one graph, and then gets two."""
         with JitteredRankings(sign=0) as rankings:
-            found = attempt(lambda: self._rows(graph))
+            found = self._rows(graph)
         self.ranks |= rankings.has_ranked
         if isinstance(found, Exception) and self._fails_on_one:
-            twice = attempt(lambda: self._rows(graph.concat([graph])))
+            twice = self._rows(graph.concat([graph]))
             return found if isinstance(twice, Exception) else twice[: len(twice) // 2]
         return found
 
@@ -118,26 +122,26 @@ class StackingCheck:
         # The last graph has no edges, which a model need not take.
         for mates in ([perturbed, witness, _without_edges(witness)], [perturbed, witness]):
             stack = real.concat(mates)
-            if isinstance(rows := attempt(partial(self._rows, stack)), Tensor):
+            if isinstance(rows := self._rows(stack), Tensor):
                 break
         else:  # it pools all that it gets into one row, say
             self._witness(smallest, [perturbed])
             return False
         start = real.num_nodes + perturbed.num_nodes if stack.rows_are_nodes else len(real) + 1
         among_others, without_edges = rows[start : start + len(alone)], rows[start + len(alone) :]
-        if witness.num_edges and len(without_edges) and torch.allclose(among_others, without_edges, 1e-6, 1e-7):
+        if witness.num_edges and len(without_edges) and self._caller.is_unmoved(among_others, without_edges):
             warn_if_edges_do_nothing(self._caller, self._graphs, self._outputs)
         return agree(among_others, alone) and agree(stack.anchor_rows(rows)[: len(real)], self._outputs[chosen])
 
     def _hangs_on_ties(self) -> bool:
         """As top-k pooling does, if equal nodes straddle its cut."""
-        unsure = attempt(lambda: self._caller.hangs_on_ties(self._graphs, self._outputs))
+        unsure = attempt(lambda: self._caller.hangs_on_ties(self._graphs, self._outputs), self._graphs.device)
         return isinstance(unsure, Exception) or bool(unsure.any())
 
 
 def warn_if_edges_do_nothing(caller: ModelCaller, graphs: AnchoredGraphs, outputs: Tensor) -> None:
-    found = attempt(lambda: caller.outputs(_without_edges(graphs)))
-    if isinstance(found, Tensor) and torch.allclose(found, outputs, 1e-6, 1e-7):
+    found = attempt(lambda: caller.outputs(_without_edges(graphs)), graphs.device)
+    if isinstance(found, Tensor) and caller.is_unmoved(found, outputs):
         warn_that_edges_do_nothing()
 
 
@@ -162,9 +166,9 @@ def outputs_one_by_one(caller: ModelCaller, graphs: AnchoredGraphs) -> Tensor:
     if len(graphs) > 1:  # a tensor that belongs to no graph may have a part for each, and cannot go to all of them
         unowned = {key for key, value in graphs.other.items() if isinstance(value, Tensor) and value.numel() > 1}
         bare = graphs.keeping(graphs.names - unowned).part(slice(0, 1))
-        if unowned and isinstance(error := attempt(lambda: caller.outputs(bare)), Exception):
+        if unowned and isinstance(error := attempt(lambda: caller.outputs(bare), bare.device), Exception):
             raise unstackable(graphs, error) from error
-    outputs = attempt(lambda: caller.outputs(graphs))
+    outputs = attempt(lambda: caller.outputs(graphs), graphs.device)
     if isinstance(outputs, Exception):
         raise unstackable(graphs, outputs) from outputs
     check_repeatable(caller, caller.outputs(graphs), outputs)
@@ -182,9 +186,8 @@ def check_repeatable(caller: ModelCaller, first: Tensor, second: Tensor) -> None
 def check_nodes_can_go(caller: ModelCaller, graphs: AnchoredGraphs) -> None:
     """Deleting a node renumbers the later ones, which must make no difference."""
     graph = graphs.keeping(caller.needs(graphs)).part(slice(0, 1))
-    if not isinstance(found := attempt(lambda: caller.outputs(graph.reversed())), Tensor) or not caller.agree(
-        found, caller.outputs(graph)
-    ):
+    found = attempt(lambda: caller.outputs(graph.reversed()), graph.device)
+    if isinstance(found, Exception) or not caller.agree(found, caller.outputs(graph)):
         raise ValueError(
             "The model's output depends on the order of the nodes, as with an embedding by position, so no node can be "
             "deleted. Use perturb='edges' or 'features', or let the model look its nodes up by an attribute."

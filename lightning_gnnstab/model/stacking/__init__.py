@@ -3,7 +3,6 @@
 from ._groups import Groups, RunnerName, slower_reason
 from ._per_member import Deferred, Stacked, capture, of_all_members, of_member
 from ._refusal import CannotStack, NotBuiltYet
-from ._rules import is_out_of_memory
 from ._stack import MemberStack, StackedCall
 from ._stand_ins import MetricStandIn, Unreadable
 from ._state import CONSTANTS, difference, parts_of

@@ -6,12 +6,13 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import nn
 
-from ._rules import is_out_of_memory
+from ...numerics import Chunker
 from ._stack import MemberStack
 
 RunnerName = Literal["sequential", "stacked", "auto"]
 T = TypeVar("T")
 
+_ALL = 2**31
 _FEWEST_ON_A_CPU = 4
 _LARGEST_ON_A_CPU = 2**17
 
@@ -20,7 +21,7 @@ class Groups:
     """Stacks as many members as fit in memory. A copy or a pickle starts anew."""
 
     def __init__(self) -> None:
-        self._size: int | None = None
+        self._chunker = Chunker(_ALL)
         self._stacks: dict[tuple[int, ...], MemberStack] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -28,20 +29,15 @@ class Groups:
 
     def map(self, members: Sequence[nn.Module], work: Callable[[MemberStack, slice], T]) -> list[T]:
         """The result for each group. One that runs out of memory is tried again at half the size, which then stays."""
-        results, used, start = [], {}, 0
-        while start < len(members):
-            part = slice(start, start + (self._size or len(members)))
-            group = members[part]
-            key = tuple(map(id, group))
-            stack = used[key] = self._stacks.get(key) or MemberStack(group)
+        used = {}
+
+        def on_group(part: slice) -> T:
+            key = tuple(map(id, members[part]))
+            stack = used[key] = self._stacks.get(key) or MemberStack(members[part])
             stack.update()
-            try:
-                results.append(work(stack, part))
-                start += len(group)
-            except (RuntimeError, MemoryError) as error:
-                if len(group) == 1 or not is_out_of_memory(error):
-                    raise
-                self._size = (len(group) + 1) // 2
+            return work(stack, part)
+
+        results = self._chunker.map_alike(on_group, len(members))
         self._stacks = used
         return results
 

@@ -30,10 +30,6 @@ _TO_PYTHON = {Tensor.item, Tensor.tolist, Tensor.numpy}
 _SHARE_OF_MEMORY = 0.25
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
-
-
 @cache
 def host_budget() -> float:
     """The bytes that one stacked call may produce on a CPU, where running out ends the process without an error."""

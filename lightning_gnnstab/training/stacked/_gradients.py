@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ..._compat import add_to_each, has_gradient_hooks, multiply_each
-from ...model.stacking import CannotStack, is_out_of_memory
+from ...model.stacking import CannotStack
+from ...numerics import is_out_of_memory
 
 
 class KnownGradients:

@@ -1,0 +1,37 @@
+"""Float32 with all its digits, whatever has been switched on to speed training up."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+from torch.backends import cuda, cudnn, mkldnn
+
+_OF_A_CPU = mkldnn.matmul, mkldnn.conv, mkldnn.rnn  # type: ignore[attr-defined]
+_OF_A_GPU = cuda.matmul, cudnn.conv, cudnn.rnn  # type: ignore[attr-defined]
+
+
+def _put_back(precisions: dict[Any, str]) -> None:
+    for backend, precision in precisions.items():
+        backend.fp32_precision = "none"  # it may have followed a more general switch
+        if backend.fp32_precision != precision:
+            backend.fp32_precision = precision
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Without TF32 or bfloat16 inside products and convolutions, which round a thousand times more coarsely."""
+    own, backends = _OF_A_CPU if device.type == "cpu" else _OF_A_GPU, (*_OF_A_CPU, *_OF_A_GPU)
+    with ExitStack() as stack:
+        if any(backend.fp32_precision in ("tf32", "bf16") for backend in own):
+            stack.callback(_put_back, {backend: backend.fp32_precision for backend in backends})
+            # A model may read torch's older switches, which raises unless they agree with the newer ones.
+            with suppress(RuntimeError):
+                stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+                torch.set_float32_matmul_precision("highest")
+            with suppress(RuntimeError):
+                stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+                cudnn.allow_tf32 = False
+            for backend in backends:
+                backend.fp32_precision = "ieee"
+        yield
