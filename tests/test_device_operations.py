@@ -13,6 +13,7 @@ from support import devices, reference
 from support.graphs import batch_of, graphs, loaders, node_graph
 from support.models import GraphNet, NodeNet, make_trainer
 from support.predictions import close, floats, sample
+from support.sweeps import swept
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.loader import DataLoader
 
@@ -91,7 +92,7 @@ def test_the_scores():
     assert not any(values.isnan().any() for values in found)
 
 
-@pytest.mark.parametrize("level", ["graph", "node"])
+@pytest.mark.parametrize("level", ["graph", swept("node")])
 def test_training_watching_and_examining(level, tmp_path):
     explainers = {name: name for name in ("saliency", "gradcam", "random")}
     explainers |= {"cxplain": explanation.CXPlain(1), "refine": explanation.ReFine(1, steps=1)}

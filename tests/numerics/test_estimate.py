@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 from scipy import stats
+from support.sweeps import swept
 
 from lightning_gnnstab.numerics import estimate_crossed, estimate_mean
 
@@ -24,7 +25,8 @@ def coverage(estimates):
 
 
 @pytest.mark.parametrize(
-    ("members", "seed_effect", "missing"), [(3, 0, 0), (3, 1, 0), (6, 0.3, 0), (10, 0, 0), (10, 1, 0), (6, 1, 0.3)]
+    ("members", "seed_effect", "missing"),
+    [swept(3, 0, 0), swept(3, 1, 0), swept(6, 0.3, 0), swept(10, 0, 0), swept(10, 1, 0), (6, 1, 0.3)],
 )
 def test_the_crossed_interval_covers_the_mean(members, seed_effect, missing):
     assert 0.925 <= coverage(map(estimate_crossed, simulated(members, seed_effect, missing))) <= 0.98

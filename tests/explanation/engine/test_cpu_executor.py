@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from support import reference
 from support.graphs import graphs, node_graph
 from support.models import EdgeFeatureNet, GraphNet, NodeNet
+from support.sweeps import swept
 from torch import nn
 from torch_geometric import nn as gnn
 from torch_geometric.data import Batch
@@ -57,7 +58,7 @@ def gin(before, after):
     return gnn.GINConv(gnn.MLP([before, after, after]), train_eps=True)
 
 
-@pytest.mark.parametrize("conv", [gin, gnn.GCNConv, gnn.SAGEConv, gnn.GraphConv])
+@pytest.mark.parametrize("conv", [gin, gnn.GCNConv, swept(gnn.SAGEConv), swept(gnn.GraphConv)])
 def test_common_layers_compute_few_rows(conv):
     model = GraphNet(conv=conv)
     calls = watched(model.second)
@@ -70,11 +71,11 @@ def test_common_layers_compute_few_rows(conv):
     "conv",
     [
         gnn.GATConv,
-        gnn.TransformerConv,
-        gnn.TAGConv,
-        lambda i, o: gnn.ChebConv(i, o, 2),
+        swept(gnn.TransformerConv),
+        swept(gnn.TAGConv),
+        swept(lambda i, o: gnn.ChebConv(i, o, 2)),
         lambda i, o: gnn.SAGEConv(i, o, "max"),
-        lambda i, o: gnn.EdgeConv(nn.Linear(2 * i, o), "add"),
+        swept(lambda i, o: gnn.EdgeConv(nn.Linear(2 * i, o), "add")),
     ],
 )
 def test_other_layers(conv):

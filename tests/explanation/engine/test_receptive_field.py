@@ -6,6 +6,7 @@ import torch_geometric.nn as G
 from support import reference
 from support.graphs import ByHop, graph, node_graph
 from support.models import NodeNet, make_trainer
+from support.sweeps import crossed
 from torch import nn
 from torch_geometric.data import Batch
 from torch_geometric.loader import NodeLoader
@@ -178,9 +179,9 @@ def without_in_its_hop(data, unit):
 
 
 @pytest.mark.filterwarnings("error:The model")
-@pytest.mark.parametrize("stock", [G.GraphSAGE, G.GCN])
-@pytest.mark.parametrize("disjoint", [False, True])
-@pytest.mark.parametrize("seeds_alone", [False, True])
+@pytest.mark.parametrize(
+    ("stock", "disjoint", "seeds_alone"), crossed([G.GraphSAGE, G.GCN], [False, True], [True, False])
+)
 def test_trimmed_and_disjoint_samples(stock, disjoint, seeds_alone):
     data, model = node_graph(), Trimming(stock, seeds_alone)
     loader = NodeLoader(data, ByHop(data, disjoint), input_nodes=torch.tensor([3, 8, 21, 17, 0]), batch_size=4)

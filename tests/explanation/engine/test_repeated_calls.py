@@ -11,8 +11,8 @@ from support.graphs import batch_of, node_graph
 from support.models import GraphNet, NodeNet
 from support.operations import Operations
 from support.runners import calls_of
+from support.sweeps import crossed
 from torch import nn
-from torch_geometric.data import Batch
 from torch_geometric.nn import TAGConv
 
 import lightning_gnnstab as gs
@@ -62,8 +62,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("level", ["graph", "node"])
-@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize(("level", "change"), crossed(["graph", "node"], CHANGES))
 def test_a_change_is_noticed(level, change):
     case = Case(level)
     before = case.scores()
@@ -154,9 +153,9 @@ def test_training_does_not_make_a_model_be_checked_again():
     assert len(calls) == 2  # the batch, and its copies
 
 
-def test_a_repeated_call_waits_for_the_device_at_most_twelve_times(real_data):
-    batch = Batch.from_data_list(zoo.graph_dataset("Mutagenicity", real_data, num_graphs=256))
-    score = partial(gs.score_explanations, zoo.GIN(14, 2), batch, torch.rand(batch.num_edges), chunk_size=2**22)
+def test_a_repeated_call_waits_for_the_device_at_most_twelve_times():
+    batch = batch_of(256, nodes=30, edges=31)
+    score = partial(gs.score_explanations, zoo.GIN(4, 3), batch, torch.rand(batch.num_edges), chunk_size=2**22)
     with pytest.MonkeyPatch.context() as patch:  # as on a GPU
         patch.setattr(explanation.engine._evaluation, "CpuExecutor", explanation.engine._executor.Executor)
         score()

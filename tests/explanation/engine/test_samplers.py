@@ -7,6 +7,7 @@ import torch
 from support import reference
 from support.graphs import graph, graphs
 from support.models import GraphNet
+from support.sweeps import sample_of, swept
 from torch_geometric.data import Batch
 from torch_geometric.utils import is_undirected
 
@@ -24,7 +25,7 @@ def seen(data, mask, **options):
     return found
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", sample_of(range(12), range(4)))
 def test_protected_edges_survive_and_undirected_stays_undirected(seed):
     data = graph(seed, nodes=10 + seed, edges=12 + 3 * seed, directed=seed % 4 == 3, loops=seed % 3)
     ratio, inserted = [0.05, 0.2, 0.45, 0.7][seed % 4], 0.2 * (seed % 2)
@@ -59,7 +60,7 @@ def test_a_range_of_ratios():
     assert {40 - len(reference.units(sample)) for sample in samples} == set(range(4, 13))
 
 
-@pytest.mark.parametrize("nodes", [8, 120])
+@pytest.mark.parametrize("nodes", [8, swept(120)])
 def test_insertions_are_uniform(nodes):
     data, options = graph(0, nodes=nodes, edges=10), {"ratio": 0, "insert_ratio": 0.1, "edge_fill": {"edge_attr": 0}}
     nothing, old = torch.zeros(20, dtype=torch.bool), reference.units(data)
@@ -76,7 +77,9 @@ def test_insertions_are_uniform(nodes):
     )
 
 
-@pytest.mark.parametrize(("edges", "ratio"), [(30, 0.03), (25, 0.1), (31, 0.1), (14, 0.3), (12, 0.6)])
+@pytest.mark.parametrize(
+    ("edges", "ratio"), [swept(30, 0.03), (25, 0.1), swept(31, 0.1), swept(14, 0.3), swept(12, 0.6)]
+)
 def test_sampling_is_unbiased_and_its_intervals_cover(edges, ratio):
     model, batch = GraphNet(), Batch.from_data_list(graphs(10, nodes=14, edges=edges))
     nothing = torch.zeros(batch.num_edges, dtype=torch.bool)

@@ -9,6 +9,7 @@ import torch_geometric.nn as G
 from support import reference
 from support.graphs import graph, graphs
 from support.models import make_trainer
+from support.sweeps import crossed, sample_of
 from torch import nn
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
@@ -62,9 +63,9 @@ DEPENDENT = {
 }
 
 
-@pytest.mark.parametrize("step", DEPENDENT)
-@pytest.mark.parametrize(("count", "chunk_size"), [(1, None), (4, None), (4, 60)])
-def test_a_score_does_not_depend_on_batch_mates(step, count, chunk_size):
+@pytest.mark.parametrize(("step", "sizes"), crossed(DEPENDENT, [(4, None), (1, None), (4, 60)]))
+def test_a_score_does_not_depend_on_batch_mates(step, sizes):
+    count, chunk_size = sizes
     items = [graph(seed, 5 + 2 * seed, 5 + 3 * seed) for seed in range(count)]
     for scale, item in enumerate(items, 1):
         item.x, item.z = item.x * scale, torch.arange(item.num_nodes) + 1
@@ -96,8 +97,7 @@ IRREGULAR = {
 
 
 @pytest.mark.filterwarnings("error:The model")
-@pytest.mark.parametrize("step", IRREGULAR)
-@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(("step", "count"), crossed(IRREGULAR, [1, 3]))
 def test_irregular_attributes_are_stacked(step, count):
     """The first graph has as many descriptors, and far edges, as it has edges."""
     model, items, collate = Pooled(IRREGULAR[step]), with_extras(count), {"follow_batch": ["protein"]}
@@ -191,7 +191,7 @@ def test_the_callback_joins_batches_in_which_a_flat_vector_fits_the_nodes_or_edg
 
 
 @pytest.mark.filterwarnings("ignore:The model.*slow")
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", sample_of(range(6), [0, 1]))
 def test_ties_that_only_a_deletion_makes(seed):
     torch.manual_seed(seed)
     model, items = Ranking(), [graph(4 * seed + number, 7, 9) for number in range(3)]

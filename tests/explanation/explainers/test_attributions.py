@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from captum.attr import IntegratedGradients as CaptumsGradients
 from support.brute_force import Item, as_mask, every_unit
+from support.sweeps import crossed
 from support.targets import TARGETS, Pooled, Target
 from torch import nn
 from torch_geometric import explain as pyg
@@ -150,8 +151,9 @@ def test_codes_that_are_mixed_before_their_embedding_are_refused():
         explain(target, "integrated_gradients", "nodes")
 
 
-@pytest.mark.parametrize("name", ["graphs", "regression", "nodes", "links", "to_hetero nodes", "HeteroConv links"])
-@pytest.mark.parametrize("on", MASKS)
+@pytest.mark.parametrize(
+    ("name", "on"), crossed(["graphs", "regression", "nodes", "links", "to_hetero nodes", "HeteroConv links"], MASKS)
+)
 def test_occlusion_equals_a_loop(name, on):
     target = TARGETS[name]()
 
@@ -203,8 +205,9 @@ def test_gnnexplainer_equals_pygs_from_the_same_start(on, kind, monkeypatch):
     assert_close(explain(target, GNNExplainer(20), on).flatten(), expected.flatten())
 
 
-@pytest.mark.parametrize("name", ["embedded integers", "regression", "links", "to_hetero nodes", "HeteroConv links"])
-@pytest.mark.parametrize("on", MASKS)
+@pytest.mark.parametrize(
+    ("name", "on"), crossed(["embedded integers", "regression", "links", "to_hetero nodes", "HeteroConv links"], MASKS)
+)
 @pytest.mark.parametrize("explainer", ["saliency", IntegratedGradients(4), GNNExplainer(3), "random"], ids=str)
 def test_an_explanation_does_not_depend_on_its_batch_mates(name, on, explainer):
     target = TARGETS[name]()

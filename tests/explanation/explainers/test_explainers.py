@@ -6,6 +6,7 @@ import torch
 from support import reference
 from support.graphs import batch_of, graph, graphs, node_graph
 from support.models import GraphNet, NodeNet, same_weights
+from support.sweeps import swept
 from torch import nn
 from torch_geometric import explain as pyg
 from torch_geometric.data import Batch
@@ -145,6 +146,7 @@ def test_a_model_that_cannot_be_masked_can_still_be_scored():
     assert gs.score_explanations(model, batch, gs.explain(model, batch, "saliency")).score.abs().sum() > 0
 
 
+@pytest.mark.sweep
 def test_cxplain_learns_leave_one_out_losses():
     model, items = GraphNet(), graphs(4)
     explainer = explanation.CXPlain(epochs=900, lr=0.002).fit(model, items)
@@ -173,7 +175,7 @@ class Marked(nn.Module):
 
 
 @pytest.mark.parametrize(
-    "explainer", ["gnnexplainer", "cxplain", "refine", explanation.PGExplainer(100, edge_ent=0.01)]
+    "explainer", ["gnnexplainer", "cxplain", "refine", swept(explanation.PGExplainer(100, edge_ent=0.01))]
 )
 def test_they_find_a_planted_edge(explainer):
     items = graphs(16)
