@@ -58,7 +58,7 @@ def test_every_hook_that_we_register_lands_in_a_listed_registry():
 
 def test_a_compiled_module():
     layer = nn.Linear(2, 2)
-    compiled = torch.compile(layer)
+    compiled = torch.compile(layer, backend="eager")
     assert _compat.compiled_original(compiled) is layer and _compat.compiled_original(layer) is None
     assert list(compiled.state_dict()) == [_compat.COMPILED_PREFIX + name for name in layer.state_dict()]
 

@@ -45,21 +45,22 @@ def halving():
     return LambdaCallback(on_train_epoch_end=halve)
 
 
-def row(factory, *callbacks, trainer=L.Trainer, name=""):
-    return pytest.param(factory, callbacks, trainer, id=name or factory.__name__)
+def row(factory, *callbacks, trainer=L.Trainer, name="", always=False):
+    marks = () if always else pytest.mark.sweep
+    return pytest.param(factory, callbacks, trainer, id=name or factory.__name__, marks=marks)
 
 
 TABLE = [
     row(members.SetsItsRate),
     row(members.ReadsItsLoss),
-    row(members.StepsItsScheduler),
+    row(members.StepsItsScheduler, always=True),
     row(members.UnfreezesItself),
     row(members.EndsTheFit),
     row(members.WithUnusedLazyLayer),
     row(members.Standalone, trainer=pytorch_lightning.Trainer),
     row(given(), name="shared layers"),
-    row(given(), partial(EMAWeightAveraging, decay=0.5), name="shared layers, averaged"),
-    row(members.ReadsItsLoss, partial(BackboneFinetuning, 1), name="fine-tuning"),
+    row(given(), partial(EMAWeightAveraging, decay=0.5), name="shared layers, averaged", always=True),
+    row(members.ReadsItsLoss, partial(BackboneFinetuning, 1), name="fine-tuning", always=True),
     row(members.Plain, partial(EMAWeightAveraging, decay=0.5), name="averaging"),
     row(members.Plain, halving, name="a callback that sets the rate"),
 ]
@@ -124,11 +125,8 @@ def test_a_fine_tuning_callback_written_for_the_ensemble_gets_it():
     ensemble, callback = gs.EnsembleModule(members.Plain, 2), Freezing()
     before = copy.deepcopy(ensemble.members)
     make_trainer(callback, max_epochs=1).fit(ensemble, DATA[0])
-    assert [same_weights(a.backbone, b.backbone) for a, b in zip(before, ensemble.members, strict=True)] == [
-        False,
-        True,
-    ]
-    assert callback.seen is ensemble
+    frozen = [same_weights(a.backbone, b.backbone) for a, b in zip(before, ensemble.members, strict=True)]
+    assert frozen == [False, True] and callback.seen is ensemble
 
 
 class Curriculum(L.LightningDataModule):

@@ -8,6 +8,7 @@ from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from support.graphs import batch_of, graphs, loaders, node_graph
 from support.models import Curves, GraphNet, NodeNet, make_trainer, same_weights
+from support.sweeps import swept
 from torch.optim import lr_scheduler
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCNConv
@@ -30,7 +31,11 @@ def fitted(ensemble, *callbacks, **options):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"gradient_clip_val": 0.05}, {"accumulate_grad_batches": 2}, {"precision": "bf16-mixed"}]
+    "options",
+    [
+        {"gradient_clip_val": 0.05, "accumulate_grad_batches": 2},
+        *map(swept, ({}, {"gradient_clip_val": 0.05}, {"accumulate_grad_batches": 2}, {"precision": "bf16-mixed"})),
+    ],
 )
 def test_each_member_equals_a_trainer_of_its_own(options):
     data = DataLoader(graphs(24), 8), loaders()[1]
@@ -70,7 +75,7 @@ def test_lazy_layers_get_their_own_initialisation():
     assert (first - second).abs().max() > 0.2
 
 
-@pytest.mark.parametrize("saved", ["during", "after"])
+@pytest.mark.parametrize("saved", ["during", swept("after")])
 def test_a_resumed_run_equals_an_unbroken_one(saved, tmp_path):
     def run(max_epochs, path=None):
         curves, ensemble = Curves(), gs.EnsembleModule(Scheduled, 4, patience=2)

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from support.graphs import loaders
 from support.members import Plain
 from support.models import make_trainer, same_weights
+from support.sweeps import crossed
 from torch import nn
 from torch_geometric.nn import GATConv, GraphConv, Linear
 
@@ -186,8 +187,9 @@ def test_lazy_weights_are_initialisation_and_dropout_beside_them_is_noise(train)
     assert not any(vars(parameter) for parameter in by_init[0].parameters())
 
 
-@pytest.mark.parametrize("train", [lock_step, separate])
-@pytest.mark.parametrize("hook", ["setup", "configure_optimizers", "on_fit_start"])
+@pytest.mark.parametrize(
+    ("hook", "train"), crossed(["setup", "configure_optimizers", "on_fit_start"], [lock_step, separate])
+)
 def test_a_dry_run_in_a_hook_initialises_each_member_anew(hook, train):
     def dry_run(self, **arguments):
         self.later(torch.ones(1, 4))

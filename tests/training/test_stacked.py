@@ -12,6 +12,7 @@ from support import members, styles
 from support.models import EdgeFeatureNet, GraphNet, NodeNet
 from support.runners import DATA, NODES, ONE_BATCH, SPARSE, assert_alike, calls_of, fit
 from support.styles import Net, differing, with_step
+from support.sweeps import swept
 from torch import nn, optim
 from torch_geometric import nn as pyg
 
@@ -21,8 +22,8 @@ from lightning_gnnstab import zoo
 pytestmark = pytest.mark.usefixtures("float64")
 
 
-def case(name, factory, **options):
-    return pytest.param(factory, options, id=name)
+def case(name, factory, always=False, **options):
+    return pytest.param(factory, options, id=name, marks=() if always else pytest.mark.sweep)
 
 
 def optimizing(optimizer, **options):
@@ -36,6 +37,7 @@ ALIKE = [
         partial(Net, conv=styles.gin),
         gradient_clip_val=0.2,
         accumulate_grad_batches=2,
+        always=True,
     ),
     case(
         "attention, clipping by value",
@@ -43,27 +45,27 @@ ALIKE = [
         gradient_clip_val=0.01,
         gradient_clip_algorithm="value",
     ),
-    case("parameter groups and a schedule", styles.Grouped),
+    case("parameter groups and a schedule", styles.Grouped, always=True),
     case("plateaus and patience", styles.Plateau, ensemble={"patience": 3}, max_epochs=9, size=4),
-    case("logging", styles.Logging, data=(DATA[0], [DATA[1], DATA[1]]), num_sanity_val_steps=1),
-    case("torchmetrics", styles.WithMetrics, num_sanity_val_steps=1),
-    case("Python state", styles.Remembering),
+    case("logging", styles.Logging, data=(DATA[0], [DATA[1], DATA[1]]), num_sanity_val_steps=1, always=True),
+    case("torchmetrics", styles.WithMetrics, num_sanity_val_steps=1, always=True),
+    case("Python state", styles.Remembering, always=True),
     case("tied weights and a parametrization", styles.Tied),
-    case("lazy layers", styles.Lazy),
-    case("skipped steps and unused parameters", styles.Sometimes, max_epochs=3),
+    case("lazy layers", styles.Lazy, always=True),
+    case("skipped steps and unused parameters", styles.Sometimes, max_epochs=3, always=True),
     case("meddling hooks", styles.Meddling, max_epochs=3),
     case("cached layers", styles.Cached, data=ONE_BATCH, max_epochs=3),
     case("dense node features", partial(NodeNet, dropout=0), data=NODES),
     case("sparse features", partial(NodeNet, dropout=0), data=SPARSE),
     case("shared dropout", GraphNet, ensemble={"vary": ["init"]}),
-    case("shared dropout on sparse features", NodeNet, data=SPARSE, ensemble={"vary": ["init"]}),
+    case("shared dropout on sparse features", NodeNet, data=SPARSE, ensemble={"vary": ["init"]}, always=True),
     case("a plain module", lambda: gs.SupervisedModule(EdgeFeatureNet(), F.cross_entropy)),
     case("the zoo's fused Adam", partial(zoo.GIN, 4, 3, 6, weight_decay=0.1)),
     case("fine-tuning", members.ReadsItsLoss, callbacks=[partial(BackboneFinetuning, 1)]),
     case("averaged weights", members.SetsItsRate, callbacks=[partial(EMAWeightAveraging, decay=0.5)]),
     case("the standalone package", members.Standalone, trainer_class=pytorch_lightning.Trainer),
     case("decay that differs", differing(Net, optimizer=[partial(optim.AdamW, weight_decay=w) for w in (0, 1, 2)])),
-    optimizing(partial(optim.SGD, momentum=0.9, nesterov=True, weight_decay=0.1)),
+    optimizing(partial(optim.SGD, momentum=0.9, nesterov=True, weight_decay=0.1), always=True),
     optimizing(partial(optim.RMSprop, momentum=0.5, centered=True)),
     optimizing(partial(optim.Adagrad, lr_decay=0.1)),
     *(optimizing(each, limit_val_batches=0) for each in (optim.NAdam, optim.RAdam, optim.Adamax, optim.Adadelta)),
@@ -87,22 +89,27 @@ def test_a_stacked_member_equals_its_run_in_turn(factory, options):
 
 REFUSED = [
     (with_step(styles.swallowing), r"data-dependent control flow \(in Styled, at `return loss if loss > 1.1"),
-    (with_step(lambda self, data, loss: loss / loss.item()), r"`\.item\(\)`"),
-    (with_step(lambda self, data, loss: loss / float(loss.detach())), r"`float\(\)`"),
-    (with_step(styles.adding_up, total=float), r"`\.item\(\)`"),
-    (with_step(styles.averaging, losses=list), "`.item|losses"),
-    (with_step(lambda self, data, loss: loss / self.meter.add(2), meter=styles.Meter), "`meter` is changed in place"),
+    swept(with_step(lambda self, data, loss: loss / loss.item()), r"`\.item\(\)`"),
+    swept(with_step(lambda self, data, loss: loss / float(loss.detach())), r"`float\(\)`"),
+    swept(with_step(styles.adding_up, total=float), r"`\.item\(\)`"),
+    swept(with_step(styles.averaging, losses=list), "`.item|losses"),
+    swept(
+        with_step(lambda self, data, loss: loss / self.meter.add(2), meter=styles.Meter), "`meter` is changed in place"
+    ),
     (with_step(styles.drawing), "Python's `random`"),
-    (with_step(lambda self, data, loss: loss * self.own.random(), own=lambda: random.Random(random.random())), "`own`"),
+    swept(
+        with_step(lambda self, data, loss: loss * self.own.random(), own=lambda: random.Random(random.random())),
+        "`own`",
+    ),
     (with_step(lambda self, data, loss: loss * self.optimizers().param_groups[0]["lr"]), r"self\.optimizers\(\)"),
-    (with_step(lambda self, data, loss: loss + len(self.trainer.callback_metrics)), "trainer.callback_metrics"),
-    (styles.by_a_second_way, "`penalised`"),
+    swept(with_step(lambda self, data, loss: loss + len(self.trainer.callback_metrics)), "trainer.callback_metrics"),
+    swept(styles.by_a_second_way, "`penalised`"),
     (differing(Net, scale=[1.0, 2.0]), "`scale` is read, and is not the same in all members"),
-    (differing(Net, conv=[pyg.GraphConv, pyg.SAGEConv]), "differ in their layers"),
-    (differing(Net, norm=[lambda _: nn.Tanh(), lambda _: nn.ReLU()]), "class of `norm`: Tanh and ReLU"),
-    (styles.TopK, "`pool"),
+    swept(differing(Net, conv=[pyg.GraphConv, pyg.SAGEConv]), "differ in their layers"),
+    swept(differing(Net, norm=[lambda _: nn.Tanh(), lambda _: nn.ReLU()]), "class of `norm`: Tanh and ReLU"),
+    swept(styles.TopK, "`pool"),
     (styles.Augmenting, "on_train_batch_start"),
-    (styles.ScalingItsLoss, "on_before_backward"),
+    swept(styles.ScalingItsLoss, "on_before_backward"),
 ]
 
 

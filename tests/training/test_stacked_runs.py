@@ -13,6 +13,7 @@ from support.models import GraphNet, make_trainer, same_weights
 from support.operations import StepOperations
 from support.runners import DATA, assert_alike, calls_of, fit, state_of
 from support.stock import STOCK, Classifier, stock_graph
+from support.sweeps import sample_of, swept
 from torch import nn
 from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
@@ -28,7 +29,7 @@ UNSTACKABLE = next(line for line in LIMITS.splitlines() if "cannot be [stacked]"
 in_float64 = pytest.mark.usefixtures("float64")
 
 
-@pytest.mark.parametrize("factory", [GIN, partial(zoo.GIN, 4, 3)])
+@pytest.mark.parametrize("factory", [GIN, swept(partial(zoo.GIN, 4, 3))])
 def test_fifty_members_take_at_most_three_times_the_operations_of_one_model(factory):
     def operations(module):
         counter = StepOperations()
@@ -42,7 +43,9 @@ def test_fifty_members_take_at_most_three_times_the_operations_of_one_model(fact
 
 
 @in_float64
-@pytest.mark.parametrize(("before", "after"), [("stacked", "sequential"), ("sequential", "stacked"), ["stacked"] * 2])
+@pytest.mark.parametrize(
+    ("before", "after"), [("stacked", "stacked"), swept("stacked", "sequential"), swept("sequential", "stacked")]
+)
 def test_a_run_goes_on_under_either_runner(before, after):
     options = {"ensemble": {"patience": 5}, "gradient_clip_val": 0.3}
     saving = partial(ModelCheckpoint, ".", "first")
@@ -97,7 +100,7 @@ def test_members_that_do_not_fit_are_stacked_in_groups(monkeypatch):
     assert 2 * len(together) <= len(grouped) < 6 * len(together)
 
 
-@pytest.mark.parametrize("norm", [nn.BatchNorm1d, nn.LayerNorm, nn.PReLU, partial(nn.GroupNorm, 2)])
+@pytest.mark.parametrize("norm", [nn.BatchNorm1d, *map(swept, (nn.LayerNorm, nn.PReLU, partial(nn.GroupNorm, 2)))])
 def test_mixed_precision(norm):
     class Typed(styles.Net):
         def loss(self, data):
@@ -157,7 +160,7 @@ def test_distillation_is_named():
         trainer.fit(gs.EnsembleModule(GraphNet, 2, runner="stacked"), *loaders())
 
 
-@pytest.mark.parametrize("name", STOCK)
+@pytest.mark.parametrize("name", sample_of(STOCK, ["GCNConv", "GATv2Conv", "RGCNConv", "PNAConv", "GIN", "GraphUNet"]))
 def test_a_stock_model_is_stacked_rightly_or_refused(name):
     items = [stock_graph(seed, STOCK[name].nodes or 6, 7) for seed in range(1 if STOCK[name].nodes else 2)]
 

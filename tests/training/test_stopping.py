@@ -14,12 +14,13 @@ from lightning.pytorch.callbacks import (
 from support.graphs import graphs, loaders
 from support.ignored import ignored_options
 from support.models import Curves, GraphNet, make_trainer, same_weights
+from support.sweeps import swept
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
 
 
-@pytest.mark.parametrize("max_epochs", [3, 30])
+@pytest.mark.parametrize("max_epochs", [swept(3), 30])
 def test_early_stopping_equals_lightnings_with_the_best_weights(max_epochs, tmp_path):
     data = DataLoader(graphs(24), 8), loaders()[1]
     ensemble = gs.EnsembleModule(lambda: GraphNet(dropout=0), 3, patience=2)
@@ -97,7 +98,7 @@ def validation_losses(ensemble):
     return [float(member.eval().loss(batch).detach()) for member in ensemble.members]
 
 
-@pytest.mark.parametrize("save_weights_only", [False, True])
+@pytest.mark.parametrize("save_weights_only", [False, swept(True)])
 def test_a_checkpoint_holds_the_best_weights_so_far(save_weights_only):
     saving, curves = ModelCheckpoint("saved", save_weights_only=save_weights_only), Curves()
     ensemble = gs.EnsembleModule(lambda: GraphNet(lr=0.2), 2, patience=20)
@@ -121,7 +122,7 @@ def zeroed(trainer, module):
 @pytest.mark.filterwarnings("ignore:A callback changed the weights")
 @pytest.mark.parametrize(
     "callback",
-    [EMAWeightAveraging(decay=0.7), LambdaCallback(on_train_end=zeroed), LambdaCallback(on_fit_end=zeroed)],
+    [EMAWeightAveraging(decay=0.7), swept(LambdaCallback(on_train_end=zeroed)), LambdaCallback(on_fit_end=zeroed)],
     ids=["averaging", "on_train_end", "on_fit_end"],
 )
 def test_the_weights_that_validated_best_are_the_last_word(callback):
