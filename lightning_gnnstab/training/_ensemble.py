@@ -12,25 +12,31 @@ from .._checks import check_choice, check_count, warn_ignored
 from .._files import AnyPath, check_version
 from ..model import MAX_MEMBERS, MemberPredictor, RunnerName, members_of, read_checkpoint, unwrap, weights_of
 from ..numerics import derive, reseed
-from .lockstep import MemberLogs, SequentialRunner, due_plateaus, give_each_member_its_own, member_key
-from .members import (
+from .lockstep import (
     LOADER_HOOKS,
     PASSED_ON_HOOKS,
     WHOLE_RUN_HOOKS,
+    MemberLogs,
+    SequentialRunner,
+    check_member,
+    check_trainer,
+    due_plateaus,
+    give_each_member_its_own,
+    member_key,
+    unsupported,
+)
+from .members import (
     RandomStreams,
     StoppingRule,
     StoppingState,
     accept_both_trainers,
     build_missing_layers,
-    check_member,
-    check_trainer,
     keep_final_weights,
     load_member,
     may_reset_weights,
     overrides,
     package_of,
     read_vary,
-    unsupported,
     warn_if_built_alike,
     warn_if_identical,
 )

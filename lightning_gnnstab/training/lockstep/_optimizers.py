@@ -12,7 +12,8 @@ from lightning.pytorch import Trainer
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from ..members import as_list, unsupported
+from ..members import as_list
+from ._refusals import unsupported
 
 
 class JointOptimizer:

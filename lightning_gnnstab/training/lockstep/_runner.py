@@ -24,10 +24,10 @@ from ..members import (
     is_lightning_module,
     overrides,
     public_numbers,
-    unsupported,
 )
 from ._logs import MemberLogs, member_key
 from ._optimizers import JointOptimizer, MemberScheduler, read_configuration
+from ._refusals import unsupported
 from ._trainer import MemberOptimization, MemberTrainer
 
 _OPTIMIZER_HOOKS = ("on_before_optimizer_step", "on_before_zero_grad", "configure_gradient_clipping")

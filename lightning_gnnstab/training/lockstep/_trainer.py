@@ -6,8 +6,8 @@ from typing import Any
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from torch import nn
 
-from ..members import unsupported
 from ._logs import own_values
+from ._refusals import unsupported
 
 
 class _View:

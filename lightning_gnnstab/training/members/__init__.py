@@ -1,21 +1,16 @@
 """What a member is, however it is trained: its random streams, hooks and early stopping, and what it may share."""
 
 from ._hooks import (
-    LOADER_HOOKS,
-    PASSED_ON_HOOKS,
+    BUILDING_HOOKS,
     PREPARING_HOOKS,
-    WHOLE_RUN_HOOKS,
     as_list,
     call_hook,
     call_with_arity,
-    check_member,
     check_trainable,
-    check_trainer,
     may_reset_weights,
     overrides,
-    unsupported,
 )
-from ._late_weights import BUILDING_HOOKS, LateWeights, warn_if_built_alike
+from ._late_weights import LateWeights, warn_if_built_alike
 from ._loading import build_missing_layers, load_member
 from ._packages import accept_both_trainers, is_lightning_module, lightning_classes, package_of
 from ._sharing import SharedObjects, SharedStateError, copy_shared_layers, is_opaque, public_numbers

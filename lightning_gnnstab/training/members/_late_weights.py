@@ -19,7 +19,6 @@ from ..._checks import warn
 from ..._compat import OperatorMode
 from ...numerics import derive, forked_rng
 
-BUILDING_HOOKS = ("setup", "configure_model")
 _LONGEST_FORMULA = 16
 
 

@@ -11,8 +11,7 @@ from ..._files import AnyPath
 from ...data import SPLIT_SEED
 from ...model import load_weights, weights_in
 from ...numerics import forked_rng
-from ._hooks import overrides
-from ._late_weights import BUILDING_HOOKS
+from ._hooks import BUILDING_HOOKS, overrides
 from ._packages import lightning_classes
 from ._streams import RandomStreams
 
