@@ -5,8 +5,11 @@ import shlex
 from pathlib import Path
 
 import pytest
+from support.gnnexplainer import short_gnnexplainer
 from support.graphs import batch_of, graphs, loaders, node_graph
 from support.models import GraphNet, NodeNet
+from support.sweeps import swept
+from support.vgae import short_vgae
 from torch_geometric.loader import DataLoader
 
 from lightning_gnnstab.cli import main
@@ -18,7 +21,13 @@ BLOCKS = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name, blocks in BLOCKS.items() if any(kind != "sh" for kind, _ in blocks)])
+WITH_CODE = [name for name, blocks in BLOCKS.items() if any(kind != "sh" for kind, _ in blocks)]
+
+
+@pytest.mark.parametrize("name", [swept(name) if name == "cli.md" else name for name in WITH_CODE])
+@short_vgae()
+@short_gnnexplainer()
+@pytest.mark.usefixtures("no_figures")
 def test_the_code_runs(name):
     train_loader, val_loader = loaders()
     users = {

@@ -35,6 +35,7 @@ def curve(key):
     return [event.value for event in EventAccumulator("lightning_logs/version_0").Reload().Scalars(key)]
 
 
+@pytest.mark.sweep
 def test_citeseer(real_data, run):
     assert "Another seed changes" in run("citeseer_ensemble.py", "--epochs", 5).printed
     for key in ("val/churn", "val/disagreement"):
@@ -42,6 +43,7 @@ def test_citeseer(real_data, run):
 
 
 @short_vgae()
+@pytest.mark.sweep
 def test_mutagenicity(real_data, run):
     assert "oar lift" in run("mutagenicity_oar.py", "--epochs", 2).printed
     assert len(curve("val/oar/saliency")) == 2 and curve("val/oar/saliency") != curve("val/oar/random")
@@ -78,11 +80,13 @@ def test_lastfm(real_data, run):
     assert found.recall.min() > 0.3  # ten artists drawn from about fifty would find a fifth
 
 
+@pytest.mark.sweep
 def test_existing_checkpoints(run):
     run("existing_checkpoints.py")
     assert study.load_result("runs/study").stability.probs.shape == (3, 30, 3)
 
 
+@pytest.mark.sweep
 def test_ddp():
     run_script("-m", "support.ranks", 2, EXAMPLES / "ddp.py")
     shares = [value for key in ("disagreement", "negative_flips", "positive_flips") for value in curve(f"val/{key}")]
@@ -94,12 +98,14 @@ def test_ddp():
 
 
 @short_vgae()
+@pytest.mark.sweep
 def test_lightning_cli(run):
     run("lightning_cli/main.py", "fit", "--config", EXAMPLES / "lightning_cli" / "config.yaml")
     assert max(curve("val/disagreement")) > 0
     assert len(curve("val/oar/gnnexplainer")) == len(curve("val/simoar/saliency")) == 5
 
 
+@pytest.mark.sweep
 def test_the_table_of_remedies(real_data, run, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES / "reduce_churn")
     printed = run("reduce_churn/table.py", "--data", "Cora", "--runs", 2, "--epochs", 6).printed
@@ -113,6 +119,7 @@ def explanations(real_data, run, monkeypatch):
     return lambda name, *more: run(f"explanations/{name}.py", "--members", 2, "--epochs", 1, "--items", 2, *more)
 
 
+@pytest.mark.sweep
 def test_atoms(explanations):
     found = explanations("atoms", "--data", "Mutagenicity")
     assert found.printed.count("of 5 steps rise") == 5 and found.printed.count("orders the explainers") == 4
@@ -120,11 +127,13 @@ def test_atoms(explanations):
     assert {4} < elements <= {1, 3, 4}  # N, with O or H
 
 
+@pytest.mark.sweep
 def test_explaining_esol(explanations):
     found = explanations("esol")
     assert found.printed.count("integrated_gradients consensus") >= 3 and found.table.num_members == 2
 
 
+@pytest.mark.sweep
 def test_explaining_lastfm(explanations):
     found = explanations("lastfm", "--artists", 30)
     assert found.printed.count(f"Artist {found.artist} for user {found.user}") == 3

@@ -9,6 +9,7 @@ import torch_geometric.nn as G
 from support import reference
 from support.models import make_trainer
 from support.stock import EDGE_KEYS, NEED_COMPILED_EXTRAS, NO_MODELS, NODES, STOCK, Classifier, stock_graph
+from support.sweeps import sample_of
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
 
@@ -17,6 +18,8 @@ import lightning_gnnstab as gs
 pytestmark = pytest.mark.filterwarnings("ignore:The model.*(slow|edge_index)", "ignore:.*`validation_step`")
 ONE_AT_A_TIME = {"ratio": 1e-6, "num_samples": 64}
 LIMITS = (Path(__file__).parents[1] / "docs" / "limits.md").read_text()
+# Layers that normalise, attend, read edge features or types, reach far, see the whole graph, pool, or embed positions.
+SAMPLE = ["GCNConv", "GATConv", "GINEConv", "RGCNConv", "HGTConv", "APPNP", "GPSConv", "GraphUNet", "LINKX", "PNA"]
 delete = partial(reference.without, edge_keys=EDGE_KEYS)
 
 
@@ -36,7 +39,7 @@ def test_the_table_is_complete():
     assert {*G.conv.__all__, *G.models.__all__} - listed == set()
 
 
-@pytest.mark.parametrize("name", STOCK)
+@pytest.mark.parametrize("name", sample_of(STOCK, SAMPLE))
 def test_churn(name):
     graphs = graphs_for(STOCK[name], 8)
     loader = DataLoader(graphs, 1 if STOCK[name].nodes else 4)
@@ -51,7 +54,7 @@ def test_churn(name):
     assert float(trainer.callback_metrics["val/churn"]) == float((before != votes()).float().mean())
 
 
-@pytest.mark.parametrize("name", STOCK)
+@pytest.mark.parametrize("name", sample_of(STOCK, SAMPLE))
 def test_simoar_of_graphs(name):
     graphs = graphs_for(STOCK[name], 1 if STOCK[name].nodes else 3)
     model, batch = built(name, True, graphs[0]), Batch.from_data_list(graphs)
@@ -61,7 +64,7 @@ def test_simoar_of_graphs(name):
     assert name == "MLP" or max(map(abs, expected)) > 1e-5
 
 
-@pytest.mark.parametrize("name", [name for name, stock in STOCK.items() if not stock.pools])
+@pytest.mark.parametrize("name", sample_of([name for name, stock in STOCK.items() if not stock.pools], SAMPLE))
 def test_simoar_of_nodes(name):
     stock, data = STOCK[name], stock_graph(1, NODES, 34, directed=True)
     data.y = torch.arange(NODES) % 3

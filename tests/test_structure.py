@@ -4,6 +4,7 @@ import ast
 import inspect
 import re
 from dataclasses import fields, is_dataclass
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import FunctionType
@@ -19,8 +20,13 @@ MODULES = [import_module(f"lightning_gnnstab.{name}") for name in PACKAGES]
 PUBLIC = {name: getattr(module, name) for module in MODULES for name in module.__all__}
 
 
+@cache
+def walked(name):
+    return list(ast.walk(TREES[name]))
+
+
 def nodes(kind, files=TREES):
-    return [(name, node) for name in files for node in ast.walk(TREES[name]) if isinstance(node, kind)]
+    return [(name, node) for name in files for node in walked(name) if isinstance(node, kind)]
 
 
 def test_other_libraries_private_names_stand_in_compat_alone():
@@ -29,6 +35,8 @@ def test_other_libraries_private_names_stand_in_compat_alone():
     ours |= {node.id for _, node in nodes(ast.Name) if isinstance(node.ctx, ast.Store)}
     assigned = [node for _, node in nodes(ast.Attribute, files) if isinstance(node.ctx, ast.Store)]
     ours |= {node.attr for node in assigned if getattr(node.value, "id", None) == "self"}
+    stored = [node for _, node in nodes(ast.Subscript, files) if isinstance(node.ctx, ast.Store)]
+    ours |= {getattr(node.slice, "value", None) for node in stored if ast.unparse(node.value) == "vars(self)"}
     used = [(name, node.attr) for name, node in nodes(ast.Attribute, files)]
     lookups = ("getattr", "setattr", "hasattr", "get", "pop")
     keys = [(name, node.slice) for name, node in nodes(ast.Subscript, files)]

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support.ignored import ignored_options, nothing_ignored
 from support.processes import run_script
+from support.sweeps import swept
 from support.vgae import short_vgae
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -67,15 +68,20 @@ def run_config(content, *flags):
     return main(["study", "--config", "my config.yaml", *flags])
 
 
-def test_help_loads_no_torch_and_the_package_no_cli_or_report():
+def test_help_loads_no_torch():
     code = "import sys; from lightning_gnnstab.cli._parser import build_parser; build_parser().format_help(); "
     assert run_script("-c", code + "print('torch' in sys.modules)").strip() == "False"
+
+
+@pytest.mark.sweep
+def test_the_package_loads_no_cli_or_report():
     code = "import sys; from lightning_gnnstab import *; print([m for m in sys.modules if 'gnnstab.' in m])"
     loaded = run_script("-c", code)
     assert ".callbacks" in loaded and ".report" not in loaded and ".cli" not in loaded
 
 
 @short_vgae()
+@pytest.mark.sweep
 def test_demo_report_and_check(capsys):
     with nothing_ignored():
         assert main(["demo", "--out", "a b", "--seeds", "2", "--max_epochs", "2"]) == 0
@@ -94,7 +100,7 @@ def test_demo_report_and_check(capsys):
     assert "FAIL oar lift of gradcam" in capsys.readouterr().out
 
 
-@pytest.mark.usefixtures("no_figures")
+@pytest.mark.usefixtures("no_pages")
 def test_a_config_as_people_save_it():
     assert run_config(CONFIG.encode()) == 0
     expected = Path("my results/result.json").read_text()
@@ -129,20 +135,21 @@ def test_a_bad_config_gets_one_line_before_any_training(old, new, named, capsys)
     assert not Path("my results/logs").exists()
 
 
-@pytest.mark.parametrize("method", ["lockstep", "separate"])
+@pytest.mark.parametrize("method", [swept("lockstep"), "separate"])
 @short_vgae()
 @pytest.mark.usefixtures("no_figures")
 def test_a_users_own_classes(method, tmp_path, monkeypatch):
     Path(f"own_{method}.py").write_text(OWN)
     monkeypatch.syspath_prepend(tmp_path)
     flags = ["--model", f"own_{method}.Net", "--data", f"own_{method}.Molecules", "--method", method, "--out", "out"]
-    sweeps = "{lr: [1e-3, 1e-1]}"
+    flags, sweeps = [*flags, "--max_explanations", "2"], "{lr: [1e-3, 1e-1]}"
     assert main(["study", *flags, "--seeds", "2", "--max_epochs", "1", "--sweeps", sweeps, "--traceback"]) == 0
     result, splits = study.load_result("out"), __import__(f"own_{method}").SPLITS
     assert [point.label for point in result.sweeps[0].points] == ["0.001", "0.1"] and "oar" in result.explainers.scores
     assert all(split == splits[0] for split in splits)
 
 
+@pytest.mark.usefixtures("no_pages")
 def test_checkpoints_and_a_reference():
     for name in "ab":
         torch.save(zoo.GIN(1, 3).state_dict(), f"{name}.pt")
@@ -152,6 +159,8 @@ def test_checkpoints_and_a_reference():
 
 
 @short_vgae()
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.sweep
 def test_a_built_in_node_study(real_data):
     flags = [
         "--model",
@@ -173,7 +182,7 @@ def test_a_built_in_node_study(real_data):
 
 
 @pytest.mark.parametrize("method", ["lockstep", "separate"])
-@pytest.mark.usefixtures("no_figures")
+@pytest.mark.usefixtures("no_pages")
 def test_callbacks_of_the_trainer(method):
     saver = "{class_path: lightning.pytorch.callbacks.ModelCheckpoint, init_args: {dirpath: saved}}"
     assert run_config(f"{CONFIG}trainer: {{callbacks: [{saver}]}}".encode(), "--method", method, "--traceback") == 0
@@ -187,7 +196,7 @@ TRAINING = "--seeds=3 --vary=[init] --max_epochs=2 --patience=1 --monitor=m --mo
 @pytest.mark.parametrize(
     ("flags", "ignored"),
     [
-        ("--max_epochs=1 --seed=1", ""),
+        swept("--max_epochs=1 --seed=1", ""),
         (LOADED, ""),
         (f"{LOADED} {TRAINING}", "--seeds --vary --max_epochs --patience --monitor --mode --trainer"),
         (f"{LOADED} --seed=1 --method=separate --n_jobs=2", "--seed --method --n_jobs"),
@@ -196,12 +205,12 @@ TRAINING = "--seeds=3 --vary=[init] --max_epochs=2 --patience=1 --monitor=m --mo
         (f"{LOADED} --max_explanations=2 --ratio=0.3 --top_k=2 --seed=1 --explainers=[saliency]", ""),
         (f"{LOADED} --root=elsewhere", "root"),
         ("--max_epochs=1 --n_jobs=2 --mode=max", "--n_jobs mode"),
-        ("--max_epochs=2 --trainer={max_epochs:1}", "--max_epochs"),
+        swept("--max_epochs=2 --trainer={max_epochs:1}", "--max_epochs"),
         ("--max_epochs=1 --seeds=2 --method=separate --vary=[init,data] --sweeps={width:[4]}", "--vary_data"),
     ],
 )
 @short_vgae()
-@pytest.mark.usefixtures("no_figures")
+@pytest.mark.usefixtures("no_pages")
 def test_a_flag_without_effect_is_named(flags, ignored):
     for name in "ab":
         torch.save(zoo.GIN(1, 3).state_dict(), f"{name}.pt")
@@ -211,7 +220,7 @@ def test_a_flag_without_effect_is_named(flags, ignored):
     assert [name.replace(" ", "_") for name in names] == ignored.split()
 
 
-@pytest.mark.usefixtures("no_figures")
+@pytest.mark.usefixtures("no_pages")
 def test_options_of_built_in_data_are_named_beside_a_users_classes(real_data, tmp_path, monkeypatch):
     Path("own_flags.py").write_text(OWN + NODE_MODEL)
     monkeypatch.syspath_prepend(tmp_path)

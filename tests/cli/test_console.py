@@ -40,6 +40,7 @@ def test_a_failing_value_is_told_from_its_limit(capsys):
     assert [line.split()[2] for line in capsys.readouterr().out.splitlines()] == ["0.000025", "0.33333"]
 
 
+@pytest.mark.sweep
 def test_a_study_ends_well_on_closed_pipes_and_the_next_process_resumes_it(project, no_pages):
     reading, writing = os.pipe()
     os.close(reading)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.molecules import assay_csv
+from support.vgae import short_vgae
 
 from lightning_gnnstab import study
 from lightning_gnnstab.cli import main
@@ -36,15 +37,16 @@ def test_the_report_draws_named_structures_and_names_the_rows_left_out():
     ],
 )
 def test_a_value_and_one_task_of_several(flags, task, names, no_pages):
-    assert main(["molecules", assay_csv(), *flags, "--explainers=[gradcam]", *SHORT]) == 0
+    assert main(["molecules", assay_csv(), *flags, "--explainers=[gradcam]", "--max_explanations=2", *SHORT]) == 0
     result = study.load_result("molecules")
     assert result.explainers.task == task and result.output_index == (None if names else 1)
     assert result.class_names == (names or result.class_names)
 
 
+@short_vgae()
 def test_on_is_a_key_in_a_config_though_yaml_reads_it_as_true(no_pages):
     config = "model: GIN\ndata: {class_path: TR3, init_args: {num_graphs: 30}}\non: nodes\nperturb: nodes\nout: o\n"
     Path("study.yaml").write_text(config)
-    assert main(["study", "--config=study.yaml", "--explainers=[occlusion]", *SHORT]) == 0
+    assert main(["study", "--config=study.yaml", "--explainers=[occlusion]", "--max_explanations=2", *SHORT]) == 0
     table = study.load_result("o").explainers
     assert (table.on, table.perturb) == ("nodes", "nodes")

@@ -2,6 +2,7 @@
 
 import pytest
 from support.ignored import ignored_options
+from support.vgae import short_vgae
 
 from lightning_gnnstab import study
 from lightning_gnnstab.cli import main
@@ -16,11 +17,16 @@ LINKS = ["--model=support.task_project.Recommender", "--data=support.task_projec
 @pytest.mark.parametrize(
     ("flags", "decision", "ignored"),
     [
-        ([*MOLECULES, "--sweeps={lr: [0.1]}"], Decision("regression"), []),
+        ([*MOLECULES, "--sweeps={lr: [0.1]}", "--max_explanations=2"], Decision("regression"), []),
         ([*ASSAYS, "--adapter={threshold: [0.3, 0.6]}", "--explainers=[]"], Decision(thresholds=(0.3, 0.6)), []),
-        ([*LINKS, "--adapter={top_k: 3}", "--explainers=[gradcam]"], Decision("ranking", top_k=3), []),
+        (
+            [*LINKS, "--adapter={top_k: 3}", "--explainers=[gradcam]", "--max_explanations=2"],
+            Decision("ranking", top_k=3),
+            [],
+        ),
     ],
 )
+@short_vgae()
 def test_a_study_of_another_task(flags, decision, ignored, no_pages):
     with ignored_options() as names:
         assert main([*STUDY, *flags, "--traceback"]) == 0

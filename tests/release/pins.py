@@ -1,12 +1,14 @@
 """Comparing what a case gives with what a release gave. The records are never regenerated."""
 
 import dataclasses
+import fnmatch
 import json
 import math
 from functools import cache, partial
 from pathlib import Path
 
 import pandas as pd
+import pytest
 import torch
 
 RECORDED = Path(__file__).parent / "recorded"
@@ -70,6 +72,11 @@ class Pins:
     def trained_case(self, function):
         self.add(function.__name__, function, tolerance=TRAINED)
         return function
+
+    def names(self, swept=()):
+        """For ``parametrize``. The cases that match a pattern in ``swept`` run only with ``pytest -m sweep``."""
+        marked = {name for pattern in swept for name in fnmatch.filter(self.cases, pattern)}
+        return [pytest.param(name, marks=[pytest.mark.sweep] * (name in marked)) for name in self.cases]
 
     def check(self, name):
         function, tolerance = self.cases[name]

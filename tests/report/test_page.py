@@ -9,6 +9,7 @@ import torch
 from support.graphs import node_graph
 from support.models import NodeNet
 from support.studies import HOSTILE
+from support.sweeps import swept
 from support.vgae import short_vgae
 
 from lightning_gnnstab import explanation, report, study
@@ -51,7 +52,9 @@ def test_sections_without_data_are_left_out(result):
         assert [other for other in parts if other in text] == [heading]
 
 
-@pytest.mark.parametrize("kind", ["nodes", "unlabelled", "multi-label", "twins", "diverged"])
+@pytest.mark.parametrize(
+    "kind", [swept("nodes"), swept("unlabelled"), swept("multi-label"), swept("twins"), "diverged"]
+)
 @short_vgae()
 def test_pages_of_unusual_results(kind):
     members, data = [NodeNet(), NodeNet()], node_graph()

@@ -36,6 +36,7 @@ def test_size_and_mean_degree_do_not_give_ba3s_class_away():
     assert right / 1500 < 0.38
 
 
+@pytest.mark.sweep
 def test_tr3_has_the_published_files_statistics(real_data):
     def statistics(graphs):
         degrees = torch.cat([g.edge_index[0].bincount() for g in graphs]).bincount(minlength=8)[:8]
@@ -50,6 +51,7 @@ def test_tr3_has_the_published_files_statistics(real_data):
     assert all(nx.is_isomorphic(motif(data), MOTIFS[zoo.tr3][int(data.y)]) for data in real[::30])
 
 
+@pytest.mark.sweep
 def test_mutagenicity_downloads_and_its_marks_are_on_nitrogen(real_data, tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "Mutagenicity.zip", "w") as archive:
         for file in (real_data / "Mutagenicity" / "raw").iterdir():

@@ -119,6 +119,9 @@ def a_users_explainer():
     return explanation.explain(inputs.model(), inputs.batch(1), GradientTimesInput())
 
 
-@pytest.mark.parametrize("name", pins.cases)
+SWEPT = ["scores/edges/edges", "scores/nodes/nodes", "scores/edges/features", "task/column", "task/ranking"]
+
+
+@pytest.mark.parametrize("name", pins.names(SWEPT))
 def test_an_explanation_keeps_its_value(name):
     pins.check(name)

@@ -115,6 +115,9 @@ def groups_of_an_analysis():
     return [difference.mean, difference.low, difference.high, difference.p_value, shown.verdicts(verdicts)]
 
 
-@pytest.mark.parametrize("name", pins.cases)
+SWEPT = ["*/nodes", "*/column", "*/regression", "*/links", "flips/candidates"]
+
+
+@pytest.mark.parametrize("name", pins.names(SWEPT))
 def test_a_measure_keeps_its_value(name):
     pins.check(name)

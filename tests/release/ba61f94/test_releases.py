@@ -122,6 +122,9 @@ def candidates_that_fail_whatever_the_limits():
     return [shown.verdicts(study.check_release(change, max_churn=1)) for change in changes]
 
 
-@pytest.mark.parametrize("name", pins.cases)
+SWEPT = ["sides/threshold", "sides/multilabel", "sides/ranking"]
+
+
+@pytest.mark.parametrize("name", pins.names(SWEPT))
 def test_a_comparison_keeps_its_values(name):
     pins.check(name)

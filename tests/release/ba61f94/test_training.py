@@ -150,6 +150,16 @@ def stabilized_without_a_release():
     return shown.remedies(stabilize(weights=[]))
 
 
-@pytest.mark.parametrize("name", pins.cases)
+SWEPT = [
+    "watched/nodes",
+    "watched/multilabel",
+    "watched/column",
+    "watched/regression",
+    "watched/links",
+    "stabilized_release",
+]
+
+
+@pytest.mark.parametrize("name", pins.names(SWEPT))
 def test_a_run_keeps_its_keys_and_values(name):
     pins.check(name)
