@@ -70,7 +70,7 @@ class ChurnCallback(StatefulCallback):
         ensemble: Pairing = "position",
     ) -> None:
         super().__init__(adapter, name)
-        self._remember_arguments(locals())
+        self._remember_arguments({"reference": reference, "adapter": adapter, "name": name, "ensemble": ensemble})
         if reference is not None and not isinstance(reference, nn.Module | str | PathLike | RecordedPredictions):
             raise TypeError(
                 "`reference` must be a module, a checkpoint's path or recorded predictions; got "

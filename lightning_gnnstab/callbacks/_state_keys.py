@@ -2,25 +2,13 @@
 
 import codecs
 from collections.abc import Mapping
-from numbers import Number
-from os import PathLike
 from typing import Any, Self
 
 from lightning.pytorch import LightningModule, Trainer
 
+from ..identity import alike
 from ..model import ModelAdapter
 from ._base import EvaluationCallback
-
-
-def _alike(first: Any, second: Any) -> bool:
-    """Plain values are compared by value, and models, data and functions by identity."""
-    if first is second or type(first) is not type(second):
-        return first is second
-    if isinstance(first, Mapping):
-        return _alike(list(first.items()), list(second.items()))
-    if isinstance(first, list | tuple):
-        return len(first) == len(second) and all(map(_alike, first, second))
-    return isinstance(first, str | Number | PathLike | ModelAdapter) and first == second
 
 
 class _StateKey(str):
@@ -39,7 +27,7 @@ class _StateKey(str):
 
     def __eq__(self, other: object) -> bool:
         same_text = str.__eq__(self, other) is True
-        return same_text and (not isinstance(other, _StateKey) or _alike(self.arguments, other.arguments))
+        return same_text and (not isinstance(other, _StateKey) or alike(self.arguments, other.arguments, ModelAdapter))
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -58,7 +46,8 @@ class StatefulCallback(EvaluationCallback):
     _key_number = ""
 
     def _remember_arguments(self, arguments: Mapping[str, Any]) -> None:
-        self._arguments = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
+        """Those that the key's text does not show."""
+        self._arguments = arguments
 
     @property
     def _key_text(self) -> str:

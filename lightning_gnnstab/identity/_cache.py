@@ -2,7 +2,7 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from threading import RLock
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._compat import version_of
 from ..graph import LazyMatrix, stored_tensors
+from ._walk import contents_of, is_opaque, walk
 
 MAX_CACHED_BYTES = 2**28
 _BYTES_OF_AN_ENTRY = 2**14  # so that entries without tensors are bounded too
@@ -17,13 +18,9 @@ T = TypeVar("T")
 
 
 def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, LazyMatrix) or (is_dataclass(value) and not isinstance(value, type)):
-        yield from _tensors_in(vars(value))
-    elif isinstance(value, Tensor):
-        yield from stored_tensors(value)
-    elif isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _tensors_in(part)
+    for _, part, _ in walk([("", value)], lambda part: None if is_opaque(part) else contents_of(part)):
+        if isinstance(part, Tensor):
+            yield from _tensors_in(vars(part)) if isinstance(part, LazyMatrix) else stored_tensors(part)
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import pickle
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -17,33 +17,11 @@ from xxhash import xxh3_128, xxh3_128_digest
 from .._compat import collated_offsets_of, collated_slices_of
 from ..graph import WIDE, dense, stored_tensors, with_tensors
 from ._cache import cached
+from ._walk import leaves_of
 
 _MADE_BY_COLLATION = ("batch", "ptr", "num_nodes")
 _LARGE = 2**22
 _OF_KEPT_COPIES = WeakIdKeyDictionary()
-
-
-def leaves_of(value: Any, names: Container[str] | None = None) -> Iterator[Any]:
-    """The tensors and other values in nested batches, with their keys. ``names`` limits a graph's attributes."""
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, Data | HeteroData):
-        yield getattr(value, "metadata", tuple)() if isinstance(value, HeteroData) else "graph"
-        for store in value.stores:
-            yield from leaves_of({key: item for key, item in store.items() if names is None or key in names})
-    elif isinstance(value, Mapping):
-        yield tuple(value)
-        for item in value.values():
-            yield from leaves_of(item)
-    elif isinstance(value, list | tuple) and any(isinstance(item, _NESTED) for item in value[:8]):
-        yield len(value)
-        for item in value:
-            yield from leaves_of(item)
-    else:
-        yield value
-
-
-_NESTED = (Tensor, Data, HeteroData, Mapping, list, tuple)
 
 
 @lru_cache(maxsize=16)

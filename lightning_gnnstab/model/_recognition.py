@@ -2,7 +2,7 @@
 
 import copy
 from bisect import bisect
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -20,12 +20,12 @@ from torchmetrics import Metric
 
 from .._compat import BUFFERS, CHILDREN, PARAMETERS, collated_offsets, collated_slices, norm_of_each, unsaved_buffers
 from ..graph import Borrowed, LazyMatrix, Uses, is_wide, sparse_if_faster
-from ..identity import cached, digest_of_batch
+from ..identity import CONSTANTS, Parts, cached, digest_of_batch, parts_of, walk
 from ._adapter import ModelAdapter
 from ._predictions import raw_output
-from .stacking import CONSTANTS, parts_of
 
 _DEPTH, _WIDTH = 4, 256
+_BY_TEXT = (*CONSTANTS, set, frozenset)
 _SMALL = (1e-30, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
 _NUMBERS: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
 _COUNTER = count()
@@ -38,18 +38,9 @@ def _bookkeeping() -> set[str]:
     return {*own, "training", PARAMETERS, BUFFERS, CHILDREN}
 
 
-def _described(value: Any, depth: int = 0) -> Iterator[Any]:
-    """Its constants and tensors, in order. Of what cannot be looked into, the identity."""
-    if isinstance(value, Tensor | np.ndarray):
-        yield id(value) if isinstance(value, nn.Parameter) else value
-    elif isinstance(value, CONSTANTS):
-        yield repr(value)
-    elif depth == _DEPTH or isinstance(value, nn.Module | type) or (parts := parts_of(value)) is None:
-        yield repr(value) if isinstance(value, set | frozenset) else id(value)
-    else:
-        yield len(parts)
-        for part in islice(parts.values(), _WIDTH):
-            yield from _described(part, depth + 1)
+def _parts_of_setting(value: Any) -> Parts:
+    parts = None if isinstance(value, nn.Module | type) else parts_of(value)
+    return parts if parts is None or len(parts) <= _WIDTH else {**dict(islice(parts.items(), _WIDTH)), (): len(parts)}
 
 
 def _layers(model: nn.Module) -> list[nn.Module]:
@@ -58,18 +49,25 @@ def _layers(model: nn.Module) -> list[nn.Module]:
 
 def settings_of(model: nn.Module, *others: Any) -> Hashable:
     """The model's layers and attributes, without what its ``state_dict`` has. ``None`` if they cannot be read."""
-    found, skipped = list(_described(others)), _bookkeeping()
+    roots, skipped = [("", other) for other in others], _bookkeeping()
     for module in _layers(model):
         if isinstance(module, torch.jit.ScriptModule):
             return None
-        attributes = vars(module)
-        found += [_NUMBERS.setdefault(module, next(_COUNTER)), id(type(module))]
-        for name, value in (attributes | unsaved_buffers(module)).items():
+        roots += [("", _NUMBERS.setdefault(module, next(_COUNTER))), ("", type(module))]
+        for name, value in (vars(module) | unsaved_buffers(module)).items():
             if name not in skipped and not (isinstance(value, dict) and not value):
-                found += [name, *_described(value)]
-    tensors = [each for each in found if isinstance(each, Tensor | np.ndarray)]
-    content = digest_of_batch([(each,) for each in tensors]) if tensors else b""
-    return None if content is None else (content, *(each for each in found if isinstance(each, int | str)))
+                roots.append((name, value))
+    found: list[tuple[str, Any]] = []
+    tensors = []
+    for path, value, parts in walk(roots, _parts_of_setting, _DEPTH):
+        if isinstance(value, _BY_TEXT):
+            found.append((path, repr(value)))
+        elif isinstance(value, Tensor | np.ndarray) and not isinstance(value, nn.Parameter):
+            tensors.append((path, value))
+        else:  # of what cannot be looked into, the identity
+            found.append((path, id(value) if parts is None else len(parts)))
+    content = digest_of_batch(tensors) if tensors else b""
+    return content if content is None else (content, *found)
 
 
 def _scales_of(model: nn.Module) -> Hashable:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .._compat import version_of
 from ..graph import LazyMatrix, stored_tensors
-from ..identity import leaves_of
+from ..identity import alike, leaves_of
 
 
 class _Replacement:
@@ -57,31 +57,7 @@ class Watched:
         return self._versions != [_version(leaf) for leaf in self.leaves]
 
     def equals(self, value: Any) -> bool:
-        leaves = list(leaves_of(value))
-        return len(leaves) == len(self.leaves) and not self.changed_in_place() and all(map(_same, self.leaves, leaves))
-
-
-def _same(first: Any, second: Any) -> bool:
-    if first is second:
-        return True
-    if isinstance(first, Tensor) and isinstance(second, Tensor):
-        if first.requires_grad or second.requires_grad or _kind(first) != _kind(second):
-            return False
-        parts = stored_tensors(first), stored_tensors(second)
-        return len(parts[0]) == len(parts[1]) and all(a is b or torch.equal(a, b) for a, b in zip(*parts, strict=True))
-    return (
-        isinstance(first, str | int | float | tuple) and type(first) is type(second) and _plainly_equal(first, second)
-    )
-
-
-def _plainly_equal(first: Any, second: Any) -> bool:
-    if isinstance(first, tuple):
-        return len(first) == len(second) and all(map(_same, first, second))
-    return bool(first == second)
-
-
-def _kind(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.dtype, tensor.shape, tensor.device, tensor.layout
+        return not self.changed_in_place() and alike(self.leaves, list(leaves_of(value)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,10 +111,10 @@ class StepCalls:
 
     def _replay(self, module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         named, calls = _by_name(forward, args, kwargs), self._calls[module]
-        alike = [call for call in calls if call.arguments.equals(named)]
-        for call in alike:
+        equal = [call for call in calls if call.arguments.equals(named)]
+        for call in equal:
             if call.training == module.training and call.returned.equals(call.output):
                 calls.remove(call)
                 return call.output
-        self.had_other_inputs |= module is self._model and not alike
+        self.had_other_inputs |= module is self._model and not equal
         return forward(*args, **kwargs)

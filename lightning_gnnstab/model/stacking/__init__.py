@@ -5,4 +5,3 @@ from ._per_member import Deferred, Stacked, capture, of_all_members, of_member
 from ._refusal import CannotStack, NotBuiltYet
 from ._stack import MemberStack, StackedCall
 from ._stand_ins import MetricStandIn, Unreadable
-from ._state import CONSTANTS, difference, parts_of

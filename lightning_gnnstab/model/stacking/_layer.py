@@ -11,10 +11,10 @@ from torch.nn.parameter import is_lazy
 from torchmetrics import Metric, MetricCollection
 
 from ..._compat import BUFFERS, CHILDREN, FORWARD_PRE_HOOKS, HOOKS, PARAMETERS, TRAINER
+from ...identity import SMALL, Watch, difference, kind_of
 from ._per_member import capture, of_member
 from ._refusal import CannotStack, NotBuiltYet
 from ._stand_ins import AppendOnly, Effect, MetricStandIn, TrainerStandIn, class_without
-from ._state import SMALL, Watch, difference, kind_of
 
 Column = tuple[Tensor, ...]
 """The tensor of one name in each member."""

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ..._compat import stacked_values
+from ...identity import is_constant
 from ._refusal import CannotStack
-from ._state import is_constant
 
 
 class Stacked:

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from ..._compat import BUFFERS, CHILDREN, copy_each, mark_as_parameter, own_buffers, own_parameters, version_of
+from ...identity import difference
 from ...numerics import is_out_of_memory
 from ._layer import Column, StackedLayer, is_metric
 from ._refusal import CannotStack, NotBuiltYet, located
 from ._rules import StackedRules
 from ._stand_ins import Effect
-from ._state import difference
 
 _NEVER_STACKED = (torch.jit.ScriptModule, nn.SyncBatchNorm)
 

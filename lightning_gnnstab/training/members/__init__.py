@@ -13,7 +13,7 @@ from ._hooks import (
 from ._late_weights import LateWeights, warn_if_built_alike
 from ._loading import build_missing_layers, load_member
 from ._packages import accept_both_trainers, is_lightning_module, lightning_classes, package_of
-from ._sharing import SharedObjects, SharedStateError, copy_shared_layers, is_opaque, public_numbers
+from ._sharing import SharedObjects, SharedStateError, copy_shared_layers, public_numbers
 from ._stopping import StoppingRule, StoppingState, keep_final_weights
 from ._streams import SOURCES, RandomStreams, read_vary, warn_if_identical
 from ._user_code import names_used, only_appended_to, outside_variables, users_classes

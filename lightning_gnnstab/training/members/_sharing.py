@@ -1,16 +1,10 @@
 """Objects that a factory hands to every member. Shared layers are copied, and the rest must not change."""
 
 import copy
-import inspect
-import io
 import random
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from enum import Enum
-from itertools import islice
-from numbers import Number
-from pathlib import PurePath
-from types import MethodType, ModuleType
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -18,17 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader, Dataset
-from torch_geometric.data import Data, HeteroData
 
 from ..._compat import version_of
-from ._packages import lightning_classes
+from ...identity import CONSTANTS, alike, contents_of, is_opaque, walk
 from ._user_code import only_appended_to, outside_objects, users_classes
 
-_SINKS = ("tensorboardX", "torch.utils.tensorboard", "wandb", "mlflow", "tqdm", "rich", "logging", "unittest.mock")
-"""The packages whose objects take a member's output, and give nothing back."""
-_OPAQUE_PACKAGES = tuple(f"{package}." for package in (*_SINKS, "typing", "torch_geometric.inspector"))
-_IMMUTABLE = (type(None), Number, str, bytes, PurePath, range, torch.dtype, torch.device, Enum, type, ModuleType)
-_DEPTH, _WIDTH, _SAMPLED_ITEMS, _SAMPLED_VALUES = 6, 64, 4, 4096
+_DEPTH, _SAMPLED_ITEMS, _SAMPLED_VALUES = 6, 64, 4096
 _LARGE_BUFFER = 2**16  # it is data, such as a stored graph
 
 
@@ -69,7 +58,7 @@ class SharedObjects:
 
     def check_unchanged(self, before: list[Any], during: str) -> None:
         for (path, value), earlier, now in zip(self._objects, before, self.state(), strict=True):
-            if not _same(earlier, now):
+            if len(earlier) != len(now) or not all(map(_same, earlier, now)):
                 raise SharedStateError(
                     f"The members share `{path}` (a {type(value).__name__}), and it changed during {during}, so one "
                     "member's training would reach the others. Create it in the module's `__init__`, or let `factory` "
@@ -83,49 +72,31 @@ def public_numbers(owner: object) -> dict[str, Any]:
     return {name: value for name, value in attributes if type(value) in (int, float) and name[0] != "_"}
 
 
-def is_opaque(value: Any) -> bool:
-    """Whether this is code, a source of data or a sink for output, whose insides are not a member's state."""
-    ours = [cls for name in ("Trainer", "LightningDataModule", "loggers.Logger") for cls in lightning_classes(name)]
-    if isinstance(value, (*_IMMUTABLE, Dataset, DataLoader, io.IOBase, *ours)) or inspect.isroutine(value):
-        return True
-    return f"{type(value).__module__}.".startswith(_OPAQUE_PACKAGES)
+def _is_read_only(value: Any) -> bool:
+    return is_opaque(value) or isinstance(value, Dataset | DataLoader)
+
+
+def _contents(value: Any) -> Mapping[Any, Any]:
+    """Of a long container, a sample. A method stands for its object, and each member sets a layer's mode in turn."""
+    if isinstance(value, MethodType):
+        return {"__self__": value.__self__}
+    most = _SAMPLED_ITEMS if isinstance(value, Mapping) else _SAMPLED_ITEMS // 8
+    found = None if _is_read_only(value) else contents_of(value, most)
+    return {name: part for name, part in (found or {}).items() if name != "training"}
 
 
 def _reachable(member: nn.Module) -> dict[int, tuple[str, Any]]:
-    found: dict[int, tuple[str, Any]] = {}
-    queue: deque[tuple[str, Any, int]] = deque()
+    roots = []
     for prefix, layer in member.named_modules(prefix="self"):
         of_class = [entry for cls in users_classes(layer) for entry in vars(cls).items() if entry[0][:2] != "__"]
         entries = [(name, value) for name, value in of_class if not hasattr(type(value), "__get__")]
         entries += [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False), *vars(layer).items()]
-        queue.extend((f"{prefix}.{name}", value, 0) for name, value in entries)
-        queue.extend((name, value, 0) for name, value in outside_objects(layer).items())
-    seen = {id(layer) for layer in member.modules()}
-    while queue:
-        path, value, depth = queue.popleft()
-        value = value.__self__ if isinstance(value, MethodType) else value
-        if id(value) in seen or isinstance(value, _IMMUTABLE):
-            continue
-        seen.add(id(value))
-        if not isinstance(value, tuple | frozenset):
-            found[id(value)] = path, value
-        if depth < _DEPTH and not isinstance(value, Tensor) and (contents := _contents(value)) and not is_opaque(value):
-            queue.extend((path + step, item, depth + 1) for step, item in contents)
+        roots += [*((f"{prefix}.{name}", value) for name, value in entries), *outside_objects(layer).items()]
+    own, found = {id(layer) for layer in member.modules()}, {}
+    for path, value, _ in walk(roots, lambda value: None if id(value) in own else _contents(value), _DEPTH):
+        if id(value) not in own and not isinstance(value, (*CONSTANTS, tuple, frozenset)):
+            found.setdefault(id(value), (path, value))
     return found
-
-
-def _contents(value: Any) -> list[tuple[str, Any]]:
-    """What an object holds, each with the way to it; of a long container, a sample."""
-    if isinstance(value, Data | HeteroData):
-        return [(f".{key}", item) for store in value.stores for key, item in store.items()]
-    if isinstance(value, Mapping):
-        return [(f"[{key!r}]", item) for key, item in islice(value.items(), _WIDTH)]
-    if isinstance(value, list | tuple | deque):
-        sample = range(0, len(value), 1 if len(value) <= 2 * _SAMPLED_ITEMS else len(value) // _SAMPLED_ITEMS)
-        return [(f"[{index}]", value[index]) for index in (*sample, *([-1] if value else []))]
-    slots = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ()) if name[:2] != "__"]
-    attributes = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
-    return [(f".{name}", item) for name, item in attributes.items() if name != "training"]
 
 
 def _state_of(value: Any) -> list[Any]:
@@ -147,26 +118,18 @@ def _state_of(value: Any) -> list[Any]:
     if type(value).__module__ == "itertools":
         return [repr(value)]
     size = len(value) if isinstance(value, Mapping | list | deque | set) else None
-    return [size, *(item for _, item in _contents(value))]
+    return [size, *_contents(value).values()]
 
 
-def _same(first: list[Any], second: list[Any]) -> bool:
-    return len(first) == len(second) and all(map(_equal, first, second))
-
-
-def _equal(first: Any, second: Any) -> bool:
-    if first is second:
-        return True
-    if isinstance(first, Tensor) and isinstance(second, Tensor):  # a graph that was moved or cast is the same graph
-        return first.layout == second.layout and (
-            first.layout != torch.strided or torch.equal(first.to(second), second)
-        )
-    return isinstance(first, _IMMUTABLE) and isinstance(second, _IMMUTABLE) and bool(first == second)
+def _same(first: Any, second: Any) -> bool:
+    if first is not second and isinstance(first, Tensor) and isinstance(second, Tensor):
+        return alike(first.detach().to(second), second.detach())  # a graph that was moved or cast is the same graph
+    return first is second or (isinstance(first, CONSTANTS) and alike(first, second))
 
 
 def _is_record(member: nn.Module, path: str, value: Any) -> bool:
     """Whether this only takes the members' output: a logger, or a list that their code appends to and never reads."""
     name = path.rpartition(".")[2]
     if type(value) is not list or not name.isidentifier():
-        return is_opaque(value)
+        return _is_read_only(value)
     return only_appended_to(member, name)

@@ -18,8 +18,9 @@ from torchmetrics import Metric
 
 from ..._compat import REGISTRIES
 from ...graph import dense
+from ...identity import is_opaque
 from ...model import ModelAdapter
-from ..members import is_opaque, names_used, only_appended_to, outside_variables, users_classes
+from ..members import names_used, only_appended_to, outside_variables, users_classes
 from ._configuration import digest_of
 
 UNKNOWN = "<unknown>"
@@ -162,7 +163,11 @@ def _object(value: Any, depth: int) -> Any:
     inner = partial(settings_of, depth=depth - 1)
     if inspect.isfunction(value) and "<" in value.__qualname__:  # a lambda or a closure: the name says little
         return _function(value)
-    if not depth or is_opaque(value) or isinstance(value, torch.optim.Optimizer):
+    if (
+        not depth
+        or is_opaque(value)
+        or isinstance(value, torch.optim.Optimizer | torch.utils.data.Dataset | torch.utils.data.DataLoader)
+    ):
         return name
     if isinstance(value, partial):
         return [inner(value.func), inner(value.args), inner(value.keywords)]

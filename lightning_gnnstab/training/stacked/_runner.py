@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..._checks import warn
 from ...graph import private_copy
+from ...identity import difference
 from ...model import has_lazy_weights
 from ...model.stacking import (
     CannotStack,
@@ -19,7 +20,6 @@ from ...model.stacking import (
     StackedCall,
     Unreadable,
     capture,
-    difference,
     of_all_members,
     of_member,
     slower_reason,
