@@ -30,8 +30,15 @@ def batch_for(model: nn.Module, data: Any) -> Any:
     """A batch stays as it is. Other data becomes the one batch of all its graphs, on the model's device."""
     if _is_one_batch(data):
         return data
+    items = Items(data, "test", "batch")
     with forked_rng(torch.device("cpu"), 0):  # a random transform gives `explain` and a score the same graphs
-        return on_device(_collated(Items(data, "test", "batch")), device_of(model))
+        batch = _collated(items)
+    if batch is None or is_sampled(graph_in(batch)):
+        raise ValueError(
+            f"`batch` is a {type(items.source).__name__}, whose batches do not join into one in a fixed order, so a "
+            "mask or an `index` could mean other edges or nodes. Pass the graph, the data set, or one batch."
+        )
+    return on_device(batch, device_of(model))
 
 
 def _is_one_batch(data: Any) -> bool:
@@ -43,24 +50,19 @@ def _is_one_batch(data: Any) -> bool:
 
 
 def _collated(items: Items) -> Any:
-    source, order = items.source, items.order()
+    """``None`` for a loader that may sample or shuffle, and whose data set cannot be read on the side."""
+    source, order, batches = items.source, items.order(), items.batches()
     if order and isinstance(source, DataLoader):
         return source.collate_fn([source.dataset[place] for place in order])
-    if order and isinstance(source, Sequence | Dataset) and graphs_in(source[0]):
-        return Collater(source)([source[place] for place in order])
-    batches = items.batches()
     is_stream = isinstance(getattr(source, "dataset", source), IterableDataset | Iterator)
-    is_in_order = order or is_stream or (isinstance(source, Sequence) and graphs_in(source[0]))
-    parts = list(batches) if is_in_order else []
-    if not is_in_order or any(is_sampled(graph_in(part)) for part in parts):
-        raise ValueError(
-            f"`batch` is a {type(source).__name__}, whose batches do not join into one in a fixed order, so a mask or "
-            "an `index` would not say which edges or nodes it means. Pass the graph, the data set, or one batch."
-        )
-    if len(parts) == 1:
-        return parts[0]
+    is_listed = not is_stream and isinstance(source, Sequence | Dataset) and graphs_in(source[0])
+    if order and is_listed:
+        return Collater(source)([source[place] for place in order])
+    if not (order or is_listed or is_stream):
+        return None
+    parts = list(batches)
     if not parts or not all(isinstance(part, Data | HeteroData) for part in parts):
         came = f"batches of the type {type(parts[0]).__name__}" if parts else "nothing"
-        raise ValueError(f"`batch` yields {came}, and PyG graphs are needed. Pass the data set, or one batch.")
+        raise ValueError(f"`batch` yields {came}, and not PyG graphs. Pass the data set, or one batch.")
     graphs = (part.to_data_list() if isinstance(part, Batch) else [part] for part in parts)
     return Batch.from_data_list([graph for some in graphs for graph in some])

@@ -135,6 +135,13 @@ def numbers(result):
     return torch.as_tensor(result).flatten().float()
 
 
+def with_ignored(call, **given):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = numbers(call(**given))
+    return found, sorted({str(each.message).split("`")[1] for each in caught if "` is ignored" in str(each.message)})
+
+
 def test_no_option_is_left_out_of_this_table():
     assert {*changes(), "chunk_size", "on"} == set(vars(ScoreOptions()))
 
@@ -149,12 +156,47 @@ def test_each_option_works_or_is_named(name):
             with pytest.raises(ValueError, match="edges are not inserted"):
                 CALLS[name](perturb=value)
             continue
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            after = numbers(CALLS[name](**{option: value}))
-        named = [str(warning.message).split("`")[1] for warning in caught if "` is ignored" in str(warning.message)]
+        after, named = with_ignored(CALLS[name], **{option: value})
         same = after.shape == before.shape and torch.allclose(after, before, 0, 1e-7, equal_nan=True)
-        assert sorted({*named}) == ([option] if same and (name, option) not in SAME else []), option
+        assert named == ([option] if same and (name, option) not in SAME else []), option
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in explanation.SCORES[1:]])
+def test_options_are_the_keywords(name):
+    fitted = {option: changes()[option] for option in ("ood", "generator")}  # the calls give these by keyword
+    for left_out in ({"perturb", "donors"}, {"insert_ratio", "edge_fill", "generator"}):
+        given = {option: value for option, value in changes().items() if option not in {*left_out, *fitted}}
+        keywords = {option: value for option, value in fitted.items() if option not in left_out}
+        if "perturb" not in given or name != "generative_score":
+            found, named = with_ignored(CALLS[name], options=ScoreOptions(**given), **keywords)
+            expected, expected_named = with_ignored(CALLS[name], **given, **keywords)
+            torch.testing.assert_close(found, expected, atol=0, rtol=0, equal_nan=True)
+            assert named == expected_named
+
+
+def test_options_bring_what_a_score_needs_and_what_an_explainer_explains():
+    model, other, items, batch, mask, fitted = fixed()
+    ood, generator = fitted["ood"][0], fitted["generator"][0]
+    for call, given in [
+        (partial(gs.score_explanations, model, batch, mask), {"ood": ood}),
+        (partial(explanation.generative_score, model, batch, mask), {"generator": generator}),
+        (lambda **o: gs.OARMetric(**o)(model, batch, mask), {"ood": ood}),
+        (lambda **o: make_trainer(gs.OARCallback(**o)).validate(model, DataLoader(items, 5))[0], {"ood": ood}),
+        (partial(gs.explain, model, batch, "random"), {"on": "nodes", "seed": 4, "chunk_size": 50}),
+        (partial(explanation.explain_consensus, [model, other], batch), {"on": "nodes", "top_k": 2}),
+    ]:
+        found, named = with_ignored(call, options=ScoreOptions(**given))
+        assert torch.equal(found, numbers(call(**given))) and named == []
+
+
+def test_a_keyword_beside_options_wins_and_the_field_is_named():
+    call, options = CALLS["SimOARMetric"], ScoreOptions(ratio=0.5, seed=1, num_samples=3)
+    assert with_ignored(call, options=options, top_k=3) == (call(ratio=0.5, seed=1, num_samples=3, top_k=3), [])
+    assert with_ignored(call, options=options, seed=0) == (call(ratio=0.5, num_samples=3), ["options.seed"])
+    with pytest.warns(UserWarning, match="`options.num_samples` is ignored"):
+        assert gs.SimOARMetric(5, options=options)(fixed()[0], *fixed()[3:5]) == call(ratio=0.5, seed=1, num_samples=5)
+    with pytest.raises(TypeError, match="`options` must be a ScoreOptions; got dict"):
+        call(options={"seed": 1})
 
 
 @pytest.mark.parametrize(
