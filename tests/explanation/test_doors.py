@@ -8,6 +8,7 @@ import pytest
 import torch
 from support.graphs import graphs, node_graph, sampled
 from support.models import GraphNet, NodeNet, make_trainer
+from support.sweeps import crossed, sample_of
 from torch_geometric.data import Batch, Data, InMemoryDataset
 from torch_geometric.data.lightning import LightningNodeData
 from torch_geometric.loader import DataLoader, RandomNodeLoader
@@ -114,15 +115,20 @@ def assert_same(found, expected):
     torch.testing.assert_close(numbers(found), numbers(expected), equal_nan=True)
 
 
-@pytest.mark.parametrize("door", DOORS)
-def test_every_form_of_data(door):
-    model = list(members()) if door in OF_MEMBERS else members()[0]
-    expected = DOORS[door](model, BATCH)
-    for form in DATA.values():
-        data = form(HELD_OUT)
-        state = torch.get_rng_state()
-        assert_same(DOORS[door](model, data), expected)
-        assert torch.equal(torch.get_rng_state(), state)
+def plain_model(door):
+    return list(members()) if door in OF_MEMBERS else members()[0]
+
+
+@cache
+def plain(door):
+    return DOORS[door](plain_model(door), BATCH)
+
+
+@pytest.mark.parametrize(("door", "form"), crossed(DOORS, DATA))
+def test_every_form_of_data(door, form):
+    data, expected, state = DATA[form](HELD_OUT), plain(door), torch.get_rng_state()
+    assert_same(DOORS[door](plain_model(door), data), expected)
+    assert torch.equal(torch.get_rng_state(), state)
 
 
 def logged(**options):
@@ -142,9 +148,7 @@ LEARNERS = {
 
 
 @pytest.mark.parametrize("door", LEARNERS)
-@pytest.mark.parametrize(
-    "form", ["data module", *(pytest.param(name, marks=pytest.mark.sweep) for name in ("data set", "shuffling loader"))]
-)
+@pytest.mark.parametrize("form", sample_of(["data module", "data set", "shuffling loader"], ["data module"]))
 def test_every_form_of_training_data(door, form):
     assert_same(LEARNERS[door](DATA[form](TRAINING)), LEARNERS[door](TRAINING))
 

@@ -3,6 +3,7 @@ import torch
 from support import reference
 from support.graphs import node_graph
 from support.models import NodeNet
+from support.sweeps import sample_of
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import ChebConv, GATConv, GCNConv, GraphNorm, SAGEConv, SGConv
 from torch_geometric.utils import k_hop_subgraph, to_undirected
@@ -24,7 +25,7 @@ def field(data, node, hops=2, flow="source_to_target"):
     return reference.units(data, k_hop_subgraph(node, hops, data.edge_index, num_nodes=data.num_nodes, flow=flow)[3])
 
 
-@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("layer", sample_of(LAYERS, ["reversed"]))
 @pytest.mark.parametrize("shape", [{}, {"directed": True, "edges": 70, "loops": 6}])
 def test_scores_equal_full_graph_enumeration(layer, shape):
     conv, options = LAYERS[layer]

@@ -10,6 +10,7 @@ import pytest
 import torch
 from support.brute_force import Item, as_mask, edge_stores, every_unit, node_stores
 from support.graphs import graph
+from support.sweeps import crossed, sample_of
 from support.targets import TARGETS
 from torch_geometric.nn import global_add_pool
 
@@ -58,9 +59,9 @@ def close(expected):
     return pytest.approx(expected, abs=2e-5, nan_ok=True)
 
 
-@pytest.mark.parametrize(("on", "perturb"), PAIRS)
-@pytest.mark.parametrize("name", TARGETS)
-def test_scores_equal_brute_force(name, on, perturb):
+@pytest.mark.parametrize(("name", "pair"), crossed(TARGETS, PAIRS), ids=str)
+def test_scores_equal_brute_force(name, pair):
+    on, perturb = pair
     case = Case(name, on, perturb)
     ratio, given = 0.1 if perturb == "features" else 0.3, case.hard | case.perturbing
     expected = case.each(Item.simoar, ratio)
@@ -95,8 +96,9 @@ def test_removal_and_unfaithfulness_equal_brute_force(name, on, perturb):
     assert ex.unfaithfulness(*case.call, **given).tolist() == close(expected)
 
 
-@pytest.mark.parametrize("name", ["graphs", "links", "to_hetero nodes", "regression"])
-@pytest.mark.parametrize("perturb", ["edges", "nodes", "features"])
+@pytest.mark.parametrize(
+    ("name", "perturb"), crossed(["graphs", "links", "to_hetero nodes", "regression"], ["edges", "nodes", "features"])
+)
 def test_sampled_scores_approach_brute_force(name, perturb):
     case = Case(name, "nodes", perturb)
 
@@ -112,10 +114,13 @@ def test_sampled_scores_approach_brute_force(name, perturb):
     assert plus.tolist() == pytest.approx(case.each(robust_plus), rel=0.1, abs=0.004)
 
 
-@pytest.mark.parametrize("name", ["graphs", "embedded integers", "links", "HGT graphs", "HeteroConv links"])
-@pytest.mark.parametrize(("on", "perturb"), PAIRS[2:])
-def test_sampled_scores_are_the_same_in_any_batch_and_chunk(name, on, perturb):
-    case = Case(name, on, perturb)
+@pytest.mark.parametrize(
+    ("name", "pair"),
+    crossed(["graphs", "embedded integers", "links", "HGT graphs", "HeteroConv links"], PAIRS[2:]),
+    ids=str,
+)
+def test_sampled_scores_are_the_same_in_any_batch_and_chunk(name, pair):
+    case = Case(name, *pair)
     target, options = case.target, case.perturbing | {"num_samples": 3, "ratio": 0.4, "top_k": 1}
     together = gs.score_explanations(*case.call, **case.soft | options).score
     target.graphs, target.rows = target.graphs[-1:], target.rows[-1:]
@@ -168,7 +173,7 @@ def test_importances_are_cut_within_the_field_and_metrics_take_them(name):
     assert float(metric.compute()) == close(fmean(case.each(Item.simoar, 0.1)))
 
 
-@pytest.mark.parametrize("name", ["graphs", "links", "to_hetero nodes", "regression"])
+@pytest.mark.parametrize("name", sample_of(["graphs", "links", "to_hetero nodes", "regression"], ["graphs"]))
 def test_lift_approaches_the_gain_over_every_explanation_of_that_size(name):
     case = Case(name, "nodes", "nodes")
     expected = []
@@ -179,8 +184,10 @@ def test_lift_approaches_the_gain_over_every_explanation_of_that_size(name):
     assert ex.lift(*case.call, num_random=40, **case.hard | case.perturbing).values.tolist() == expected
 
 
-@pytest.mark.parametrize("name", ["graphs", "nodes", "links", "regression", "to_hetero nodes", "HGT graphs"])
-@pytest.mark.parametrize("perturb", ["edges", "nodes"])
+@pytest.mark.parametrize(
+    ("name", "perturb"),
+    crossed(["graphs", "nodes", "links", "regression", "to_hetero nodes", "HGT graphs"], ["edges", "nodes"]),
+)
 def test_minimum_perturbation_equals_trying_every_set(name, perturb):
     case = Case(name, "nodes", perturb)
     tolerance = 0.3 if name == "regression" else None

@@ -4,6 +4,7 @@ import lightning as L
 import pytest
 import torch
 from support.models import Curves, make_trainer, same_weights
+from support.sweeps import swept
 from support.targets import TARGETS
 from torch_geometric.loader import DataLoader
 
@@ -141,7 +142,7 @@ def test_the_callback_says_when_it_cannot_weight():
     assert list(curves.rows[-1]) == ["val/simoar"]
 
 
-@pytest.mark.parametrize(("name", "on", "perturb"), WAYS)
+@pytest.mark.parametrize(("name", "on", "perturb"), [way if way in WAYS[::5] else swept(*way) for way in WAYS])
 def test_a_study_scores_draws_saves_and_reports(name, on, perturb):
     targets = [labelled(name) for _ in range(2)]
     data, adapter = targets[0].graphs, targets[0].adapter

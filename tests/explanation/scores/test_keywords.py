@@ -9,6 +9,7 @@ import pytest
 import torch
 from support.graphs import graphs
 from support.models import GraphNet, make_trainer
+from support.sweeps import sample_of
 from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
 
@@ -146,7 +147,10 @@ def test_no_option_is_left_out_of_this_table():
     assert {*changes(), "chunk_size", "on"} == set(vars(ScoreOptions()))
 
 
-@pytest.mark.parametrize("name", CALLS)
+SAMPLE = ["score_explanations", "generative_score", "minimum_perturbation", "lift", "SimOARMetric", "fidelity_plus"]
+
+
+@pytest.mark.parametrize("name", sample_of(CALLS, [*SAMPLE, "recall", "OARCallback"]))
 def test_each_option_works_or_is_named(name):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".* is ignored")
@@ -161,13 +165,13 @@ def test_each_option_works_or_is_named(name):
         assert named == ([option] if same and (name, option) not in SAME else []), option
 
 
-@pytest.mark.parametrize("name", [name for name in CALLS if name not in explanation.SCORES[1:]])
+@pytest.mark.parametrize("name", sample_of(CALLS, [*SAMPLE, "OARCallback", "compare_explainers", "recall_ladder"]))
 def test_options_are_the_keywords(name):
     fitted = {option: changes()[option] for option in ("ood", "generator")}  # the calls give these by keyword
     for left_out in ({"perturb", "donors"}, {"insert_ratio", "edge_fill", "generator"}):
         given = {option: value for option, value in changes().items() if option not in {*left_out, *fitted}}
         keywords = {option: value for option, value in fitted.items() if option not in left_out}
-        if "perturb" not in given or name != "generative_score":
+        if "perturb" not in given or name not in ("generative_score", "dse"):
             found, named = with_ignored(CALLS[name], options=ScoreOptions(**given), **keywords)
             expected, expected_named = with_ignored(CALLS[name], **given, **keywords)
             torch.testing.assert_close(found, expected, atol=0, rtol=0, equal_nan=True)

@@ -5,6 +5,7 @@ import torch
 from support import reference
 from support.graphs import batch_of, graph, graphs
 from support.models import EdgeFeatureNet, GraphNet
+from support.sweeps import swept
 from torch import nn
 from torch_geometric import nn as gnn
 from torch_geometric.data import Batch, Data, HeteroData
@@ -121,7 +122,9 @@ def test_whole_and_edgeless_graphs_score_zero():
     assert not found.score.any() and not found.stderr.any()
 
 
-@pytest.mark.parametrize("options", [{}, {"ratio": (0.1, 0.5)}, {"insert_ratio": 0.1, "edge_fill": {"edge_attr": 0}}])
+@pytest.mark.parametrize(
+    "options", [{}, swept({"ratio": (0.1, 0.5)}), {"insert_ratio": 0.1, "edge_fill": {"edge_attr": 0}}]
+)
 def test_batch_mates_edge_order_and_chunks_change_nothing(options):
     model, items = EdgeFeatureNet(), graphs(6, nodes=14, edges=30)
     expected = scores(model, items, **options)
