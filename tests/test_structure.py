@@ -114,3 +114,26 @@ def test_the_explanations_read_no_locals_and_write_no_docstring():
     files = [name for name in TREES if name.startswith("explanation/") or name == "callbacks/_oar.py"]
     assert [name for name, node in nodes(ast.Name, files) if node.id == "locals"] == []
     assert [name for name, node in nodes(ast.Attribute, files) if node.attr == "__doc__"] == []
+
+
+PARTS = ("explanation/", "graph/", "model/stacking/", "training/lockstep/", "training/stacked/")
+ON_GRAPHS = [name for name in TREES if name.startswith(PARTS)]
+
+
+def called(node):
+    return getattr(node.func, "id", getattr(node.func, "attr", None))
+
+
+def test_work_on_graphs_is_cut_into_pieces_by_a_chunker_alone():
+    def cuts(call):
+        by_size = called(call) == "split" and call.args and not isinstance(getattr(call.args[0], "value", None), str)
+        in_steps = called(call) == "range" and len(call.args) == 3 and ast.unparse(call.args[2]) != "-1"
+        return by_size or in_steps or called(call) in ("chunk", "tensor_split", "batched", "split_by_cost")
+
+    of_one_result = {
+        "explanation/engine/_receptive_field.py",
+        "explanation/ood/_reconstruction.py",
+        "training/stacked/_optimizer.py",
+    }
+    minibatches = {"explanation/networks/_corpus.py"}  # their size is part of the result
+    assert {name for name, call in nodes(ast.Call, ON_GRAPHS) if cuts(call)} <= of_one_result | minibatches

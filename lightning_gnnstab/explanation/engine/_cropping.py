@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from ..._checks import warn
 from ...graph import HOP, Cropper, Graphs, is_plain, literally, other_edges, take_rows, with_hops
 from ...identity import cached, digest_of_batch, recall, remember
-from ...numerics import Chunker, split_by_cost
+from ...numerics import Chunker
 from ..masks import LinkCrops, NodeCrops
 from ._attempts import attempt, describe
 from ._caller import ModelCaller
@@ -84,15 +84,17 @@ class NodeCropping:
         hops = self.field.num_hops
         # An inserted edge can bring the rim of the field to within one hop of the target.
         reach = max(hops, 2 * hops - 1) if inserting else hops
-        budget = _CHUNKS_IN_A_GROUP * self._caller.chunk_size
-        key = self._key("runs", targets, reach, budget)
-        for run in cached(key, lambda: split_by_cost(self._cropper(0).size_bound(targets, reach), budget)):
-            chosen = _Targets(targets, index, outputs).part(run)
-            found = None if self._measured is WHOLE_GRAPH else self._crops(chosen, hops, reach)
+        sizes = cached(self._key("sizes", targets, reach), lambda: self._cropper(0).size_bound(targets, reach).cpu())
+        every = _Targets(targets, index, outputs)
+
+        def cropped(run: slice) -> tuple[slice, tuple[ModelCaller, NodeCrops] | Exception | None]:
+            return run, None if self._measured is WHOLE_GRAPH else self._crops(every.part(run), hops, reach)
+
+        for run, found in Chunker(_CHUNKS_IN_A_GROUP * self._caller.chunk_size).stream(cropped, sizes):
             if isinstance(found, tuple):
                 yield *found, run
             else:
-                for caller, crops, part in self._uncropped(chosen, found):
+                for caller, crops, part in self._uncropped(every.part(run), found):
                     yield caller, crops, slice(run.start + part.start, run.start + part.stop)
 
     def _key(self, what: str, targets: Tensor | list[Tensor], *numbers: int) -> Hashable:
@@ -152,7 +154,8 @@ class NodeCropping:
             raise ValueError(f"The model reads {depth} hops, but `num_hops` is {hops}. Correct it, or leave it out.")
         caller, graphs = replace(self._caller, one_by_one=True), self._ways[0][1]
         sizes = graphs.sizes[graphs.batch[targets.nodes.view(len(targets.rows), -1)[:, 0]]]
-        for run in split_by_cost(sizes, _CHUNKS_IN_A_GROUP * caller.chunk_size):
+
+        def whole(run: slice) -> Group:
             crops = self._anchored(targets.part(run), *self._cropper(0).whole(targets.nodes[run], hops))
             first = crops.part(slice(0, 1))
             found = attempt(partial(caller.outputs, first), first.device)
@@ -167,7 +170,9 @@ class NodeCropping:
                 "The model cannot be run on the neighbourhood of a target alone, or among other graphs. Each perturbed "
                 "graph is therefore run whole and alone, which is slow."
             )
-            yield caller, crops, run
+            return caller, crops, run
+
+        return Chunker(_CHUNKS_IN_A_GROUP * caller.chunk_size).stream(whole, sizes)
 
     def _refusal(self, error: Exception | None) -> ValueError:
         hops, graphs = self.field.num_hops, self._ways[0][1]

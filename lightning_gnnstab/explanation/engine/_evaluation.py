@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +10,7 @@ from torch.nn.functional import pad
 
 from ..._checks import check_tensor, warn
 from ...identity import digest_of_batch, recall, remember
-from ...numerics import Chunker, segment_sum
+from ...numerics import Chunker, is_out_of_memory, segment_sum
 from ..masks import Copies
 from ._batch import ExplainedBatch
 from ._cpu_executor import CpuExecutor
@@ -117,8 +116,11 @@ def _evaluate_whole(
     key = None if name is None or batch.perturb == "features" else caller.known.of_both("copies", name, *how)
     tag = key and digest_of_batch([batch.keys, batch.rows, *batch.graphs.origins, batch.explanation])
     if (kept := recall(key, tag)) is not None:
-        with suppress(torch.OutOfMemoryError):
+        try:
             return kept[0].spread(executor.run_again(batch, kept[1]))
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):  # or else the chunker cuts the stacks anew
+                raise
     drawn, stacks = _draw(batch, sampler, range(num_samples), seed), []  # type: ignore[var-annotated]
     results = drawn.spread(executor.run(batch, drawn.copies, None if key is None else stacks))
     remember(key, (drawn, stacks), tag)

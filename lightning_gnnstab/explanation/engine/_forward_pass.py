@@ -1,7 +1,7 @@
 """From a user's model and batch to explained batches."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -39,7 +39,7 @@ from ...model import (
     unwrap,
     with_cheaper_features,
 )
-from ...numerics import split_by_cost
+from ...numerics import Chunker
 from ..masks import AnchoredGraphs, EdgeUnits, MaskLayout, On, units_and_keys
 from ._attempts import attempt
 from ._batch import ExplainedBatch
@@ -176,18 +176,22 @@ class ForwardPass:
         ):
             output_rows = rows if self.index is None else self.index[rows]
             decisions = caller.task.decide(outputs) if target == "predicted" else self._labels(output_rows)
-            for run in self._runs(graphs, on):
-                answers = {"caller": caller, "rows": rows[run], "outputs": outputs[run], "decisions": decisions[run]}
-                key = caller.known.of_both("units", on, run.start, run.stop) if self.index is None else None
-                part, directed = graphs.part(run), caller.adapter.directed
-                units = cached(key, partial(units_and_keys, part, directed, on, self.features))
-                batch = ExplainedBatch.of(part, directed, on, self.features, units, **answers)
+            for batch in self._in_parts(caller, graphs, on, rows=rows, outputs=outputs, decisions=decisions):
                 yield from batch.one_by_one() if caller.one_by_one else [batch]
 
-    def _runs(self, graphs: Graphs, on: On) -> list[slice]:
+    def _in_parts(
+        self, caller: ModelCaller, graphs: AnchoredGraphs, on: On, **per_graph: Tensor
+    ) -> Iterable[ExplainedBatch]:
+        def explained(run: slice) -> ExplainedBatch:
+            key = caller.known.of_both("units", on, run.start, run.stop) if self.index is None else None
+            part, directed = graphs.part(run), caller.adapter.directed
+            units = cached(key, partial(units_and_keys, part, directed, on, self.features))
+            answers = {name: values[run] for name, values in per_graph.items()}
+            return ExplainedBatch.of(part, directed, on, self.features, units, caller=caller, **answers)
+
         if on != "features":
-            return [slice(0, len(graphs))]
-        return split_by_cost(graphs.ptr.diff() * self.features.width, self.caller.chunk_cells)
+            return [explained(slice(0, len(graphs)))]
+        return Chunker(caller.chunk_cells).stream(explained, graphs.ptr.diff() * self.features.width)
 
     def _labels(self, rows: Tensor) -> Tensor:
         if self.answer.labels is None or bool((self.answer.labels[rows] == UNLABELLED).any()):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...graph import Features, named_nodes
-from ...numerics import mix, segment_sum, split_by_cost, uniform, wide_float
+from ...numerics import mix, segment_sum, uniform, wide_float
 from ._anchors import AnchoredGraphs
 from ._donors import DonorRows, Donors
 from ._truth import has_truth, truth_mask
@@ -104,9 +104,6 @@ class MaskSpace:
     def part(self, run: slice) -> Self:
         whole = run.stop - run.start == len(self)
         return self if whole else self.select(torch.arange(run.start, run.stop, device=self.graphs.device))
-
-    def split(self, costs: Tensor, budget: int) -> Iterator[Self]:
-        return map(self.part, split_by_cost(costs, budget))
 
     def one_by_one(self) -> Iterator[Self]:
         return (self.part(slice(place, place + 1)) for place in range(len(self)))

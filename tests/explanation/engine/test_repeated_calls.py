@@ -17,6 +17,7 @@ from torch_geometric.nn import TAGConv
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation, zoo
+from lightning_gnnstab.graph import Cropper
 from lightning_gnnstab.identity import _cache
 
 
@@ -179,3 +180,23 @@ def test_the_cache_keeps_its_bound_and_no_model_or_batch(monkeypatch):
     assert [reference() for reference in references] == [None] * 3
     explanation.clear_cache()
     assert _cache._CACHE.size == 0
+
+
+@pytest.mark.parametrize(
+    ("owner", "step", "most"), [(Cropper, "crop", 1), (explanation.engine._executor.Executor, "run_again", 0)]
+)
+def test_crops_and_kept_copies_that_run_out_of_memory_are_cut_anew(owner, step, most, monkeypatch):
+    case, roomy, refused = Case("node"), getattr(owner, step), []
+    expected = case.scores()
+
+    def cramped(self, targets, *args):
+        if len(targets) > most:
+            refused.append(len(targets))
+            raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
+        return roomy(self, targets, *args)
+
+    if owner is Cropper:
+        explanation.clear_cache()
+    monkeypatch.setattr(owner, step, cramped)
+    torch.testing.assert_close(case.scores(), expected)
+    assert refused
