@@ -33,6 +33,7 @@ from .lazy import (
     dense,
     gather_rows,
     is_wide,
+    reusing_products,
     sparse_if_faster,
     stored_tensors,
     take_rows,

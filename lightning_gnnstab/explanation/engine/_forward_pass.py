@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal, Self
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,7 @@ from ...graph import (
     explainable,
     is_sampled,
     named_as_edges,
+    reusing_products,
 )
 from ...identity import cached, kept_copy, recall, remember
 from ...model import (
@@ -247,7 +249,7 @@ def forward_pass(
     if chunk_size is not None:
         check_count("chunk_size", chunk_size)
     device = device_of_batch(data)
-    with isolated(model, seed=seed, device=device) as eager:
+    with isolated(model, seed=seed, device=device) as eager, reusing_products(WeakKeyDictionary()):
         if device_of(eager, device) != device:
             raise ValueError(f"The model is on {device_of(eager)} and the batch on {device}. Move one of them.")
         yield ForwardPass(eager, data, adapter, likely_level, chunk_size)

@@ -2,4 +2,4 @@
 
 from ._borrowed import Borrowed, Uses, is_wide
 from ._matrix import WIDE, Gathered, LazyMatrix, dense, detached, gather_rows, take_rows, used_rows, with_rows
-from ._sparse import SparseFeatures, sparse_if_faster, sparsify, stored_tensors
+from ._sparse import SparseFeatures, reusing_products, sparse_if_faster, sparsify, stored_tensors

@@ -1,7 +1,11 @@
 """Mostly-zero features that an unchanged model can use as if they were dense."""
 
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -17,9 +21,20 @@ from ...numerics import pointers, ranges
 from ._matrix import LazyMatrix, dense
 
 _MOST_KEPT = 2**21
+_kept: ContextVar[WeakKeyDictionary[Any, Any] | None] = ContextVar("kept", default=None)
 
 
-@dataclass(frozen=True)
+@contextmanager
+def reusing_products(kept: WeakKeyDictionary[Any, Any]) -> Iterator[None]:
+    """Meanwhile, what was last worked out for each sparse matrix stays in ``kept``, and so goes with its owner."""
+    token = _kept.set(kept)
+    try:
+        yield
+    finally:
+        _kept.reset(token)
+
+
+@dataclass(frozen=True, eq=False)
 class _Pattern:
     """Where the non-zeros are: by row for the product, and by column for its gradient."""
 
@@ -37,28 +52,28 @@ class _Pattern:
         column_ptr = pointers(torch.bincount(column, minlength=shape[1]))
         return cls(row, column, row_ptr, order, row[order], column_ptr)
 
+    def reused(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        if (kept := _kept.get()) is None:
+            return compute()
+        if self not in kept or kept[self][0] != key:
+            kept[self] = key, compute()
+        return kept[self][1]
+
     def repeated(self, times: int) -> "_Pattern":
-        """That of a block-diagonal matrix. The last one is kept, since each step asks again."""
-        if vars(self).get("repeats", (0,))[0] != times:
-            rows, columns, count = len(self.row_ptr) - 1, len(self.column_ptr) - 1, len(self.row)
-            with torch.inference_mode(False):
-                block = torch.arange(times, device=self.row.device).unsqueeze(1)
-                entries = (self.row, rows), (self.column, columns), (self.by_column, count), (self.row_by_column, rows)
-                row, column, by_column, row_by_column = ((own + step * block).flatten() for own, step in entries)
-                row_ptr, column_ptr = (pointers(own.diff().repeat(times)) for own in (self.row_ptr, self.column_ptr))
-            vars(self)["repeats"] = times, _Pattern(row, column, row_ptr, by_column, row_by_column, column_ptr)
-        return vars(self)["repeats"][1]
+        """That of a block-diagonal matrix."""
+        rows, columns, count = len(self.row_ptr) - 1, len(self.column_ptr) - 1, len(self.row)
+        with torch.inference_mode(False):
+            block = torch.arange(times, device=self.row.device).unsqueeze(1)
+            entries = (self.row, rows), (self.column, columns), (self.by_column, count), (self.row_by_column, rows)
+            row, column, by_column, row_by_column = ((own + step * block).flatten() for own, step in entries)
+            row_ptr, column_ptr = (pointers(own.diff().repeat(times)) for own in (self.row_ptr, self.column_ptr))
+        return _Pattern(row, column, row_ptr, by_column, row_by_column, column_ptr)
 
     def frozen_product(self, weight: Tensor, nonzeros: Tensor) -> Tensor:
-        """The last one is kept, since a measured model is called several times in a row."""
+        """Reused, since a model that is scored is called several times in a row."""
         factors = weight.detach().contiguous(), nonzeros.detach().contiguous()
         key = weight.dtype, *(xxh3_128_digest(each.view(torch.uint8).numpy().data) for each in factors)
-        if (kept := vars(self).get("product")) is None or kept[0] != key:
-            kept = vars(self)["product"] = key, _product(self.column, self.row_ptr, factors[1], factors[0].t())
-        return kept[1].clone()
-
-    def __getstate__(self) -> dict[str, Tensor]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return self.reused(key, lambda: _product(self.column, self.row_ptr, factors[1], factors[0].t())).clone()
 
     def to(self, device: torch.device) -> "_Pattern":
         return _Pattern(*(getattr(self, field.name).to(device) for field in fields(self)))
@@ -100,7 +115,8 @@ class _StackedProduct(torch.autograd.Function):
         if dims[1] is None:  # the members' columns side by side
             wide = _SparseProduct.apply(matrix.transpose(0, 1).flatten(1), values, pattern)
             return wide.unflatten(1, (size, -1)), 1
-        tall = _SparseProduct.apply(matrix.flatten(0, 1), values.movedim(dims[1], 0).flatten(), pattern.repeated(size))
+        blocks = pattern.reused(size, lambda: pattern.repeated(size))  # each step asks again
+        tall = _SparseProduct.apply(matrix.flatten(0, 1), values.movedim(dims[1], 0).flatten(), blocks)
         return tall.unflatten(0, (size, -1)), 0
 
 
@@ -155,7 +171,7 @@ class _SparseMatrix(LazyMatrix):
         with torch.autocast(self.device.type, enabled=False):
             if in_one_vmap():
                 return _StackedProduct.apply(weight.t(), self._nonzeros, self._pattern)
-            if weight.requires_grad or not weight.is_cpu or len(self) * len(weight) > _MOST_KEPT:
+            if weight.requires_grad or not weight.is_cpu or len(self) * len(weight) > _MOST_KEPT or _kept.get() is None:
                 return _SparseProduct.apply(weight.t(), self._nonzeros, self._pattern)
             return self._pattern.frozen_product(weight, self._nonzeros)
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
 
+from ...graph import reusing_products
 from ...numerics import Chunker
 from ._stack import MemberStack
 
@@ -23,6 +25,7 @@ class Groups:
     def __init__(self) -> None:
         self._chunker = Chunker(_ALL)
         self._stacks: dict[tuple[int, ...], MemberStack] = {}
+        self._products: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Groups, ()
@@ -37,7 +40,8 @@ class Groups:
             stack.update()
             return work(stack, part)
 
-        results = self._chunker.map_alike(on_group, len(members))
+        with reusing_products(self._products):
+            results = self._chunker.map_alike(on_group, len(members))
         self._stacks = used
         return results
 

@@ -200,3 +200,23 @@ def test_crops_and_kept_copies_that_run_out_of_memory_are_cut_anew(owner, step, 
     monkeypatch.setattr(owner, step, cramped)
     torch.testing.assert_close(case.scores(), expected)
     assert refused
+
+
+def tensors_alive():
+    explanation.clear_cache()
+    gc.collect()
+    return [each for each in gc.get_objects() if type(each) is torch.Tensor]
+
+
+@pytest.mark.parametrize("transform", [lambda data: data, gs.core.SparseFeatures()], ids=["dense", "sparse"])
+def test_nothing_is_kept_beside_the_cache(transform):
+    def arguments():
+        data = node_graph()
+        data.x = (torch.rand(data.num_nodes, 2**14) < 0.01).float()
+        return zoo.GCN(2**14, 3, width=4), transform(data), torch.rand(1, data.num_edges)
+
+    gs.score_explanations(*arguments(), index=3)  # for whatever the libraries make once
+    given = arguments()
+    before = tensors_alive()
+    gs.score_explanations(*given, index=3)
+    assert {id(each) for each in tensors_alive()} <= {id(each) for each in before}
