@@ -2,7 +2,6 @@
 
 from .._files import keep_pickles_opening
 from ._batches import (
-    check_explainable,
     count_graphs,
     device_of_batch,
     edges_of,
@@ -14,8 +13,8 @@ from ._batches import (
 )
 from ._crop import Cropper
 from ._crop_to_mask import CropToMask
-from ._features import FEATURE_KEYS, FeatureBlock, Features
-from ._graphs import Graphs
+from ._features import FeatureBlock, Features
+from ._graphs import AnyGraphs, Graphs
 from ._links import LINK, Links, anchors_of, with_links
 from ._node_indices import is_plain, literally, named_nodes, other_edges, without_other_edges
 from ._sampled import HOP, SamplerLayout, with_hops

@@ -11,7 +11,7 @@ from torch import Tensor
 from ._graphs import Graphs
 from ._types import NODE_TYPE
 
-FEATURE_KEYS = ("x", "z")
+_FEATURE_KEYS = ("x", "z")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Features:
         names: Any = {(None, name): name for name in graphs.node} if graphs.types is None else graphs.types.names
         blocks, width = [], 0
         for node_type in [None] if graphs.types is None else graphs.types.node_types:
-            found = next((each for each in ([key] if key else FEATURE_KEYS) if (node_type, each) in names), None)
+            found = next((each for each in ([key] if key else _FEATURE_KEYS) if (node_type, each) in names), None)
             if found is not None:
                 name = names[node_type, found]
                 columns = slice(width, width := width + math.prod(graphs.node[name].shape[1:]))

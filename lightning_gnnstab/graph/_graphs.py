@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -138,9 +138,7 @@ class Graphs:
         offsets = pointers(torch.tensor([part.num_nodes for part in parts], device="cpu")).tolist()[:-1]
         edges = [part.edge_index + offset for part, offset in zip(parts, offsets, strict=True)]
         return replace(
-            self,
-            edge_ids=None,
-            node_ids=None,
+            self.anonymous(),
             edge_index=torch.cat(edges, 1),
             batch=torch.repeat_interleave(sizes),
             ptr=pointers(sizes),
@@ -314,3 +312,6 @@ class Graphs:
             collation.values["adj_t"] = sparse_matrix(entries, values, self.num_nodes, self.adjacency)
         collation.values |= self.other | {"batch": self.batch, "ptr": self.ptr}
         return collation.finish(self.data_class, self.num_nodes)
+
+
+AnyGraphs = TypeVar("AnyGraphs", bound=Graphs)

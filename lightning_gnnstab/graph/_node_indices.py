@@ -3,19 +3,16 @@
 from dataclasses import replace
 from functools import reduce
 from operator import getitem
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ._graphs import Graphs
+from ._graphs import AnyGraphs, Graphs
 from ._sampled import HOP
 from ._types import EDGE_TYPE, NODE_TYPE
 from .collation import Rule, by_row, renumber_ragged
 from .lazy import detached
-
-AnyGraphs = TypeVar("AnyGraphs", bound=Graphs)
 
 
 def literally(graphs: AnyGraphs, data: Data) -> AnyGraphs:

@@ -16,14 +16,11 @@ from torch_geometric.data import Batch, HeteroData
 from .._compat import empty_batch, record_typed_collation
 from ..numerics import pointers
 from ._batches import count_graphs, device_of_batch
+from .collation import REBUILT
 from .lazy import detached, take_rows
 
 NODE_TYPE, EDGE_TYPE = "type of node", "type of edge"
 EdgeType = tuple[str, str, str]
-_REBUILT = (
-    *("edge_index", "batch", "ptr", "num_nodes"),
-    *("batch_size", "input_id", "num_sampled_nodes", "num_sampled_edges"),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,7 +187,7 @@ class Flattening:
         rows = {type_key: types}
         for number, (kind, size) in enumerate(sizes.items()):
             for key, value in data[kind].items():
-                if key in _REBUILT or is_about_links(key, value, data[kind]):
+                if key in REBUILT or is_about_links(key, value, data[kind]):
                     continue
                 if isinstance(value, Tensor) and value.shape[:1] == (size,):
                     self._names[kind, key] = name = f"{kind!r}.{key}"

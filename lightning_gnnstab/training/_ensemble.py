@@ -131,9 +131,7 @@ class EnsembleModule(LightningModule):
             An ensemble of them.
         """
         members = members_of(members)
-        ensemble = cls(
-            iter(members).__next__, len(members), runner=runner
-        )  # a factory that hands out the given modules
+        ensemble = cls(iter(members).__next__, len(members), runner=runner)  # the factory hands them out
         ensemble._varies_init = False
         return ensemble
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...graph import NODE_TYPE, node_texts
 from ..engine import ExplainedBatch, ForwardPass
+from ..masks import field_sizes
 from ..scores import direction
 
 MAX_DRAWN_NODES = 150
@@ -80,8 +81,8 @@ class Draughtsman:
 
     def drawable(self, batch: ExplainedBatch) -> Tensor:
         """``[graphs]``: small enough, and with something to show. Columns of features cannot be seen in a graph."""
-        size = torch.bincount(batch.graphs.batch[batch.graphs.field_nodes], minlength=len(batch))
-        return (size <= MAX_DRAWN_NODES) & (batch.units.count(batch.explanation) > 0) & (batch.on != "columns")
+        is_small = field_sizes(batch) <= MAX_DRAWN_NODES
+        return is_small & (batch.units.count(batch.explanation) > 0) & (batch.on != "columns")
 
     def extremes(self, batch: ExplainedBatch, score: str, values: Tensor) -> list[Chosen]:
         """The worst and the best explanations among those that can be drawn."""

@@ -81,16 +81,8 @@ class ExplainerTable(Tabular):
         """
         check_count("member", member, 0, self.num_members - 1)
         values, lifts = indexed(values_by_member(self), member), indexed(lifts_by_member(self), member)
-        drawings = {} if member else self.drawings
-        return replace(
-            self,
-            values=values,
-            lifts=lifts,
-            drawings=drawings,
-            across_seeds=None,
-            member_values=None,
-            member_lifts=None,
-        )
+        alone = replace(self, member_values=None, member_lifts=None, across_seeds=None)
+        return replace(alone, values=values, lifts=lifts, drawings={} if member else self.drawings)
 
     def _pick(self, table: Cells, explainer: str, score: str) -> Estimate:
         check_choice("explainer", explainer, table)

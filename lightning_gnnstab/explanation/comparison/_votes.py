@@ -1,18 +1,18 @@
 """Several members' explanations of the same items: how far they overlap, and their consensus."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ...numerics import derive, doubled_ranks, joined, pointers, segment_sum, wide_float
+from ...numerics import doubled_ranks, joined, pointers, segment_sum, wide_float
 from ..engine import ExplainedBatch
+from ..masks import cut
 
 Ballot = dict[str, Tensor]
 """What is kept of one member's explanations, on the CPU: the fields of ``Votes`` without their first dimension."""
-_TIES = derive("ties")
 
 
 def ballot_of(batch: ExplainedBatch) -> Ballot:
@@ -107,8 +107,7 @@ class Votes:
         """The batch that these votes are ``on``, with the consensus as its explanation, of the voters' mean size."""
         importance = spread(self.importance(voters).nan_to_num(0), batch)
         size = ((self.sizes * voters).sum(0) / voters.sum(0).clamp(min=1)).round().long().to(batch.graphs.device)
-        explanation = batch.units.top(importance, batch.hashes(_TIES), batch.in_field, size)
-        return replace(batch, explanation=explanation, importance=importance)
+        return cut(batch, importance, batch.in_field, size)
 
 
 def spread(values: Tensor, batch: ExplainedBatch) -> Tensor:

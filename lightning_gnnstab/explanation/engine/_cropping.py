@@ -103,10 +103,8 @@ class NodeCropping:
     def _anchored(self, targets: _Targets, graphs: Graphs, centre: Tensor, in_field: Tensor) -> NodeCrops:
         if (links := self._caller.links) is None:
             return NodeCrops.of(graphs, centre=centre, in_field=in_field)
-        graphs, directed = (
-            graphs.with_attributes("graph", **links.of_graphs(targets.rows)),
-            self._caller.adapter.directed,
-        )
+        graphs = graphs.with_attributes("graph", **links.of_graphs(targets.rows))
+        directed = self._caller.adapter.directed
         return LinkCrops.of(graphs, centre=centre, in_field=in_field, link_type=links.edge_type, directed=directed)
 
     def _cropper(self, way: int) -> Cropper:

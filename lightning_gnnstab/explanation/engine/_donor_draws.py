@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..._checks import warn
 from ...numerics import derive, mix, segment_sum, wide_float
-from ..masks import Copies, MaskSpace, NodeUnits
+from ..masks import Copies, MaskSpace, NodeUnits, field_sizes
 from ._batch import ExplainedBatch
 
 _MANY = 2**20  # more than a call may have samples
@@ -16,7 +16,7 @@ def donor_ways(space: MaskSpace, num_units: Tensor) -> Tensor:
     """``[graphs]``: at most how many ways there are to give donors to so many changed units; 1 without donors."""
     if space.perturb != "features":
         return torch.ones_like(num_units)
-    nodes = segment_sum(space.graphs.field_nodes, space.graphs.batch, len(space))
+    nodes = field_sizes(space)
     touched = nodes * (num_units > 0) if space.on == "columns" else torch.minimum(num_units, nodes)
     return _power(max(map(len, space.donor_rows)), touched)
 

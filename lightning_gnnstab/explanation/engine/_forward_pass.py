@@ -47,7 +47,7 @@ from ._attempts import attempt
 from ._batch import ExplainedBatch
 from ._caller import ModelCaller
 from ._cropping import NodeCropping
-from ._stacking import StackingCheck, outputs_one_by_one, unstackable, warn_of_mates, warn_that_edges_do_nothing
+from ._stacking import StackingCheck, outputs_one_by_one, unstackable, warn_that_edges_do_nothing
 
 ExplainedClass = Literal["predicted", "label"]
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**22
@@ -217,7 +217,11 @@ class ForwardPass:
             if isinstance(rebuilt, Exception) or not caller.agree(rebuilt, outputs):
                 raise unstackable(needed, rebuilt if isinstance(rebuilt, Exception) else None)
             outputs = alone
-            warn_of_mates()
+            warn(
+                "The model's output for a graph depends on the other graphs in the batch, as with normalisation by "
+                "batch statistics or without `batch`, or top-k pooling of tied nodes. Each graph is therefore run "
+                "alone, which is slow."
+            )
         yield caller, graphs, torch.arange(len(graphs), device=graphs.device), outputs
 
     def _crops(

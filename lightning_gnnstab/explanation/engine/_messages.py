@@ -26,10 +26,6 @@ def sums_whole_rows(into: Tensor, dim: int, index: Any, messages: Tensor) -> boo
 class _Zeros(LazyMatrix):
     """What messages are added to. Their sums take its place."""
 
-    @classmethod
-    def of(cls, shape: tuple[int, int], like: Tensor) -> "_Zeros":
-        return cls._shaped(shape, like)
-
     def _build(self) -> Tensor:
         return torch.zeros(self.shape, dtype=self.dtype, device=self.device)
 
@@ -104,7 +100,7 @@ class _Messages(LazyMatrix):
             elif (
                 func is Tensor.new_zeros and len(args) == 2 and isinstance(args[1], tuple | list) and len(args[1]) == 2
             ):
-                result = _Zeros.of(tuple(args[1]), own._source)
+                result = _Zeros._shaped(tuple(args[1]), own._source)
             elif func in (Tensor.new_zeros, Tensor.new_ones):
                 result = func(own._source, *args[1:])
             elif func is Tensor.expand_as and places == [1]:

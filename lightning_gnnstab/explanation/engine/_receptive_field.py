@@ -10,7 +10,7 @@ model is asked for the link between each place and one far away, once for each e
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -143,14 +143,11 @@ def _tracing_inputs(model: nn.Module, num_nodes: int, leaves: list[Tensor]) -> I
         first = apply_to_collection(inputs[:1], Tensor, traced) if by_type else map(traced, inputs[:1])
         return (*first, *inputs[1:])
 
-    modules = [module for module in model.modules() if not isinstance(module, torch.jit.ScriptModule)]
-    handles = [module.register_forward_pre_hook(trace_first) for module in modules]
-    try:
-        with torch.enable_grad():
-            yield
-    finally:
-        for handle in handles:
-            handle.remove()
+    with ExitStack() as hooks, torch.enable_grad():
+        for module in model.modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                hooks.enter_context(module.register_forward_pre_hook(trace_first))
+        yield
 
 
 def _with_gradient(raw: Tensor, rows: Tensor, leaves: list[Tensor]) -> Tensor:

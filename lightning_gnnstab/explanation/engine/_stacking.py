@@ -7,19 +7,17 @@ graph that is small in every respect runs alone, and then beside the batch's lar
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from ..._checks import warn
-from ...graph import Graphs, dense, is_plain
+from ...graph import AnyGraphs, Graphs, dense, is_plain
 from ..masks import AnchoredGraphs, EdgeUnits
 from ._attempts import attempt, describe
 from ._caller import ModelCaller
 from ._ties import JitteredRankings
 
-AnyGraphs = TypeVar("AnyGraphs", bound=Graphs)
 _WITNESS_UNITS = 16
 
 
@@ -192,11 +190,3 @@ def check_nodes_can_go(caller: ModelCaller, graphs: AnchoredGraphs) -> None:
             "The model's output depends on the order of the nodes, as with an embedding by position, so no node can be "
             "deleted. Use perturb='edges' or 'features', or let the model look its nodes up by an attribute."
         )
-
-
-def warn_of_mates() -> None:
-    warn(
-        "The model's output for a graph depends on the other graphs in the batch, as with normalisation by batch "
-        "statistics or without `batch`, or top-k pooling of tied nodes. Each graph is therefore run alone, which "
-        "is slow."
-    )

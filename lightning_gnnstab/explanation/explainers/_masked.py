@@ -1,7 +1,7 @@
 """Soft masks on a model's messages."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -52,16 +52,14 @@ class MaskedModel:
                 )
 
         model = self.batch.caller.model
-        layers = () if self._is_checked else graph_layers(model, self.explainer)
-        handles = [layer.register_propagate_forward_pre_hook(check) for layer in layers]
         try:
-            yield
+            with ExitStack() as hooks:
+                for layer in () if self._is_checked else graph_layers(model, self.explainer):
+                    hooks.enter_context(layer.register_propagate_forward_pre_hook(check))
+                yield
             self._is_checked = True
         except AssertionError as error:
             raise ValueError(f"{self.explainer} cannot mask this model: PyG's check fails. {REMEDY}") from error
-        finally:
-            for handle in handles:
-                handle.remove()
 
     def _set(self, mask: Tensor) -> None:
         set_masks(self.batch.caller.model, mask.index_select(0, self.order), self.data.edge_index, apply_sigmoid=False)

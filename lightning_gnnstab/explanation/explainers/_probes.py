@@ -1,7 +1,7 @@
 """Reaching into a model: its graph layers, the activations of the last one, and gradients."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -40,12 +40,10 @@ def layer_outputs(batch: ExplainedBatch, explainer: str) -> Iterator[list[Tensor
         outputs[:] = [out if out.requires_grad else out.detach().requires_grad_()]
         return outputs[0].clone()  # the model may change it in place
 
-    handles = [layer.register_forward_hook(keep) for layer in graph_layers(batch.caller.model, explainer)]
-    try:
+    with ExitStack() as hooks:
+        for layer in graph_layers(batch.caller.model, explainer):
+            hooks.enter_context(layer.register_forward_hook(keep))
         yield outputs
-    finally:
-        for handle in handles:
-            handle.remove()
     if not outputs:
         raise ValueError(f"{explainer} found no graph layer that returns one row for each node.")
 

@@ -84,10 +84,8 @@ class _AsPyG(nn.Module):
         algorithm.connect(
             pyg.ExplainerConfig("phenomenon", **masks), pyg.ModelConfig(mode, "node" if of_nodes else "graph", "raw")
         )
-        index, target = (
-            batch.graphs.anchor_nodes if of_nodes else None,
-            batch.decisions if is_value else batch.decisions[:, 0],
-        )
+        index = batch.graphs.anchor_nodes if of_nodes else None
+        target = batch.decisions if is_value else batch.decisions[:, 0]
         x = dense(data.x) if "x" in data else torch.ones(data.num_nodes, 1, device=target.device)
         target = target if index is None else target.expand(len(x), *target.shape[1:])
         return {"model": self, "x": x, "edge_index": data.edge_index, "target": target, "index": index}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ...numerics import joined
 from ..engine import ExplainedBatch, ForwardPass, forward_pass
 from ..masks import On, choose
-from ..scores import Scorer
+from ..scores import ScoreOptions, Scorer
 from ._arguments import Index, batch_for, likely_level
 from ._user_masks import Mask, one_mask, read_given
 
@@ -25,6 +25,9 @@ class Question:
     node_mask: Mask | None
     feature_mask: Mask | None
     index: Index
+
+    def score(self, name: str, options: ScoreOptions | None) -> Tensor:
+        return self.answer(Scorer([name], options).checked())[name]
 
     def answer(
         self,

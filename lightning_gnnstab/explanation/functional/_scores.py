@@ -131,8 +131,7 @@ def removal_score(
     Returns:
         ``[explanations]`` values from 0 to 1, or in regression minus how far the output moves; higher is better.
     """
-    question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
-    return question.answer(Scorer(["removal"], options).checked())["removal"]
+    return Question(model, batch, edge_mask, node_mask, feature_mask, index).score("removal", options)
 
 
 @takes_options()
@@ -252,8 +251,7 @@ def generative_score(
     Returns:
         ``[explanations]`` values from 0 to 1; higher is better.
     """
-    question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
-    return question.answer(Scorer(["dse"], options).checked())["dse"]
+    return Question(model, batch, edge_mask, node_mask, feature_mask, index).score("dse", options)
 
 
 @takes_options()
@@ -287,8 +285,7 @@ def unfaithfulness(
     Returns:
         ``[explanations]`` values from 0 to 1; lower is better.
     """
-    question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
-    return question.answer(Scorer(["unfaithfulness"], options).checked())["unfaithfulness"]
+    return Question(model, batch, edge_mask, node_mask, feature_mask, index).score("unfaithfulness", options)
 
 
 @takes_options()
@@ -314,8 +311,7 @@ def attribution_auroc(
     Returns:
         ``[explanations]``; NaN for a graph whose units are all true or all false.
     """
-    question = Question(model, batch, edge_mask, node_mask, feature_mask, index)
-    return question.answer(Scorer(["attribution_auroc"], options).checked())["attribution_auroc"]
+    return Question(model, batch, edge_mask, node_mask, feature_mask, index).score("attribution_auroc", options)
 
 
 @takes_options()

@@ -5,7 +5,7 @@ from ._changes import Copies
 from ._donors import Donors
 from ._insertion import field_sizes, non_edges, with_candidates
 from ._layout import MaskLayout
-from ._selection import DEFAULT_SHARE, TopK, choose, random_like, share_of
+from ._selection import DEFAULT_SHARE, TopK, choose, cut, random_like, share_of
 from ._space import MaskSpace, Perturb, units_and_keys
 from ._truth import has_truth, truth_key_for, truth_keys
 from ._units import UNITS, EdgeUnits, NodeUnits, On

@@ -37,7 +37,12 @@ def choose(space: AnySpace, values: Tensor, top_k: TopK, truth_key: str) -> AnyS
     limit = torch.finfo(wide).max / 1024
     importance = units.mean(values.to(wide).clamp(-limit, limit))
     among, importance = space.in_field & ~importance.isnan(), importance.nan_to_num(-math.inf)
-    return replace(space, explanation=units.top(importance, space.hashes(_TIES), among, k), importance=importance)
+    return cut(space, importance, among, k)
+
+
+def cut(space: AnySpace, importance: Tensor, among: Tensor, k: Tensor) -> AnySpace:
+    """Explained by the ``k[graph]`` most important units ``among`` these. Ties fall the same way every time."""
+    return replace(space, explanation=space.units.top(importance, space.hashes(_TIES), among, k), importance=importance)
 
 
 def random_like(space: AnySpace, seed: int, draw: int) -> AnySpace:

@@ -14,10 +14,6 @@ On = Literal["edges", "nodes", "features", "columns"]
 """What a mask has a value for. ``"features"`` is each feature of each node."""
 
 
-def _local_numbers(graphs: Graphs) -> Tensor:
-    return torch.arange(graphs.num_nodes, device=graphs.device) - graphs.ptr[graphs.batch]
-
-
 @dataclass(frozen=True)
 class Units:
     """Sorted by graph. A mask's *elements* are its values in their order; but for edges, each is a unit."""
@@ -41,10 +37,6 @@ class Units:
 
     def __len__(self) -> int:
         return len(self.graph)
-
-    @property
-    def of_element(self) -> Tensor:
-        return torch.arange(len(self), device=self.graph.device)
 
     def by_element(self, values: Tensor) -> Tensor:
         """One value for each unit, as a mask."""
@@ -106,10 +98,6 @@ class EdgeUnits(Units):
     def among(self, nodes: Tensor, graphs: Graphs, features: Features) -> Tensor:
         return nodes[self.ends].all(0)
 
-    @property
-    def of_element(self) -> Tensor:
-        return self.of_edge
-
     def by_element(self, values: Tensor) -> Tensor:
         return values[self.of_edge]
 
@@ -133,7 +121,7 @@ class NodeUnits(Units):
 
     @classmethod
     def of(cls, graphs: Graphs, directed: bool, features: Features) -> Self:
-        return cls(graphs.batch, mix(_local_numbers(graphs) + 1, 2), len(graphs), (graphs.num_nodes,))
+        return cls(graphs.batch, mix(positions(graphs.batch, len(graphs)) + 1, 2), len(graphs), (graphs.num_nodes,))
 
     def among(self, nodes: Tensor, graphs: Graphs, features: Features) -> Tensor:
         return nodes
@@ -146,8 +134,8 @@ class FeatureUnits(Units):
 
     @classmethod
     def of(cls, graphs: Graphs, directed: bool, features: Features) -> Self:
-        width = features.required().width
-        key = mix(_local_numbers(graphs).unsqueeze(1) * width + torch.arange(width, device=graphs.device) + 1, 3)
+        width, node = features.required().width, positions(graphs.batch, len(graphs))
+        key = mix(node.unsqueeze(1) * width + torch.arange(width, device=graphs.device) + 1, 3)
         return cls(graphs.batch.repeat_interleave(width), key.flatten(), len(graphs), (graphs.num_nodes, width))
 
     def among(self, nodes: Tensor, graphs: Graphs, features: Features) -> Tensor:

@@ -43,8 +43,6 @@ class Setting:
     def why_no_vgae(self) -> str | None:
         if self.has_types:
             return "the VGAE knows no types, so it cannot tell how realistic a heterogeneous graph is"
-        return (
-            "the VGAE judges edges, so it cannot tell how realistic features are"
-            if self.perturb == "features"
-            else None
-        )
+        if self.perturb == "features":
+            return "the VGAE judges edges, so it cannot tell how realistic features are"
+        return None

@@ -16,8 +16,8 @@ from ..lazy import detached
 from ._attributes import Owner, owner_of
 from ._irregular import Irregular, Path, Ragged, Rule, by_row, ptr_key
 
-_REBUILT = (
-    *("edge_index", "adj_t", "batch", "ptr", "num_nodes"),
+REBUILT = (
+    *("edge_index", "batch", "ptr", "num_nodes"),
     *("batch_size", "input_id", "num_sampled_nodes", "num_sampled_edges"),
 )
 
@@ -51,7 +51,7 @@ class Separation:
 
     def read(self, edge_keys: tuple[str, ...] | None) -> None:
         data, offsets = self._data, collated_offsets(self._data)
-        self._edge_keys, keys = edge_keys, [key for key, _ in data.items() if key not in _REBUILT]
+        self._edge_keys, keys = edge_keys, [key for key, _ in data.items() if key not in (*REBUILT, "adj_t")]
         followers = [key for key in keys if self._is_follower(key)]
         indices = [key for key in keys if "edge_index" in key and key not in (*followers, *(edge_keys or ()))]
         self._other_edges = [key for key in indices if isinstance(data[key], Tensor) and data[key].dim() == 2]

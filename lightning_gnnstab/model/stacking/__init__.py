@@ -1,6 +1,7 @@
 """Running the code of one member for many members at once, or saying why that would be wrong."""
 
 from ._groups import Groups, RunnerName, slower_reason
+from ._layer import Column
 from ._per_member import Deferred, Stacked, capture, of_all_members, of_member
 from ._refusal import CannotStack, NotBuiltYet
 from ._stack import MemberStack, StackedCall

@@ -100,11 +100,8 @@ class StackedLayer:
         # A hook's key is only its handle.
         compared = [list(value.values()) for value in values] if name.endswith(HOOKS) and _are_dicts(values) else values
         differences = (difference(compared[0], other, self._places_but(values)) for other in compared[1:])
-        where = (
-            ""
-            if isinstance(first, Tensor) and is_lazy(first)
-            else next((d for d in differences if d is not None), None)
-        )
+        is_unbuilt = isinstance(first, Tensor) and is_lazy(first)
+        where = "" if is_unbuilt else next((d for d in differences if d is not None), None)
         if all(type(value) is list for value in values):
             self._lists[name] = where is None
         elif where is not None and stackable:

@@ -52,18 +52,8 @@ class Deferred:
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
 _USES = ("bool", "float", "int", "index", "array", "round", "neg", "abs", "str", "format", "hash", "iter", "len")
-for _name in (
-    *_ARITHMETIC,
-    *(f"r{name}" for name in _ARITHMETIC),
-    *_USES,
-    "getitem",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-):
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+for _name in (*_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC), *_USES, *_COMPARISONS, "getitem"):
     setattr(Deferred, f"__{_name}__", Deferred._refuse)
 
 

@@ -15,6 +15,7 @@ from torch import Tensor, optim
 from torch.optim import Optimizer
 
 from ..._compat import copy_each, has_step_hooks, note_step, version_of
+from ...model.stacking import Column
 
 _ELEMENTWISE = (
     *(optim.SGD, optim.Adam, optim.AdamW, optim.Adamax, optim.NAdam, optim.RAdam),
@@ -22,8 +23,6 @@ _ELEMENTWISE = (
 )
 """They treat each value on its own, and the learning rate only scales their step. A subclass need not."""
 _COUNTERS = ("step", "mu_product")
-Column = tuple[Tensor, ...]
-"""One parameter of each member."""
 
 
 class _Rows:
