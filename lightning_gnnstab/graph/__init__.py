@@ -2,23 +2,23 @@
 
 from .._files import keep_pickles_opening
 from ._batches import (
+    as_texts,
     count_graphs,
     device_of_batch,
     edges_of,
     is_dense,
     is_sampled,
+    node_texts,
     on_device,
     private_copy,
     with_tensors,
 )
-from ._crop import Cropper
-from ._crop_to_mask import CropToMask
+from ._crop import Cropper, CropToMask
 from ._features import FeatureBlock, Features
 from ._graphs import AnyGraphs, Graphs
 from ._links import LINK, Links, anchors_of, with_links
 from ._node_indices import is_plain, literally, named_nodes, other_edges, without_other_edges
 from ._sampled import HOP, SamplerLayout, with_hops
-from ._texts import as_texts, node_texts
 from ._types import EDGE_TYPE, NODE_TYPE, EdgeType
 from ._wrapped import WRAPPER, as_given, as_one_graph, explainable, graph_in, graphs_in, label_part, parts_of
 from .collation import by_row, named_as_edges
@@ -42,9 +42,9 @@ from .lazy import (
 
 keep_pickles_opening(
     __name__,
-    _attributes=".collation._attributes",
     _borrowed=".lazy._borrowed",
     _collation=".collation._collation",
+    _crop_to_mask="._crop",
     _irregular=".collation._irregular",
     _lazy=".lazy._matrix",
     _separation=".collation._separation",

@@ -16,7 +16,7 @@ from ..explainers import BatchedExplainer
 from ..masks import On, Perturb
 from ..ood import EdgeGenerator
 from ..scores import OOD, EdgeFill, Protect, Ratio, ScoreOptions, Weighting, direction, takes_options
-from ._compare import compare_explainers
+from ._comparison import compare_explainers
 from ._table import ExplainerTable
 
 

@@ -15,8 +15,7 @@ from ..._checks import warn
 from ...graph import AnyGraphs, Graphs, dense, is_plain
 from ..masks import AnchoredGraphs, EdgeUnits
 from ._attempts import attempt, describe
-from ._caller import ModelCaller
-from ._ties import JitteredRankings
+from ._caller import JitteredRankings, ModelCaller
 
 _WITNESS_UNITS = 16
 

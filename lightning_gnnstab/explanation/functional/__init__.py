@@ -1,8 +1,7 @@
 """Explaining one batch with one model, and scoring a mask of it."""
 
-from ._arguments import Index, batch_for, likely_level, training_data
 from ._explain import explain, explained_by_each
-from ._question import Columns, Question
+from ._question import Columns, Index, Question, batch_for, likely_level, training_data
 from ._scores import (
     Lift,
     attribution_auroc,

@@ -23,7 +23,7 @@ from ..explainers import (
 )
 from ..masks import DEFAULT_SHARE, On, TopK, choose, truth_keys
 from ..scores import ScoreOptions, Scorer, takes_options
-from ._arguments import Index, batch_for, likely_level, training_data
+from ._question import Index, batch_for, likely_level, training_data
 from ._user_masks import read_mask
 
 

@@ -30,8 +30,7 @@ from ..scores import (
     fewest_changes,
     takes_options,
 )
-from ._arguments import Index
-from ._question import Columns, Question
+from ._question import Columns, Index, Question
 from ._user_masks import Mask
 
 if TYPE_CHECKING:

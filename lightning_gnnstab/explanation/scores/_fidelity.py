@@ -5,8 +5,7 @@ from torch import Tensor
 from ...numerics import derive
 from ..engine import ExplainedBatch, Outcomes, Perturbations, with_every_donor
 from ._options import ScoreOptions
-from ._score import Score
-from ._setting import Setting
+from ._score import Score, Setting
 
 _DONOR_SAMPLES = 20
 

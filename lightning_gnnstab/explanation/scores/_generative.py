@@ -10,8 +10,7 @@ from ..engine import ExplainedBatch, Outcomes, free_units
 from ..masks import field_sizes, non_edges, with_candidates
 from ..ood import EdgeGenerator
 from ._options import ScoreOptions
-from ._score import Score
-from ._setting import Setting
+from ._score import Score, Setting
 
 
 class DSE(Score):

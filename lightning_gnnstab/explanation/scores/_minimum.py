@@ -13,7 +13,7 @@ from ..._frames import Tabular, frame_of
 from ...numerics import pointers
 from ..engine import ExplainedBatch, evaluate, every_subset, free_units, num_subsets
 from ..masks import non_edges, with_candidates
-from ._setting import Setting
+from ._score import Setting
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,7 +3,7 @@
 from ..._checks import check_choice
 from ._fidelity import Fidelity, Removal, RobustFidelity, Unfaithfulness
 from ._generative import DSE
-from ._keywords import OPTION_DEFAULTS
+from ._options import OPTION_DEFAULTS
 from ._robustness import OAR, SimOAR
 from ._score import Score
 from ._truth import AttributionAUROC, Precision, Recall

@@ -27,8 +27,7 @@ from ..engine import (
 from ..masks import non_edges, share_of, with_candidates
 from ..ood import OODScorer
 from ._options import ScoreOptions
-from ._score import Score
-from ._setting import Setting
+from ._score import Score, Setting
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,10 +10,9 @@ from ..._checks import check_tensor
 from ...numerics import Chunker, joined
 from ..engine import ExplainedBatch, ForwardPass, Perturbations, evaluate
 from ..masks import On, random_like
-from ._keywords import warn_unused
-from ._options import ScoreOptions
+from ._options import ScoreOptions, warn_unused
 from ._registry import SCORE_REGISTRY, SCORES, find_score
-from ._setting import Setting
+from ._score import Setting
 
 RANDOM_DRAWS = 5
 

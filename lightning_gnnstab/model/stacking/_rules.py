@@ -1,6 +1,7 @@
 """What torch's functions do inside a stacked call, where ``vmap`` alone would be silent, obscure or slow."""
 
 import os
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..._compat import stacked_values
+from ..._compat import as_stacked, stacked_values
 from ._autocast import MISSED_BY_AUTOCAST, as_autocast_would
-from ._kernels import KERNELS
 from ._per_member import Deferred, Stacked
 from ._refusal import CannotStack
 
@@ -28,6 +28,37 @@ _REFUSED = {
 _OF_THE_VALUES = {getattr(Tensor, name).__get__ for name in ("requires_grad", "grad_fn", "is_leaf")}
 _TO_PYTHON = {Tensor.item, Tensor.tolist, Tensor.numpy}
 _SHARE_OF_MEMORY = 0.25
+
+
+def _is_common_index(index: Any) -> bool:
+    return type(index) is Tensor and index.dtype == torch.long and stacked_values(index) is None
+
+
+def _select_rows(source: Tensor, dim: int, index: Tensor) -> Any:
+    values = stacked_values(source)
+    if values is None or not source.dim() or not _is_common_index(index) or index.dim() != 1:
+        return NotImplemented
+    return as_stacked(values.index_select(dim % source.dim() + 1, index))
+
+
+def _add_rows(into: Tensor, dim: int, index: Tensor, source: Any) -> Any:
+    """For an index that was broadcast from one number for each row, as PyG's is."""
+    if type(source) is not Tensor or not _is_common_index(index) or index.shape != source.shape or index.dim() < 2:
+        return NotImplemented
+    sums, values = stacked_values(into), stacked_values(source)
+    whole_rows = dim % index.dim() == 0 and not any(index.stride()[1:]) and into.shape[1:] == source.shape[1:]
+    if sums is None or values is None or not whole_rows or not index.numel():
+        return NotImplemented
+    sums.index_add_(1, index.as_strided((len(index),), index.stride()[:1]), values)
+    return into
+
+
+KERNELS: dict[Any, Callable[..., Any]] = {
+    Tensor.index_select: _select_rows,
+    torch.index_select: _select_rows,
+    Tensor.scatter_add_: _add_rows,
+}
+"""Each takes the function's positional arguments, and gives its result or ``NotImplemented``."""
 
 
 @cache
