@@ -8,7 +8,7 @@ import torch
 from torch.backends import cuda, cudnn, mkldnn
 
 _OF_A_CPU = mkldnn.matmul, mkldnn.conv, mkldnn.rnn  # type: ignore[attr-defined]
-_OF_A_GPU = cuda.matmul, cudnn.conv, cudnn.rnn  # type: ignore[attr-defined]
+_OF_A_GPU: tuple[Any, ...] = cuda.matmul, cudnn.conv, cudnn.rnn  # type: ignore[attr-defined]
 
 
 def _put_back(precisions: dict[Any, str]) -> None:

@@ -34,38 +34,19 @@ class _Classifier(LightningModule):
         log_mean(self, f"{stage}_accuracy", (logits.argmax(1) == y).float().mean(), len(y))
 
     def training_step(self, data: Data) -> Tensor:
-        """Compute the loss.
-
-        Args:
-            data: A batch with the classes in ``y``; for nodes, with ``train_mask`` too.
-
-        Returns:
-            The mean cross-entropy.
-        """
+        """The mean cross-entropy of the classes in ``y``; for nodes, of those in ``train_mask``."""
         return cross_entropy(*self._outputs(data, "train"))
 
     def validation_step(self, data: Data) -> None:
-        """Log ``val_loss`` and ``val_accuracy``.
-
-        Args:
-            data: A batch with the classes in ``y``; for nodes, with ``val_mask`` too.
-        """
+        """Log ``val_loss`` and ``val_accuracy``; for nodes, of those in ``val_mask``."""
         self._evaluate(data, "val")
 
     def test_step(self, data: Data) -> None:
-        """Log ``test_loss`` and ``test_accuracy``.
-
-        Args:
-            data: A batch with the classes in ``y``; for nodes, with ``test_mask`` too.
-        """
+        """Log ``test_loss`` and ``test_accuracy``; for nodes, of those in ``test_mask``."""
         self._evaluate(data, "test")
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        """Build the optimiser.
-
-        Returns:
-            The one that ``optimizer`` names, over all parameters.
-        """
+        """The optimiser that ``optimizer`` names, over all parameters."""
         if self.optimizer == "adam":
             # As an option of the group, `fused` picks the same kernel. Given to Adam itself, it would also take over
             # the loss scale, and Lightning would then refuse to clip gradients in mixed precision.

@@ -83,25 +83,13 @@ class GraphDataModule(LightningDataModule):
         self.batch_size = batch_size
 
     def train_dataloader(self) -> DataLoader:
-        """Serve the training graphs.
-
-        Returns:
-            Batches of them, shuffled.
-        """
+        """Batches of the training graphs, shuffled."""
         return DataLoader(self.train, self.batch_size, shuffle=True)
 
     def val_dataloader(self) -> DataLoader:
-        """Serve the validation graphs.
-
-        Returns:
-            Batches of them, in order.
-        """
+        """Batches of the validation graphs, in order."""
         return DataLoader(self.val, self.batch_size)
 
     def test_dataloader(self) -> DataLoader:
-        """Serve the test graphs.
-
-        Returns:
-            Batches of them, in order.
-        """
+        """Batches of the test graphs, in order."""
         return DataLoader(self.test, self.batch_size)

@@ -97,25 +97,13 @@ class NodeDataModule(LightningDataModule):
         }
 
     def train_dataloader(self) -> DataLoader:
-        """Serve the graph for training.
-
-        Returns:
-            A loader of one batch, cropped to ``train_mask`` if there is a ``num_hops``.
-        """
+        """One batch, cropped to ``train_mask`` if there is a ``num_hops``."""
         return GraphLoader([self._parts["train"]])
 
     def val_dataloader(self) -> DataLoader:
-        """Serve the graph for validation.
-
-        Returns:
-            A loader of one batch, cropped to ``val_mask`` if there is a ``num_hops``.
-        """
+        """One batch, cropped to ``val_mask`` if there is a ``num_hops``."""
         return GraphLoader([self._parts["val"]])
 
     def test_dataloader(self) -> DataLoader:
-        """Serve the graph for testing.
-
-        Returns:
-            A loader of one batch: the whole graph.
-        """
+        """One batch: the whole graph."""
         return GraphLoader([self.data])

@@ -64,8 +64,7 @@ def mnist_superpixels(root: AnyPath = "data", num_graphs: int = 10_000) -> list[
         num_graphs: Take at most this many, from the start.
 
     Returns:
-        Graphs with intensity and position in ``x``, ``[regions, 3]``, and the label in ``y``. ``edge_truth`` flags the
-        edges between two regions whose intensity is above 0.25.
+        Graphs in the form that ``superpixel_graphs`` gives.
     """
     raw = expanded(root) / "MNIST" / "raw"
     files = [raw / "t10k-images-idx3-ubyte.gz", raw / "t10k-labels-idx1-ubyte.gz"]

@@ -98,11 +98,8 @@ def explanation_agreement(
 
     Args:
         members: An ``EnsembleModule`` or a list of trained modules. They are left as they were.
-        data: A graph, a data set, a list, a loader or a data module.
+        data, train_graphs, stage, max_explanations: As for ``compare_explainers``.
         explainer: As for ``explain``.
-        train_graphs: An explainer that learns is fitted to these, once for each member.
-        stage: The split of a data module, and whose mask selects the nodes of a node task.
-        max_explanations: A fixed sample of this many graphs or nodes; ``None`` for all.
         options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:

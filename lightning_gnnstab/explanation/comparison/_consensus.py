@@ -56,9 +56,7 @@ def explain_consensus(
 
     Args:
         members: An ``EnsembleModule`` or a list of trained modules. They are left as they were.
-        batch: As for ``explain``.
-        explainer: As for ``explain``.
-        index: The nodes to explain, or the links by their positions in ``edge_label_index``.
+        batch, explainer, index: As for ``explain``.
         top_k: The size of each member's explanation: a count, or a share (by default 0.2).
         train_graphs: An explainer that learns is fitted to these, once for each member.
         options: The scoring keywords as one ``ScoreOptions``, which describes each.

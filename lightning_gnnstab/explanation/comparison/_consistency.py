@@ -113,8 +113,7 @@ def recall_ladder(
         scores: Names from ``SCORES`` or ``register_score``.
         connected: Grow each fake from adjoining edges or nodes, as far as the graph allows; or else scatter it.
         steps: The shares of true units.
-        max_explanations: A fixed sample of this many graphs or nodes; ``None`` for all.
-        stage: The split of a data module, and whose mask selects the nodes of a node task.
+        max_explanations, stage: As for ``compare_explainers``.
         options: The scoring keywords as one ``ScoreOptions``, which describes each.
 
     Returns:

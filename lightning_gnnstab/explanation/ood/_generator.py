@@ -107,12 +107,7 @@ def fit_generator(
 
     Args:
         graphs: A graph, a data set, a list, a loader, or a data module for its training graphs; with labels in ``y``.
-        epochs: Passes over the graphs.
-        seed: The same seed and graphs give the same generator. Global random numbers are left alone.
-        num_hops: For a node task, the model's depth: the generator then learns from receptive fields.
-        max_graphs: A larger data set is sampled.
-        device: Where to train; by default where the graphs are.
-
+        epochs, seed, num_hops, max_graphs, device: As for ``fit_ood``.
     Returns:
         The frozen generator, to pass as ``generator``.
     """
