@@ -131,6 +131,7 @@ UNDER_AUTOCAST = {
     "normalize": F.normalize,
     "cosine_similarity": lambda h: F.cosine_similarity(h, h.flip(0)),
     "cdist": lambda h: torch.cdist(h, h + 1),
+    "cdist by a product": lambda h: torch.cdist(h.repeat(5, 1), h + 1),
     "dist": lambda h: torch.dist(h, h + 1),
     "linear": lambda h: F.linear(h.float(), _ones(h, 8, 8), _ones(h, 8)),
     "matmul": lambda h: h @ _ones(h, 8, 8),

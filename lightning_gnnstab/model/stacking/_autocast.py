@@ -1,6 +1,7 @@
 """Mixed precision under ``vmap``, which takes some functions apart before autocast has seen them."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -56,5 +57,7 @@ def as_autocast_would(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     dtype = _type_of_result(func, args, kwargs, first)
     inner = torch.float32 if func in _NORMS else dtype
     args, kwargs = tree_map_only(Tensor, lambda each: each.to(inner) if each.dtype in mixed else each, (args, kwargs))
-    result = func(*args, **kwargs)
+    # What is left of autocast would narrow the products inside a function that it keeps wide, such as `cdist`.
+    with torch.autocast(first.device.type, enabled=False) if func in _BY_DEVICE else nullcontext():
+        result = func(*args, **kwargs)
     return result.to(dtype) if func in _NORMS else result
