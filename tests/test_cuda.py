@@ -12,10 +12,12 @@ from support.models import GraphNet, NodeNet, make_trainer
 from support.runners import DATA, SPARSE, assert_alike, fit
 from support.styles import Net, gin
 from torch.nn.utils import parameters_to_vector
+from torch_geometric.data import Data
 from torch_geometric.nn import GraphSAGE
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation
+from lightning_gnnstab._compat import OperatorMode
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -188,3 +190,24 @@ def test_stacked_dropout_follows_the_training_seed():
     torch.testing.assert_close(shared[0], shared[2], atol=1e-5, rtol=0)
     torch.testing.assert_close(own, again, atol=1e-5, rtol=0)
     assert (own[0] - own[2]).abs().max() > 1e-3
+
+
+def test_a_repeated_call_fetches_little_and_sees_a_change():
+    def counted(operator, args, kwargs):
+        result = operator(*args, **kwargs)
+        if isinstance(result, torch.Tensor) and result.is_cpu and any(getattr(a, "is_cuda", False) for a in args):
+            fetched.append(result.nbytes)
+        return result
+
+    model, data = NodeNet(features=100), Data(torch.randn(20_000, 100), torch.randint(20_000, (2, 60_000)))
+    data.edge_truth, fetched = torch.zeros(data.num_edges, dtype=torch.bool), []
+    score = partial(scores, model.to("cuda"), data.to("cuda"), index=1)
+    before = score()
+    with OperatorMode(counted):
+        torch.testing.assert_close(score(), before)
+    assert 0 < sum(fetched) < 0.05 * data.x.nbytes
+    data.x.data[1] += 1
+    after = score()
+    explanation.clear_cache()
+    torch.testing.assert_close(after, score())
+    assert after["score"] != before["score"]

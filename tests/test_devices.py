@@ -13,6 +13,7 @@ from lightning_gnnstab import explanation, stability
 from lightning_gnnstab._compat import OperatorMode
 from lightning_gnnstab.explanation.engine import _attempts, _evaluation
 from lightning_gnnstab.explanation.engine._executor import Executor
+from lightning_gnnstab.identity import _digests
 
 
 @pytest.fixture(scope="module")
@@ -141,3 +142,16 @@ def test_cudnn_is_off_for_an_rnn_alone():
 @pytest.mark.parametrize("name", devices.UNDER_AUTOCAST)
 def test_a_stacked_call_follows_autocast(name):
     torch.testing.assert_close(*devices.stacked_and_in_turn(devices.UNDER_AUTOCAST[name], "cpu"), atol=0.05, rtol=0.05)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_content_that_is_hashed_on_its_device_shows_every_change(start, monkeypatch):
+    monkeypatch.setattr(_digests, "_BLOCKS_AT_ONCE", 2)
+    content = torch.randint(256, (5 * 4096 + 7,), dtype=torch.uint8)[start:]
+    hashed = _digests._condensed(content)
+    assert len(hashed) < 50 and torch.equal(_digests._condensed(content.clone()), hashed)
+    for place in (0, 3, 4095, 4096, 4 * 4096, len(content) - 1):
+        changed = content.clone()
+        changed[place] ^= 128
+        assert not torch.equal(_digests._condensed(changed), hashed)
+    assert not torch.equal(_digests._condensed(content.roll(4096)), hashed)

@@ -21,6 +21,7 @@ from ._walk import leaves_of
 
 _MADE_BY_COLLATION = ("batch", "ptr", "num_nodes")
 _LARGE = 2**22
+_WORTH_HASHING, _BLOCK, _BLOCKS_AT_ONCE = 2**18, 2**12, 2**14
 _OF_KEPT_COPIES = WeakIdKeyDictionary()
 
 
@@ -51,8 +52,23 @@ def _pickled(value: Any) -> bytes | None:
         return None
 
 
+def _flat_bytes(tensor: Tensor) -> Tensor:
+    flat = tensor.detach().as_subclass(Tensor).reshape(-1)
+    return (flat if flat.stride() == (1,) else flat.clone(memory_format=torch.contiguous_format)).view(torch.uint8)
+
+
+def _condensed(content: Tensor) -> Tensor:
+    """A hash for each block of the bytes, and then the bytes that fill no block."""
+    content = content.clone() if content.storage_offset() % 4 else content
+    blocks, rest = content.tensor_split([len(content) // _BLOCK * _BLOCK])
+    hashes = [row_hashes(part) for part in blocks.view(torch.int32).view(-1, _BLOCK // 4).split(_BLOCKS_AT_ONCE)]
+    return torch.cat([*(each.view(torch.uint8) for each in hashes), rest])
+
+
 def _bytes_of(tensor: Tensor) -> Any:
-    return np.ascontiguousarray(_on_host(tensor)).reshape(-1).view(np.uint8).data
+    """All but a little is hashed on its accelerator, which is faster than fetching it."""
+    content = _flat_bytes(tensor)
+    return (content if content.is_cpu or len(content) < _WORTH_HASHING else _condensed(content)).numpy(force=True).data
 
 
 def _digest_of_large(tensor: Tensor) -> bytes:
@@ -60,7 +76,10 @@ def _digest_of_large(tensor: Tensor) -> bytes:
 
 
 def digest_of_batch(batch: Any, names: Container[str] | None = None) -> bytes | None:
-    """``None`` if the batch holds something whose content cannot be read. Small tensors take one transfer together."""
+    """``None`` if the batch holds something whose content cannot be read. Small tensors take one transfer together.
+
+    Equal content on another kind of device may have another digest.
+    """
     digest, small = xxh3_128(), defaultdict(list)
     for leaf in leaves_of(batch, names):
         is_tensor = isinstance(leaf, Tensor)
@@ -72,9 +91,7 @@ def digest_of_batch(batch: Any, names: Container[str] | None = None) -> bytes | 
             if part.nbytes >= _LARGE:
                 digest.update(_digest_of_large(part))
             elif part.numel():
-                flat = part.detach().as_subclass(Tensor).reshape(-1)
-                flat = flat if flat.stride() == (1,) else flat.clone(memory_format=torch.contiguous_format)
-                small[part.device].append(flat.view(torch.uint8))
+                small[part.device].append(_flat_bytes(part))
     for parts in small.values():
         digest.update(_bytes_of(torch.cat(parts)))
     return digest.digest()
