@@ -80,7 +80,7 @@ def decoded(decode):
     """Each node gets the sum of its incoming links' scores."""
 
     def call(part, h, d):
-        return torch.zeros(len(h), 1).index_add(0, d.edge_index[1], decode(part, h, d).view(-1, 1))
+        return h.new_zeros(len(h), 1).index_add(0, d.edge_index[1], decode(part, h, d).view(-1, 1))
 
     return then(call)
 
@@ -120,7 +120,7 @@ def gpse(core, d):
 
 def lpformer(core, d):
     pairs = torch.stack([d.ptr[:-1], d.ptr[1:] - 1])
-    ranks = to_torch_coo_tensor(torch.arange(d.num_nodes).repeat(2, 1), size=d.num_nodes)
+    ranks = to_torch_coo_tensor(torch.arange(d.num_nodes, device=d.x.device).repeat(2, 1), size=d.num_nodes)
     return core(pairs, d.x, d.edge_index, ranks).view(-1, 1)
 
 
@@ -194,7 +194,9 @@ STOCK |= {
     "PointTransformerConv": Stock(lambda: G.PointTransformerConv(4, 4), with_pos),
     "HypergraphConv": Stock(
         lambda: G.HypergraphConv(4, 4),
-        lambda core, d: core(d.x, torch.stack([d.edge_index.flatten(), torch.arange(d.num_edges).repeat(2)])),
+        lambda core, d: core(
+            d.x, torch.stack([d.edge_index.flatten(), torch.arange(d.num_edges, device=d.x.device).repeat(2)])
+        ),
         both_ways=True,
     ),
     "PNAConv": Stock(lambda: G.PNAConv(4, 4, **DEGREES)),
@@ -252,7 +254,7 @@ STOCK |= {
     "DeepGCNLayer": Stock(lambda: M.DeepGCNLayer(G.GENConv(4, 4), nn.LayerNorm(4), nn.Tanh())),
     "TGNMemory": Stock(
         lambda: after_conv(M.TGNMemory(4, 1, 4, 2, IdentityMessage(1, 4, 2), LastAggregator())),
-        then(lambda p, h, d: h + p(torch.arange(4))[0].detach()[d.z]),
+        then(lambda p, h, d: h + p(torch.arange(4, device=h.device))[0].detach()[d.z]),
     ),
     "LabelPropagation": Stock(lambda: M.LabelPropagation(3, 0.9), lambda core, d: core(d.x.sigmoid(), d.edge_index), 3),
     "CorrectAndSmooth": Stock(
