@@ -14,6 +14,7 @@ import lightning as L
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GATConv, GCNConv, GINConv, global_add_pool
 
 import lightning_gnnstab as gs
@@ -79,6 +80,11 @@ def trainer(device, epochs, *callbacks, logger=False, profiler=None):
         num_sanity_val_steps=0,
         **quiet,
     )
+
+
+def whole(graph, device):
+    """A loader of one graph. It lies on the device, or else copying it would be most of a GPU's epoch."""
+    return DataLoader([graph.clone().to(device)])
 
 
 class NodeModel(L.LightningModule):

@@ -4,8 +4,7 @@ import statistics
 import time
 
 import lightning as L
-from common import ROOT, GraphModel, NodeModel, device_argument, trainer
-from torch_geometric.loader import DataLoader
+from common import ROOT, GraphModel, NodeModel, device_argument, trainer, whole
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import zoo
@@ -33,8 +32,8 @@ def compare(name, build, loader, epochs, **options):
 graph = zoo.node_dataset("CiteSeer", ROOT)
 molecules = zoo.GraphDataModule(zoo.graph_dataset("Mutagenicity", ROOT)).train_dataloader()
 for name, build, loader, epochs in (
-    ("CiteSeer GCN", lambda: NodeModel("GCN", 3703, 6), DataLoader([graph]), 25),
-    ("The same with SparseFeatures", lambda: NodeModel("GCN", 3703, 6), DataLoader([gs.SparseFeatures()(graph)]), 105),
+    ("CiteSeer GCN", lambda: NodeModel("GCN", 3703, 6), whole(graph, DEVICE), 25),
+    ("The same with SparseFeatures", lambda: NodeModel("GCN", 3703, 6), whole(gs.SparseFeatures()(graph), DEVICE), 105),
     ("Mutagenicity GIN", lambda: GraphModel(14, 2), molecules, 25),
 ):
     compare(name, build, loader, epochs)

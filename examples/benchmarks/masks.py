@@ -21,15 +21,18 @@ torch.manual_seed(0)
 
 @torch.no_grad()
 def molecule_by_molecule(model, molecules, donors):
-    """A tenth of the atoms, none of them explained, take the features of random training atoms."""
+    """A tenth of the atoms, none of them explained, take the features of random training atoms.
+
+    The copies are made on the host, which is faster than a GPU for graphs so small.
+    """
     scores = []
     for molecule in molecules:
         free, copies = (~molecule.explained).nonzero().flatten(), [Data(molecule.x, molecule.edge_index)]
         for _ in range(SAMPLES):
-            changed = free[torch.randperm(len(free), device=DEVICE)[: max(1, round(0.1 * molecule.num_nodes))]]
-            drawn = donors[torch.randint(len(donors), changed.shape, device=DEVICE)]
+            changed = free[torch.randperm(len(free))[: max(1, round(0.1 * molecule.num_nodes))]]
+            drawn = donors[torch.randint(len(donors), changed.shape)]
             copies.append(Data(molecule.x.index_copy(0, changed, drawn), molecule.edge_index))
-        batch = Batch.from_data_list(copies)
+        batch = Batch.from_data_list(copies).to(DEVICE)
         probs = model(batch.x, batch.edge_index, batch.batch).softmax(1)
         followed = probs[:, probs[0].argmax()]
         scores.append(followed[1:].mean() - followed[0])
@@ -39,12 +42,12 @@ def molecule_by_molecule(model, molecules, donors):
 def atoms():
     data, model = zoo.GraphDataModule(zoo.graph_dataset("Mutagenicity", ROOT)), GraphModel(14, 2)
     trainer(DEVICE, 10).fit(model, data)
-    model, molecules = model.eval().to(DEVICE), [molecule.to(DEVICE) for molecule in data.test[:256]]
+    model, molecules = model.eval().to(DEVICE), data.test[:256]
     for molecule in molecules:
-        molecule.explained = torch.randperm(molecule.num_nodes, device=DEVICE) < molecule.num_nodes // 5
-    batch, donors = Batch.from_data_list(molecules), gs.explanation.Donors(data.train)
+        molecule.explained = torch.randperm(molecule.num_nodes) < molecule.num_nodes // 5
+    batch, donors = Batch.from_data_list(molecules).to(DEVICE), gs.explanation.Donors(data.train)
     ours = partial(gs.score_explanations, model, batch, node_mask=batch.explained, donors=donors)
-    loop = partial(molecule_by_molecule, model, molecules, torch.cat([each.x for each in data.train]).to(DEVICE))
+    loop = partial(molecule_by_molecule, model, molecules, torch.cat([each.x for each in data.train]))
     report("Atoms of 256 molecules", *medians(loop, first_call(ours)))
     print(f"  means {loop().mean():.4f} and {ours().score.mean():.4f}")
     for samples in (20, 200, 2000):

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from common import ROOT, GraphModel, NodeModel, device_argument, medians, report, trainer
-from torch_geometric.loader import DataLoader
+from common import ROOT, GraphModel, NodeModel, device_argument, medians, report, trainer, whole
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import zoo
@@ -27,11 +26,14 @@ def compare(name, factory, plain, variants, epochs):
 
 
 graph = zoo.node_dataset("CiteSeer", ROOT)
-sparse = gs.SparseFeatures()(graph)
-cropped = [DataLoader([gs.CropToMask(mask, 2)(sparse)]) for mask in ("train_mask", "val_mask")]
-forms = {"sparse": ([DataLoader([sparse])] * 2, 10, "sequential"), "cropped": (cropped, 10, "sequential")}
+sparse, plain = gs.SparseFeatures()(graph), [whole(graph, DEVICE)] * 2
+cropped = [whole(gs.CropToMask(mask, 2)(sparse), DEVICE) for mask in ("train_mask", "val_mask")]
+forms = {"sparse": ([whole(sparse, DEVICE)] * 2, 10, "sequential"), "cropped": (cropped, 10, "sequential")}
+if DEVICE == "cuda":  # on a CPU, graphs of this size are faster in turn
+    forms |= {"dense": (plain, 10, "sequential"), "as dense": (plain, 10, "stacked"), "many": (plain, 50, "stacked")}
 for kind in ("GCN", "GAT"):
-    compare(f"CiteSeer {kind}", partial(NodeModel, kind, graph.num_features, 6), [DataLoader([graph])] * 2, forms, 10)
+    factory = partial(NodeModel, kind, graph.num_features, 6)
+    compare(f"CiteSeer {kind}", factory, plain, forms, 10 if DEVICE == "cpu" else 20)
 
 data = zoo.GraphDataModule(zoo.graph_dataset("TR3", ROOT))
 loaders = data.train_dataloader(), data.val_dataloader()

@@ -4,10 +4,9 @@ import statistics
 import tempfile
 from functools import partial
 
-from common import ROOT, GraphModel, NodeModel, device_argument, first_call, medians, seconds, trainer
+from common import ROOT, GraphModel, NodeModel, device_argument, first_call, medians, seconds, trainer, whole
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.profilers import SimpleProfiler
-from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import zoo
@@ -24,12 +23,12 @@ def compare(name, build, loaders, epochs, ood=None, repeats=5):
         profiler.describe = lambda: None  # it would print a long table
         with tempfile.TemporaryDirectory() as folder:
             fitter = trainer(DEVICE, epochs, *callbacks, logger=TensorBoardLogger(folder), profiler=profiler)
-            whole = seconds(partial(fitter.fit, build(), *loaders))
+            total = seconds(partial(fitter.fit, build(), *loaders))
         if watched:  # within one fit, a change in the machine's speed cannot move the share
             hooks = sum(
                 sum(times) for key, times in profiler.recorded_durations.items() if key.startswith("[Callback]")
             )
-            shares.append(hooks / (whole - hooks))
+            shares.append(hooks / (total - hooks))
 
     plain, watched = medians(partial(fit, False), first_call(partial(fit, True)), repeats=repeats)
     print(
@@ -42,8 +41,8 @@ def compare(name, build, loaders, epochs, ood=None, repeats=5):
 graph = zoo.node_dataset("CiteSeer", ROOT)
 gcn = partial(NodeModel, "GCN", graph.num_features, 6)
 for epochs, repeats in ((10, 5), (100, 3)):  # a short fit shows what is paid once
-    compare("CiteSeer GCN", gcn, [DataLoader([graph])] * 2, epochs, repeats=repeats)
-compare("The same with SparseFeatures", gcn, [DataLoader([gs.SparseFeatures()(graph)])] * 2, 100)
+    compare("CiteSeer GCN", gcn, [whole(graph, DEVICE)] * 2, epochs, repeats=repeats)
+compare("The same with SparseFeatures", gcn, [whole(gs.SparseFeatures()(graph), DEVICE)] * 2, 100)
 
 data = zoo.GraphDataModule(zoo.graph_dataset("Mutagenicity", ROOT))
 loaders = data.train_dataloader(), data.val_dataloader()

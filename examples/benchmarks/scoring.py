@@ -22,7 +22,7 @@ def perturbed(graph, explained, field=None):
     count = max(1, round(0.1 * int(inside.sum())))
     for _ in range(SAMPLES):
         keep = torch.ones_like(inside)
-        keep[free[torch.randperm(len(free), device=DEVICE)[:count]]] = False
+        keep[free[torch.randperm(len(free), device=free.device)[:count]]] = False
         yield torch.cat([pairs[:, keep], pairs[:, keep].flip(0)], 1)
 
 
@@ -37,7 +37,7 @@ def whole_copies(graph):
         return_inverse=True
     )[1]
     free, count = unit[~graph.explained].unique(), max(1, round(0.1 * graph.num_edges / 2))
-    deleted = (free[torch.randperm(len(free), device=DEVICE)[:count]] for _ in range(SAMPLES))
+    deleted = (free[torch.randperm(len(free), device=free.device)[:count]] for _ in range(SAMPLES))
     return [graph, *(graph.edge_subgraph(~torch.isin(unit, each)) for each in deleted)]
 
 
@@ -47,9 +47,10 @@ def lean_copies(graph):
 
 @torch.no_grad()
 def graph_by_graph(model, graphs, build=lean_copies):
+    """The copies are cut on the host, which is faster than a GPU for graphs so small."""
     scores = []
     for graph in graphs:
-        batch = Batch.from_data_list(build(graph))
+        batch = Batch.from_data_list(build(graph)).to(DEVICE)
         probs = model(batch.x, batch.edge_index, batch.batch).softmax(1)
         followed = probs[:, probs[0].argmax()]
         scores.append(followed[1:].mean() - followed[0])
@@ -66,11 +67,11 @@ def graph_task(name, classes, num_graphs=None):
     data = zoo.GraphDataModule(zoo.graph_dataset(name, ROOT, num_graphs=num_graphs))
     model = GraphModel(data.train[0].num_features, classes)
     trainer(DEVICE, 20).fit(model, data)
-    model, graphs = model.eval().to(DEVICE), [graph.to(DEVICE) for graph in data.test[:256]]
+    model, graphs = model.eval(), data.test[:256]
     for graph in graphs:  # a fifth of the edges, by saliency
         importance = gs.explain(model, graph, "saliency")
         graph.explained = importance > importance.quantile(0.8)
-    batch, ood = Batch.from_data_list(graphs), gs.fit_ood(data.train)
+    model, batch, ood = model.to(DEVICE), Batch.from_data_list(graphs).to(DEVICE), gs.fit_ood(data.train)
     again = partial(gs.score_explanations, model, batch, batch.explained)
     ours, loops = first_call(again), (partial(graph_by_graph, model, graphs, b) for b in (lean_copies, whole_copies))
 
@@ -88,7 +89,8 @@ def graph_task(name, classes, num_graphs=None):
 
     prebuilt = [copy for graph in graphs for copy in copies(graph)]
     chunked = [
-        [Batch.from_data_list(prebuilt[i : i + size]) for i in range(0, len(prebuilt), size)] for size in (640, 5120)
+        [Batch.from_data_list(prebuilt[i : i + size]).to(DEVICE) for i in range(0, len(prebuilt), size)]
+        for size in (640, 5120)
     ]
     *bare, fast, weighted = medians(
         *(partial(bare_forward, model, b) for b in chunked), ours, partial(ours, ood=ood), repeats=11
