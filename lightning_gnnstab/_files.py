@@ -1,5 +1,6 @@
 """What all stored data shares: a format version, and writes that leave the old file or the new one, never half."""
 
+import json
 import os
 import sys
 import threading
@@ -38,6 +39,17 @@ def check_version(state: Mapping[str, Any], known: int, what: str) -> None:
         raise ValueError(
             f"{what} has format version {version}, but this release reads up to {known}. Upgrade lightning_gnnstab."
         )
+
+
+def read_versioned(path: Path, known: int) -> dict[str, Any]:
+    content = dict(json.loads(path.read_bytes()))
+    check_version(content, known, str(path))
+    return content
+
+
+def write_versioned(path: Path, version: int, **content: Any) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps({"version": version, **content}, indent=1))
 
 
 def keep_pickles_opening(package: str, **moved: str) -> None:

@@ -5,11 +5,14 @@ from collections import defaultdict
 from collections.abc import Container
 from functools import lru_cache
 from itertools import pairwise
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
+from torch.utils.hooks import RemovableHandle
 from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.data import Data, HeteroData
 from xxhash import xxh3_128, xxh3_128_digest
@@ -17,7 +20,7 @@ from xxhash import xxh3_128, xxh3_128_digest
 from .._compat import collated_offsets_of, collated_slices_of
 from ..graph import WIDE, dense, stored_tensors, with_tensors
 from ._cache import cached
-from ._walk import leaves_of
+from ._walk import CONSTANTS, Parts, contents_of, is_opaque, leaves_of, parts_of, walk
 
 _MADE_BY_COLLATION = ("batch", "ptr", "num_nodes")
 _LARGE = 2**22
@@ -95,6 +98,44 @@ def digest_of_batch(batch: Any, names: Container[str] | None = None) -> bytes | 
     for parts in small.values():
         digest.update(_bytes_of(torch.cat(parts)))
     return digest.digest()
+
+
+def digest_of_content(value: Any, outside: Container[int] = ()) -> str:
+    """Of all that can be seen of any value, the same in every process and on every device.
+
+    Code, loggers and the objects whose ids are in ``outside`` count by their names. What a closure or a bound method
+    holds counts too.
+    """
+
+    def is_named(part: Any) -> bool:
+        return id(part) in outside or is_opaque(part) or isinstance(part, RemovableHandle)  # it has a running number
+
+    def inside(part: Any) -> Parts:
+        if isinstance(part, MethodType | CellType) or (isinstance(part, FunctionType) and "<" in part.__qualname__):
+            return {name: held for name, held in (parts_of(part) or {}).items() if name != "code"}
+        return None if is_named(part) else contents_of(part)
+
+    digest = xxh3_128()
+    numbers: dict[int, int] = {}
+    for path, part, parts in walk([("", value)], inside):
+        digest.update(f"{path}:{getattr(part, '__name__', '') if is_opaque(part) else ''}=".encode(errors="replace"))
+        if isinstance(part, Tensor):
+            for tensor in [] if is_lazy(part) or id(part) in outside else stored_tensors(part):
+                digest.update(f"{tensor.dtype}{list(part.shape)}".encode())
+                digest.update(_bytes_of(tensor.cpu()))
+        elif isinstance(part, np.ndarray):
+            digest.update(f"{part.dtype}{part.shape}".encode())
+            digest.update(repr(part.tolist()).encode() if part.dtype.hasobject else part.tobytes())
+        elif isinstance(part, (*CONSTANTS, set, frozenset)):
+            shown = sorted(map(digest_of_content, part)) if isinstance(part, set | frozenset) else part
+            digest.update(f"{type(part).__name__} {shown!s}".encode(errors="replace"))
+        elif id(part) in numbers:
+            digest.update(b"%d" % numbers[id(part)])
+        else:
+            numbers[id(part)] = len(numbers)
+            is_closed = parts is None and not is_named(part)
+            digest.update(type(part).__name__.encode() + ((is_closed and _pickled(part)) or b""))
+    return digest.hexdigest()
 
 
 def kept_copy(batch: Any) -> Any:

@@ -1,9 +1,6 @@
 """Members that were trained in lock-step, kept on disk so that a rerun need not train them again."""
 
-import hashlib
 import itertools
-import json
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,17 +14,29 @@ from torch import Tensor, nn
 
 from .. import __version__
 from .._checks import warn
-from .._files import check_version, replacing
+from .._files import read_versioned, replacing, write_versioned
 from ..data import same_split
+from ..identity import (
+    OPTIONAL,
+    Fingerprint,
+    differences,
+    digest_of_content,
+    fingerprint_of_code,
+    fingerprint_of_data,
+    fingerprint_of_loaders,
+    fingerprint_of_module,
+    fingerprint_of_trainer,
+    training_options,
+)
 from ..model import check_fit, read_checkpoint
 from ..training import EnsembleModule, overrides
-from ._fingerprint import Fingerprinter
 from ._fitting import fit_with_bar
+from ._old_members import agrees_with_version_1
 
-_VERSION = 1
-_MANIFEST = "members.json"
-_PRESENTATION = ("logger", "enable_progress_bar", "enable_model_summary", "default_root_dir", "log_every_n_steps")
-_LOADERS = ("train_dataloader", "val_dataloader")
+_VERSION = 2
+_MANIFEST, _FINGERPRINT = "members.json", "fingerprint.json"
+_LOADERS = {"train": "train_dataloader", "val": "val_dataloader"}
+Checkpoints = list[Mapping[str, Any]]
 
 
 class _AlreadyTrained(Exception):
@@ -48,8 +57,7 @@ def fit_or_resume(
     ``settings`` is whatever decided the training beside the members, the data and ``trainer_options``. Returns the
     folder that the members were loaded from, if any.
     """
-    options = {key: value for key, value in trainer_options.items() if key not in _PRESENTATION}
-    keeper = _Keeper(ensemble, data, folder, {"settings": dict(settings), "trainer": options})
+    keeper = _Keeper(ensemble, data, folder, dict(settings), training_options(trainer_options))
     try:
         fit_with_bar(ensemble, data, bar, keeper, *first, **trainer_options)
     except _AlreadyTrained as done:
@@ -62,51 +70,48 @@ class _Keeper(Callback):
     """It looks as the fit starts, when ``setup`` has built all layers and drawn the split."""
 
     def __init__(
-        self, ensemble: EnsembleModule, data: LightningDataModule, folder: Path, given: dict[str, Any]
+        self, ensemble: EnsembleModule, data: Any, folder: Path, settings: dict[str, Any], options: dict[str, Any]
     ) -> None:
-        self._ensemble, self._data, self._folder, self._given = ensemble, data, folder, given
-        self._hash = Fingerprinter(type(ensemble.members[0]), type(data))
-        self._fingerprint: dict[str, str] | None = None
+        self._ensemble, self._data, self._folder = ensemble, data, folder
+        self._settings, self._options = settings, options
+        self._of_trainer = fingerprint_of_trainer(options)  # before its callbacks are set up
+        self._fingerprint: Fingerprint = {}
         self._untrained: list[dict[str, str]] = []
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         with _or_no_resuming(), same_split():
-            self._untrained = [self._attribute_hashes(member) for member in self._ensemble.members]
-            with self._hash.apart_from([self._ensemble]):  # Lightning has given each callback its `log`
-                self._fingerprint = self._hashes(self._given | self._inputs()) | self._globals()
-        folder, saved = next(self._equal_fits(), (None, []))
-        if trainer.strategy.reduce_boolean_decision(folder is not None):  # all ranks, or none
-            for member, checkpoint in zip(self._ensemble.members, saved, strict=True):
+            found = self._look()  # first, since Lightning adds an attribute when `hparams` is read
+            self._untrained = [self._digests(member) for member in self._ensemble.members]
+            self._fingerprint = found | {f"all of model.{path}": each for path, each in self._untrained[0].items()}
+        fits = self._equal_fits() if self._fingerprint else {}
+        unchecked = [folder for folder in fits if not (folder / _FINGERPRINT).exists()]
+        chosen = next((folder for folder in fits if folder not in unchecked or len(fits) == 1), None)
+        resumes = trainer.strategy.reduce_boolean_decision(chosen is not None)  # all ranks, or none
+        for folder in unchecked:
+            self._adopt(folder, resumes and folder == chosen)
+        if resumes and chosen:
+            for member, checkpoint in zip(self._ensemble.members, fits[chosen], strict=True):
                 _restore(member, checkpoint)
-            raise _AlreadyTrained(folder)
+            raise _AlreadyTrained(chosen)
 
-    def _hashes(self, values: Mapping[str, Any]) -> dict[str, str]:
-        return {name: self._hash(value) for name, value in values.items()}
+    def _look(self) -> Fingerprint:
+        """Stricter than a folder of ``fit_seeds``, since here a difference only means that the members train again."""
+        members, data = self._ensemble.members, self._data
+        sources = {split: data if overrides(data, hook) else members[0] for split, hook in _LOADERS.items()}
+        loaders = {k: getattr(sources[k], hook)() for k, hook in _LOADERS.items() if overrides(sources[k], hook)}
+        found = {"release": __version__, "members": len(members), "settings": digest_of_content(self._settings)}
+        found |= {f"data.{name}": v for name, v in vars(data).items() if isinstance(v, bool | int | float | str)}
+        found |= self._of_trainer | fingerprint_of_module(members[0])
+        found["all buffers"] = digest_of_content(dict(members[0].named_buffers()))
+        found |= fingerprint_of_loaders(loaders) | fingerprint_of_data(loaders)
+        return found | fingerprint_of_code([members[0], data], loaders, self._options)
 
-    def _inputs(self) -> dict[str, Any]:
-        sources = {hook: self._data if overrides(self._data, hook) else self._ensemble for hook in _LOADERS}
-        loaders = {hook: getattr(source, hook)() for hook, source in sources.items() if overrides(source, hook)}
-        simple = {name: v for name, v in vars(self._data).items() if isinstance(v, bool | int | float | str)}
-        data = [type(self._data), simple, loaders]
-        return {"release": __version__, "members": list(self._ensemble.members), "data": data}
-
-    def _globals(self) -> dict[str, str]:
-        """``"module:name"`` is the hash of a variable, and ``"module:"`` that of the module's file."""
-        found: dict[str, str] = {}
-        while names := sorted((m, name) for m, name in self._hash.globals if f"{m}:{name}" not in found):
-            for module, name in names:  # a variable can lead to more code, and that to more variables
-                found[f"{module}:{name}"] = self._hash(vars(sys.modules[module]).get(name))
-                found[f"{module}:"] = _source_hash(module)
-        return found
-
-    def _equal_fits(self) -> Iterator[tuple[Path, list[Mapping[str, Any]]]]:
-        """Each folder with this fingerprint, and its checkpoints."""
-        members, fingerprint = self._ensemble.members, self._fingerprint or {}
+    def _equal_fits(self) -> dict[Path, Checkpoints]:
+        """Each folder in which no change is seen, and its checkpoints."""
+        members, found = self._ensemble.members, {}
         for manifest in sorted(self._folder.glob(f"version_*/{_MANIFEST}")):
             try:
-                index = dict(json.loads(manifest.read_bytes()))
-                check_version(index, _VERSION, str(manifest))
-                if not index["fingerprint"] or not index["fingerprint"].items() <= fingerprint.items():
+                if not self._agrees(manifest.parent, read_versioned(manifest, _VERSION)):
                     continue
                 saved = [read_checkpoint(manifest.with_name(f"seed_{seed}.ckpt")) for seed in range(len(members))]
                 for member, checkpoint in zip(members, saved, strict=True):
@@ -114,43 +119,63 @@ class _Keeper(Callback):
             except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
                 warn(f"The members in {manifest.parent} cannot be used: {error}")
             else:
-                yield manifest.parent, saved
+                found[manifest.parent] = saved
+        return found
+
+    def _agrees(self, folder: Path, manifest: dict[str, Any]) -> bool:
+        if manifest["version"] == _VERSION or (folder / _FINGERPRINT).exists():
+            return not differences(read_versioned(folder / _FINGERPRINT, _VERSION)["fingerprint"], self._fingerprint)
+        are_as_many = len(list(folder.glob("seed_*.ckpt"))) == len(self._ensemble.members)
+        return are_as_many and agrees_with_version_1(manifest, self._settings, self._options)
+
+    @rank_zero_only
+    def _adopt(self, folder: Path, is_used: bool) -> None:
+        """Members of version 1 are taken for this model's once. If they are not used now, they never are."""
+        write_versioned(folder / _FINGERPRINT, _VERSION, fingerprint=self._fingerprint if is_used else {})
+        warn(
+            f"The members in {folder} are of format version 1. Their options, the shapes of their weights and your "
+            "plain global variables agree, but a change of your code or data since they were trained cannot be seen. "
+            + ("If there was one, delete them. " if is_used else "Others agree as well, so these are not used. ")
+            + "From now on, members are checked in full."
+        )
 
     @rank_zero_only
     def save(self) -> None:
         """The manifest comes last, so that only whole ensembles have one."""
-        members, fingerprint = self._ensemble.members, None
+        members, fingerprint = self._ensemble.members, {}
         learned: list[dict[str, Any]] = [{} for _ in members]
-        if self._fingerprint is not None:
-            with _or_no_resuming(), same_split():
+        if self._fingerprint:
+            with _or_no_resuming():
                 learned = [self._learned(*pair) for pair in zip(members, self._untrained, strict=True)]
-                fingerprint = self._lasting(self._fingerprint)
+                fingerprint = self._lasting()
         folder = next(path for n in itertools.count() if not (path := self._folder / f"version_{n}").exists())
         for seed, member in enumerate(members):
             checkpoint = {"state_dict": member.state_dict(), "pytorch-lightning_version": lightning.__version__}
             with replacing(folder / f"seed_{seed}.ckpt") as scratch:
                 torch.save(checkpoint | {"attributes": learned[seed]}, scratch)
-        with replacing(folder / _MANIFEST) as scratch:
-            scratch.write_text(json.dumps({"version": _VERSION, "fingerprint": fingerprint}, indent=1))
+        write_versioned(folder / _FINGERPRINT, _VERSION, fingerprint=fingerprint)
+        write_versioned(folder / _MANIFEST, _VERSION)
 
-    def _attribute_hashes(self, member: nn.Module) -> dict[str, str]:
-        with self._hash.apart_from(self._ensemble.modules()):
-            return self._hashes(_attributes(member))
+    def _lasting(self) -> Fingerprint:
+        """With the globals of modules that a step has imported, and without those that training has written to."""
+        now = fingerprint_of_code([self._ensemble.members[0], self._data])
+        variables = {key: value for key, value in now.items() if key.startswith(OPTIONAL)}
+        return {
+            key: value for key, value in (variables | self._fingerprint).items() if variables.get(key, value) == value
+        }
+
+    def _digests(self, member: nn.Module) -> dict[str, str]:
+        layers = set(map(id, self._ensemble.modules()))
+        return {path: digest_of_content(value, layers) for path, value in _attributes(member).items()}
 
     def _learned(self, member: nn.Module, before: dict[str, str]) -> dict[str, Any]:
         """What training changed outside the ``state_dict``, such as a threshold."""
-        now = self._attribute_hashes(member)
+        now = self._digests(member)
         changed = {path: value for path, value in _attributes(member).items() if now[path] != before.get(path)}
         for path, value in changed.items():
             if not _is_plain(value):
                 raise ValueError(f"training changes the object `{path}`, which is not in the `state_dict`")
         return changed
-
-    def _lasting(self, fingerprint: dict[str, str]) -> dict[str, str]:
-        """A global that training has changed is no setting, so the text of its module stands in for it."""
-        changed = {key for key, now in self._globals().items() if now != fingerprint.get(key)}
-        sources = {f"{key.partition(':')[0]}:" for key in changed}
-        return {k: v for k, v in fingerprint.items() if (k in sources if k.endswith(":") else k not in changed)}
 
 
 def _restore(member: nn.Module, checkpoint: Mapping[str, Any]) -> None:
@@ -175,11 +200,6 @@ def _is_plain(value: Any) -> bool:
     if type(value) in (dict, list, tuple):
         return all(map(_is_plain, inside))
     return value is None or type(value) in (Tensor, bool, int, float, str, torch.device, torch.dtype)
-
-
-def _source_hash(module: str) -> str:
-    file = getattr(sys.modules[module], "__file__", None)
-    return hashlib.blake2b(Path(file).read_bytes(), digest_size=12).hexdigest() if file and Path(file).is_file() else ""
 
 
 @contextmanager

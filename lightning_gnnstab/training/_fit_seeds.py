@@ -5,21 +5,18 @@ from typing import Any, Literal
 
 from lightning.pytorch import LightningDataModule
 from torch import nn
-from tqdm.auto import tqdm
 
 from .._checks import warn_ignored
 from .._files import AnyPath, expanded
 from ._ensemble import EnsembleModule
-from .members import RandomStreams, StoppingRule, may_reset_weights, read_vary, warn_if_built_alike, warn_if_identical
+from .members import StoppingRule, may_reset_weights, read_vary, warn_if_built_alike, warn_if_identical
 from .seeds import (
     ONE_AT_A_TIME,
     SeedFolder,
     SeedRun,
     check_one_device,
-    fold_recorder,
     read_folds,
-    recorder,
-    train_seeds,
+    train_missing,
 )
 
 
@@ -78,41 +75,18 @@ def fit_seeds(
     data = {"train_dataloaders": train_dataloaders, "val_dataloaders": val_dataloaders, "datamodule": datamodule}
     rule = StoppingRule(patience, monitor, mode)
     sources = [data] if folds is None else read_folds(folds, data, chosen)
-    runs = [SeedRun(factory, source, rule, trainer_options) for source in sources]
-    run_of = {seed: runs[0 if folds is None else seed] for seed in chosen}
     for name in rule.ignored():
         warn_ignored(name, "it needs `patience`")
-    streams = {seed: RandomStreams.of(seed, vary, base_seed) for seed in chosen}
+    runs = [SeedRun(factory, source, rule, trainer_options) for source in sources]
+    folder = SeedFolder(expanded(dirpath), runs, vary, base_seed)
+    if "init" in vary:
+        with ONE_AT_A_TIME:
+            (one, built), (other, _) = (runs[0].untrained(folder.job(seed)[1]) for seed in chosen[:2])
+        warn_if_identical(one, other)
+        warn_if_built_alike(one, other, built)
+    train_missing({folder: chosen}, n_jobs, "Seeds" if progress else None)
+    members = [folder.load(seed) for seed in chosen]
+    if "init" in vary and may_reset_weights(members[0]):
+        warn_if_identical(members[0], members[1])
     with ONE_AT_A_TIME:
-        arguments = {"vary": sorted(vary), "base_seed": base_seed}
-        look = recorder(runs[0], arguments) if folds is None else fold_recorder(runs, arguments)
-        folder = SeedFolder(expanded(dirpath), look)
-        if "init" in vary:
-            _warn_if_alike(runs[0], *(streams[seed] for seed in chosen[:2]))
-
-    failures = {}
-    with folder.claimed(chosen) as missing:
-        finished = train_seeds({seed: (run_of[seed], streams[seed]) for seed in missing}, n_jobs)
-        done = len(chosen) - len(missing)
-        for seed, outcome in tqdm(finished, "Seeds", len(chosen), initial=done, disable=not progress):
-            if isinstance(outcome, str):
-                failures[seed] = outcome
-            else:
-                folder.write(seed, outcome.checkpoint)
-    if failures:
-        first = min(failures)
-        raise RuntimeError(
-            f"Seed(s) {sorted(failures)} failed: {failures[first].strip().splitlines()[-1]} Finished seeds "
-            f"are kept in {dirpath}, and a rerun trains only the failed ones."
-        ) from RuntimeError(f"Seed {first}:\n{failures[first]}")
-    with ONE_AT_A_TIME:
-        members = [run_of[seed].load(streams[seed], folder.checkpoint(seed)) for seed in chosen]
-        if "init" in vary and may_reset_weights(members[0]):
-            warn_if_identical(members[0], members[1])
         return EnsembleModule.from_members(members)
-
-
-def _warn_if_alike(run: SeedRun, first: RandomStreams, second: RandomStreams) -> None:
-    (one, built), (other, _) = run.untrained(first), run.untrained(second)
-    warn_if_identical(one, other)
-    warn_if_built_alike(one, other, built)

@@ -3,11 +3,14 @@
 import importlib
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from support.graphs import batch_of
+from support.own_project import STUDY
+from support.processes import run_script
 from support.vgae import short_vgae
 
 import lightning_gnnstab as gs
@@ -80,6 +83,33 @@ def test_a_global_that_training_writes_to_is_no_setting(project):
     assert project.study() == 2
 
 
+def test_a_global_that_is_set_between_two_runs_trains_again(project):
+    assert project.study() == 2
+    sys.modules["losses"].WEIGHTS[2] = 3.0
+    assert project.study() == 2
+    sys.modules["project"].STEPS.append(5)
+    assert project.study() == 2
+
+
+def test_a_file_that_is_edited_while_its_first_form_runs_is_recorded_as_that(project):
+    assert project.study() == 2
+    Path("project.py").write_text(Path("project.py").read_text().replace(".relu()", ".tanh()"))
+    assert project.study("--seed=1") == 2
+    importlib.reload(sys.modules["project"])
+    assert project.study("--seed=1") == 2
+
+
+def test_members_resume_in_another_process(project):
+    run_script("-m", "lightning_gnnstab", *STUDY, PYTHONHASHSEED="1")
+    assert project.study() == 0
+
+
+def test_a_model_without_hyperparameters_resumes(project):
+    project.edit("project.py", "self.save_hyperparameters()", "self.lr = lr")
+    project.edit("project.py", "self.hparams.lr", "self.lr")
+    assert (project.study(), project.study()) == (2, 0)
+
+
 def test_members_that_cannot_be_restored_are_trained_again(project):
     assert project.study() == 2
     Path("o/members/version_0/seed_1.ckpt").write_bytes(b"cut")
@@ -122,6 +152,34 @@ def test_members_of_version_1_open(project):
     shutil.copytree(STORED, "o/members")
     assert project.study() == 2  # they are another model's
     manifest = Path("o/members/version_0/members.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
-    with pytest.warns(UserWarning, match="format version 2"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
+    with pytest.warns(UserWarning, match="format version 3"):
         assert project.study() == 0
+
+
+def test_members_of_version_1_resume_with_a_warning_and_are_checked_from_then_on(project):
+    shutil.copytree(STORED.with_name("members-v1-sweep"), "o/members")
+    with pytest.warns(UserWarning, match="version 1. .* a change of your code or data .* cannot be seen"):
+        assert project.study("--sweeps={lr: [0.1, 0.2]}") == 0
+    assert project.study("--sweeps={lr: [0.1, 0.2]}", "--out=fresh") == 6
+    torch.testing.assert_close(predictions(), predictions("fresh"))
+    resumed, fresh = (study.load_result(out).sweeps[0].points for out in ("o", "fresh"))
+    assert [p.estimates["mae"].mean for p in resumed] == pytest.approx([p.estimates["mae"].mean for p in fresh], 1e-3)
+    project.edit("project.py", ".relu()", ".tanh()")
+    assert project.study() == 2
+
+
+def test_members_of_version_1_with_other_options_or_globals_are_not_used(project):
+    shutil.copytree(STORED.with_name("members-v1-sweep"), "o/members")
+    assert (project.study("--seed=1"), project.study("--seeds=3"), project.study("--max_epochs=2")) == (2, 3, 4)
+    project.edit("losses.py", "2.0]", "3.0]")
+    assert project.study() == 2
+
+
+@pytest.mark.filterwarnings("error:The members in")
+def test_members_of_version_2_open(project):
+    shutil.copytree(STORED.with_name("members-v2"), "o/members")
+    project.edit("project.py", ".relu()", ".tanh()")
+    assert project.study() == 2
+    files = sorted(Path("o/members/version_0").glob("*.ckpt"))
+    assert [torch.load(file)["attributes"]["temperature"] for file in files] == [1.5, 1.5]

@@ -6,10 +6,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from lightning.pytorch.callbacks import EMAWeightAveraging
-from support.graphs import loaders
+from support.graphs import graph, loaders
+from support.members import Plain
 from support.models import GraphNet, same_weights
 from support.processes import run_script
 from support.varied import fit_varied
+from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import zoo
@@ -70,6 +72,56 @@ def test_changes_that_no_name_shows(first, second):
         fit_varied("seeds", **second)
 
 
+def fit(factory, *data, folder="seeds", **options):
+    return gs.fit_seeds(factory, *data, seeds=2, dirpath=folder, max_epochs=1, progress=False, **options)
+
+
+def test_one_changed_item_among_many_is_refused():
+    items = [graph(0) for _ in range(600)]
+    fit(Plain, DataLoader(items, 300))
+    items[1].x[0, 0] += 1e-3
+    with pytest.raises(ValueError, match="another configuration: the digest of all train data"):
+        fit(Plain, DataLoader(items, 300))
+
+
+def decaying(factor, needs_a_fit=False):
+    class Decaying(Plain):
+        def on_train_start(self):
+            self.started = True
+
+        def training_step(self, data, batch_idx):
+            assert not needs_a_fit or self.started
+            return self.loss(data)
+
+        def on_train_batch_end(self, *args):
+            self.head.weight.data *= factor
+
+    return Decaying
+
+
+def test_a_change_that_the_trial_step_cannot_show_is_named():
+    first = fit(decaying(0.9), loaders(8)[0])
+    with pytest.warns(UserWarning, match="the code of Decaying.on_train_batch_end has changed"):
+        assert same_weights(first, fit(decaying(0.5), loaders(8)[0]))
+
+
+def test_without_a_trial_step_any_changed_method_is_refused():
+    fit(decaying(0.9, needs_a_fit=True), loaders(8)[0])
+    with pytest.raises(ValueError, match="another configuration: the code of Decaying.on_train_batch_end"):
+        fit(decaying(0.5, needs_a_fit=True), loaders(8)[0])
+
+
+def test_a_module_that_can_be_neither_read_nor_tried_resumes_with_a_warning():
+    scope = {"Plain": Plain, "__name__": "typed"}
+    exec(
+        "class Typed(Plain):\n def training_step(self, data): return self.loss(self.trainer.train_dataloader and data)",
+        scope,
+    )
+    fit(scope["Typed"], loaders(8)[0])
+    with pytest.warns(UserWarning, match="no source and no trial step"):
+        fit(scope["Typed"], loaders(8)[0])
+
+
 def stored_run(folder, factory=zoo.GIN):
     data = zoo.GraphDataModule(zoo.tr3(20))
     return gs.fit_seeds(
@@ -91,12 +143,43 @@ def test_a_folder_of_version_1_is_watched_from_its_first_use_on():
         stored_run(folder, frozen_gin)
 
 
-def test_a_folder_of_version_2_resumes():
-    folder = shutil.copytree(STORED / "v2" / "seeds", "seeds")
+@pytest.mark.filterwarnings("error:.*seeds")
+@pytest.mark.parametrize("stored", ["v2/seeds", "seeds-v3"])
+def test_a_folder_of_version_2_or_3_resumes(stored):
+    folder = shutil.copytree(STORED / stored, "seeds")
     with pytest.raises(ValueError, match="frozen"):
         stored_run(folder, frozen_gin)
     assert len(stored_run(folder).members) == 3
-    assert contents(STORED / "v2" / "seeds").items() < contents(folder).items()
+    assert contents(STORED / stored).items() < contents(folder).items()
+
+
+def test_a_lambda_of_version_2_is_compared_by_the_trial_step_and_then_by_its_text():
+    folder = shutil.copytree(STORED / "seeds-v2-lambda", "seeds")
+    with pytest.warns(UserWarning, match="model.act"), pytest.raises(ValueError, match="trial batch"):
+        fit_varied(folder, act=lambda x: F.leaky_relu(x, 0.2))
+    with pytest.warns(UserWarning, match="the functions in model.act are compared only by their names"):
+        fit_varied(folder, act=lambda x: F.leaky_relu(x, 0.1))
+    assert contents(STORED / "seeds-v2-lambda").items() < contents(folder).items()
+    with pytest.raises(ValueError, match="another configuration: model.act"):
+        fit_varied(folder, act=lambda x: F.leaky_relu(x, 0.1).clamp(max=1e6))
+
+
+def test_folds_of_version_2_resume():
+    folder = shutil.copytree(STORED / "seeds-v2-folds", "seeds")
+    with pytest.raises(ValueError, match="another configuration: train data of fold 1"):
+        fit(GraphNet, folds=[loaders(8), loaders(10)], patience=1)
+    fit(GraphNet, folds=[loaders(8), loaders(9)], patience=1)
+    assert contents(STORED / "seeds-v2-folds").items() < contents(folder).items()
+
+
+def test_a_newer_or_damaged_record_is_named():
+    folder = shutil.copytree(STORED / "seeds-v3", "seeds")
+    Path("seeds/fingerprint.json").write_text("{")
+    with pytest.raises(ValueError, match="no readable fingerprint.json"):
+        stored_run(folder)
+    Path("seeds/seeds.json").write_text('{"version": 4}')
+    with pytest.raises(ValueError, match="format version 4"):
+        stored_run(folder)
 
 
 def test_runs_at_the_same_time_share_a_folder_if_they_share_a_configuration():

@@ -16,4 +16,3 @@ from ._packages import accept_both_trainers, is_lightning_module, lightning_clas
 from ._sharing import SharedObjects, SharedStateError, copy_shared_layers, public_numbers
 from ._stopping import StoppingRule, StoppingState, keep_final_weights
 from ._streams import SOURCES, RandomStreams, read_vary, warn_if_identical
-from ._user_code import names_used, only_appended_to, outside_variables, users_classes

@@ -12,10 +12,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader, Dataset
+from torchmetrics import Metric, MetricCollection
 
 from ..._compat import version_of
-from ...identity import CONSTANTS, alike, contents_of, is_opaque, walk
-from ._user_code import only_appended_to, outside_objects, users_classes
+from ...identity import (
+    CONSTANTS,
+    alike,
+    attributes_read,
+    contents_of,
+    is_opaque,
+    methods_of,
+    only_appended_to,
+    outside_variables,
+    users_classes,
+    walk,
+)
 
 _DEPTH, _SAMPLED_ITEMS, _SAMPLED_VALUES = 6, 64, 4096
 _LARGE_BUFFER = 2**16  # it is data, such as a stored graph
@@ -91,11 +102,28 @@ def _reachable(member: nn.Module) -> dict[int, tuple[str, Any]]:
         of_class = [entry for cls in users_classes(layer) for entry in vars(cls).items() if entry[0][:2] != "__"]
         entries = [(name, value) for name, value in of_class if not hasattr(type(value), "__get__")]
         entries += [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False), *vars(layer).items()]
-        roots += [*((f"{prefix}.{name}", value) for name, value in entries), *outside_objects(layer).items()]
-    own, found = {id(layer) for layer in member.modules()}, {}
+        roots += [*((f"{prefix}.{name}", value) for name, value in entries), *_outside_objects(layer).items()]
+    own = {id(layer) for layer in member.modules()}
+    found: dict[int, tuple[str, Any]] = {}
     for path, value, _ in walk(roots, lambda value: None if id(value) in own else _contents(value), _DEPTH):
         if id(value) not in own and not isinstance(value, (*CONSTANTS, tuple, frozenset)):
             found.setdefault(id(value), (path, value))
+    return found
+
+
+def _outside_objects(layer: nn.Module) -> dict[str, Any]:
+    """Layers, metrics and instances of the user's own classes that a layer's methods take from outside.
+
+    A metric that is only called, and never asked to ``compute``, gives each batch's own value and is left out.
+    """
+    found: dict[str, Any] = {}
+    for cls in users_classes(layer):
+        methods = (method for name, method in methods_of(cls).items() if name != "__init__")
+        for name, item in (entry for method in methods for entry in outside_variables(method).items()):
+            if isinstance(item, Metric | MetricCollection) and all(n.attr != "compute" for n in attributes_read(layer)):
+                continue
+            if isinstance(item, nn.Module) or type(item).__module__ == cls.__module__:
+                found[name] = item
     return found
 
 

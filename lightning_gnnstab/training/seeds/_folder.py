@@ -1,23 +1,29 @@
-"""The folder in which ``fit_seeds`` keeps finished seeds, and the record of the run that it belongs to."""
+"""The folder in which finished seeds are kept, with the fingerprint of the run that it belongs to."""
 
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from torch.nn.parameter import is_lazy
+from torch import nn
+from tqdm.auto import tqdm
 
 from ..._checks import warn
-from ..._files import check_version, replacing
-from ...model import read_checkpoint, weights_in
-from ._record import RunRecord
+from ..._files import read_versioned, replacing, write_versioned
+from ...identity import CODE, UNKNOWN, Fingerprint, differences
+from ..members import RandomStreams
+from ._jobs import Trained, train_seeds
+from ._old_folders import changed_settings, check_without_model, upgraded
+from ._record import of_all_folds, recorder
+from ._run import ONE_AT_A_TIME, SeedRun
+from ._trial import has_trial_step
 
-_VERSION = 2
-_MANIFEST, _FINGERPRINT = "seeds.json", "model.json"
+_VERSION = 3
+_MANIFEST, _FINGERPRINT, _OLD_FINGERPRINT = "seeds.json", "fingerprint.json", "model.json"
 
 
 class SeedFolder:
@@ -25,19 +31,40 @@ class SeedFolder:
 
     Args:
         path: The folder.
-        look: Gives the record of this run.
+        runs: One for all seeds, or one for each fold.
+        vary: The sources of chance that differ between the seeds.
+        base_seed: Changes every stream.
     """
 
-    def __init__(self, path: Path, look: Callable[[], RunRecord]) -> None:
-        self.path, self._look, self._record = path, look, look()
-        self._lock = FileLock(path / ".seeds.lock")
+    def __init__(self, path: Path, runs: Sequence[SeedRun], vary: Sequence[str], base_seed: int) -> None:
+        self.path, self._runs, self._vary, self._base_seed = path, runs, vary, base_seed
+        arguments = {"vary": sorted(vary), "base_seed": base_seed} | ({"folds": len(runs)} if runs[1:] else {})
+        with ONE_AT_A_TIME:
+            self._recorders = [recorder(run, arguments) for run in runs]
+        self._fingerprint, self._lock = self._look(), FileLock(path / ".seeds.lock")
 
-    def checkpoint(self, seed: int) -> Path:
-        return self.path / f"seed_{seed}.ckpt"
+    def _look(self) -> Fingerprint:
+        return of_all_folds(look() for look in self._recorders)
 
-    def write(self, seed: int, content: bytes) -> None:
-        with self._lock, replacing(self.checkpoint(seed)) as scratch:
-            scratch.write_bytes(content)
+    def job(self, seed: int) -> tuple[SeedRun, RandomStreams]:
+        return self._runs[seed if self._runs[1:] else 0], RandomStreams.of(seed, self._vary, self._base_seed)
+
+    def _file(self, seed: int, suffix: str = "ckpt") -> Path:
+        return self.path / f"seed_{seed}.{suffix}"
+
+    def write(self, seed: int, trained: Trained) -> None:
+        for suffix, content in (("seconds", b"%r\n" % trained.seconds), ("ckpt", trained.checkpoint)):
+            with self._lock, replacing(self._file(seed, suffix)) as scratch:
+                scratch.write_bytes(content)
+
+    def load(self, seed: int) -> nn.Module:
+        run, streams = self.job(seed)
+        with ONE_AT_A_TIME:
+            return run.load(streams, self._file(seed))
+
+    def seconds(self, seed: int) -> float:
+        file = self._file(seed, "seconds")
+        return float(file.read_text() if file.exists() else "nan")
 
     @contextmanager
     def claimed(self, seeds: Sequence[int]) -> Iterator[list[int]]:
@@ -59,17 +86,17 @@ class SeedFolder:
                 Path(running.lock_file).unlink(missing_ok=True)
 
     def _missing(self, seeds: Sequence[int]) -> list[int]:
-        return [seed for seed in seeds if not self.checkpoint(seed).exists()]
+        return [seed for seed in seeds if not self._file(seed).exists()]
 
     def _claim(self) -> None:
         in_use = self._in_use()
-        if in_use or any(self.path.glob("seed_*.ckpt")):
+        is_new = not in_use and not any(self.path.glob("seed_*.ckpt"))
+        if not is_new:
             self._check("is being filled by a run of" if in_use else "holds seeds of")
-            if not (self.path / _FINGERPRINT).exists():  # all that version 1 lacks
-                self._write_json(_FINGERPRINT, {"fingerprint": self._record.fingerprint})
-        else:
-            self._write_json(_FINGERPRINT, {"fingerprint": self._record.fingerprint})
-            self._write_json(_MANIFEST, {"configuration": self._record.configuration})
+        if is_new or not (self.path / _FINGERPRINT).exists():  # an older folder is checked in full from now on
+            write_versioned(self.path / _FINGERPRINT, _VERSION, fingerprint=self._fingerprint)
+        if is_new:
+            write_versioned(self.path / _MANIFEST, _VERSION)
 
     def _in_use(self) -> bool:
         for path in self.path.glob(".run-*.lock"):
@@ -82,43 +109,62 @@ class SeedFolder:
         return False
 
     def _check(self, state: str) -> None:
-        manifest = self._read_json(_MANIFEST)
-        unrecorded = not (self.path / _FINGERPRINT).exists()
-        saved = manifest["configuration"], None if unrecorded else self._read_json(_FINGERPRINT)["fingerprint"]
-        # A time, a counter or an unseeded draw differs at each look, and is no change.
-        changed = self._record.changes(*saved) and self._record.repeated_in(self._look()).changes(*saved)
-        if changed:
+        saved, changed = self._saved()
+        changed = changed or differences(saved, self._fingerprint, self._look)
+        was_tried = has_trial_step(saved) and has_trial_step(self._fingerprint)
+        if was_tried and changed and all(change.startswith(CODE) for change in changed):
+            warn(
+                f"Since the seeds in {self.path} were trained, {changed[0].partition(' was ')[0]} has changed. They "
+                "are used, as a trial step gives what it gave then. If later steps differ, choose another `dirpath`."
+            )
+        elif changed:
             raise ValueError(
                 f"{self.path} {state} another configuration: {changed[0]} ({len(changed)} difference(s) in all). "
                 "Choose another `dirpath`."
             )
-        if unrecorded:
-            self._check_without_fingerprint(manifest["version"])
+        elif not was_tried and any(CODE in key and UNKNOWN in str(code) for key, code in self._fingerprint.items()):
+            warn(f"Your module has no source and no trial step runs, so {self.path} cannot tell if its code changed.")
 
-    def _check_without_fingerprint(self, version: int) -> None:
-        first = min(self.path.glob("seed_*.ckpt"), default=None)
-        if (
-            version == 1
-            and first
-            and (self._record.built_late or any(map(is_lazy, weights_in(read_checkpoint(first)).values())))
-        ):
-            raise ValueError(
-                f"The seeds in {self.path} come from a release that gave layers built in `setup()` the same start in "
-                "every seed, and repeated one dropout mask beside an unused lazy layer. Choose another `dirpath`."
-            )
-        warn(
-            f"{self.path} has no {_FINGERPRINT}, so a change of activation, class weights or frozen layers since its "
-            "seeds were trained cannot be seen. They are taken to be this model's."
-        )
+    def _saved(self) -> tuple[Fingerprint, list[str]]:
+        """The folder's fingerprint in today's form, and what has changed of the settings of an older one."""
+        manifest = self._read(_MANIFEST)
+        if manifest["version"] == _VERSION or (self.path / _FINGERPRINT).exists():
+            return self._read(_FINGERPRINT)["fingerprint"], []
+        if changed := changed_settings(manifest["configuration"], self._runs[0], self._fingerprint):
+            return {}, changed
+        if not (self.path / _OLD_FINGERPRINT).exists():
+            check_without_model(self.path, manifest["version"], self._runs[0])
+            return self._fingerprint, []
+        old = self._read(_OLD_FINGERPRINT)["fingerprint"]
+        return upgraded(old, manifest["configuration"], self._fingerprint, self.path), []
 
-    def _read_json(self, name: str) -> Any:
+    def _read(self, name: str) -> Any:
         try:
-            saved = json.loads((self.path / name).read_bytes())
-        except (FileNotFoundError, ValueError) as error:
+            return read_versioned(self.path / name, _VERSION)
+        except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError) as error:
             raise ValueError(f"{self.path} holds seeds but no readable {name}. Choose another `dirpath`.") from error
-        check_version(saved, _VERSION, str(self.path / name))
-        return saved
 
-    def _write_json(self, name: str, content: dict[str, Any]) -> None:
-        with replacing(self.path / name) as scratch:
-            scratch.write_text(json.dumps({"version": _VERSION, **content}, indent=1))
+
+def train_missing(wanted: Mapping[SeedFolder, Sequence[int]], n_jobs: int | None, bar: str | None) -> None:
+    """Train the seeds that the folders lack, as one pool of jobs. ``bar`` is the title of a progress bar."""
+    folders, total = list(wanted), sum(map(len, wanted.values()))
+    failures: dict[int, dict[int, str]] = {}
+    with ExitStack() as claims:
+        jobs = {
+            (place, seed): folder.job(seed)
+            for place, folder in enumerate(folders)
+            for seed in claims.enter_context(folder.claimed(wanted[folder]))
+        }
+        finished = tqdm(train_seeds(jobs, n_jobs), bar, total, initial=total - len(jobs), disable=not (bar and jobs))
+        for (place, seed), outcome in finished:
+            if isinstance(outcome, str):
+                failures.setdefault(place, {})[seed] = outcome
+            else:
+                folders[place].write(seed, outcome)
+    if failures:
+        place, traces = min(failures.items())
+        first, trace = min(traces.items())
+        raise RuntimeError(
+            f"Seed(s) {sorted(traces)} failed: {trace.strip().splitlines()[-1]} Finished seeds are kept in "
+            f"{folders[place].path}, and a rerun trains only the failed ones."
+        ) from RuntimeError(f"Seed {first}:\n{trace}")
