@@ -7,7 +7,7 @@ from dataclasses import fields, is_dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from types import FunctionType
+from types import CodeType, FunctionType
 
 import pytest
 
@@ -110,9 +110,25 @@ def test_whatever_takes_the_scoring_keywords_takes_options():
             assert parameters["options"].default is None, name
 
 
-def test_the_explanations_read_no_locals_and_write_no_docstring():
+def test_no_behaviour_rests_on_bytecode_or_on_a_callers_locals():
+    imported = [(name, alias.name) for name, node in nodes(ast.Import) for alias in node.names]
+    imported += [(name, node.module) for name, node in nodes(ast.ImportFrom)]
+    assert [use for use in imported if use[1] in ("dis", "opcode", "marshal")] == []
+    used = [(name, node.attr) for name, node in nodes(ast.Attribute)]
+    used += [(name, node.id) for name, node in nodes(ast.Name)]
+    used += [(name, alias.name) for name, node in nodes(ast.ImportFrom) for alias in node.names]
+    used += [(name, node.value) for name, node in nodes(ast.Constant) if isinstance(node.value, str)]
+    of_code = {name for name in dir(CodeType) if name.startswith("co_")}
+    of_code -= {"co_filename", "co_firstlineno", "co_qualname", "co_freevars"}  # its place, and its closure's names
+    of_frames = {"locals", "f_locals", "f_back", "_getframe", "getargvalues", "getouterframes", "getclosurevars"}
+    assert [use for use in used if use[1] in of_code | of_frames] == []
+    calls = [(name, ast.unparse(node)) for name, node in nodes(ast.Call)]
+    assert [call for call in calls if re.match(r"inspect\.stack\(|vars\(\)", call[1])] == []
+    assert {name for name, word in used if word in ("currentframe", "walk_stack")} == {"_checks.py"}  # a warning's line
+
+
+def test_the_explanations_write_no_docstring():
     files = [name for name in TREES if name.startswith("explanation/") or name == "callbacks/_oar.py"]
-    assert [name for name, node in nodes(ast.Name, files) if node.id == "locals"] == []
     assert [name for name, node in nodes(ast.Attribute, files) if node.attr == "__doc__"] == []
 
 

@@ -1,9 +1,10 @@
 """Reusing what a model and its parts returned in a training step, when they are called with the same arguments."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -68,12 +69,16 @@ class _Call:
     training: bool
 
 
+@lru_cache(maxsize=256)
+def _positional_names(function: Callable[..., Any]) -> list[str]:
+    return inspect.getfullargspec(function).args[1:]
+
+
 def _by_name(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The same for a call by position and by keyword."""
     while hasattr(method, "__wrapped__"):
         method = method.__wrapped__
-    code = getattr(getattr(method, "__func__", None), "__code__", None)
-    names = code.co_varnames[1 : code.co_argcount] if code else ()
+    names = _positional_names(method.__func__) if hasattr(method, "__func__") else []
     named = {names[place] if place < len(names) else f"*{place}": value for place, value in enumerate(args)}
     return dict(sorted((named | kwargs).items()))
 

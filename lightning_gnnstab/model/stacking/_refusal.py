@@ -16,20 +16,19 @@ class NotBuiltYet(CannotStack):
     """A lazy layer is about to get its weights, which each member draws for itself. Later calls can be stacked."""
 
 
-def located(error: BaseException, paths: Mapping[int, str]) -> CannotStack:
-    """The reason, with the innermost layer and the last line of the user's code. ``paths`` names the layers by id."""
+def located(error: BaseException, layers: Mapping[str, nn.Module]) -> CannotStack:
+    """The reason, with the innermost layer and the last line of the user's code. ``layers`` are by their paths."""
     reason = str(error)
     if not isinstance(error, CannotStack):
         reason = f"`torch.func.vmap` fails with {type(error).__name__}: {reason.strip().partition(chr(10))[0]}"
-    layer = line = ""
+    layer, line = f"in {type(layers['']).__name__}", ""
     for (frame, _), entry in zip(
         traceback.walk_tb(error.__traceback__), traceback.extract_tb(error.__traceback__), strict=True
     ):
-        owner = frame.f_locals.get("self")
-        if id(owner) in paths and isinstance(owner, nn.Module):
-            layer = f"in {type(owner).__name__}" + (f" `{paths[id(owner)]}`" if paths[id(owner)] else "")
+        running = frame.f_code.co_qualname.rpartition("<locals>.")[2]
+        if paths := [path for path, each in layers.items() if path and running == f"{type(each).__name__}.forward"]:
+            layer = f"in {running.partition('.')[0]} `{'` or `'.join(paths)}`"
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if entry.line and package not in (*_LIBRARIES, __name__.partition(".")[0], "contextlib"):
             line = f"at `{entry.line}`"
-    place = ", ".join(filter(None, (layer, line)))
-    return CannotStack(f"{reason.rstrip('.')} ({place})" if place else reason.rstrip("."))
+    return CannotStack(f"{reason.rstrip('.')} ({', '.join(filter(None, (layer, line)))})")

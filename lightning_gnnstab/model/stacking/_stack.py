@@ -101,7 +101,6 @@ class MemberStack:
             around: A context for the first member, which is entered before it gets the stacked tensors.
         """
         call, first = StackedCall(), self.members[0]
-        paths = {id(layer.modules[0]): layer.path for layer in self._layers}
 
         def run(tensors: Sequence[Tensor], _: Tensor) -> tuple[()]:
             with ExitStack() as standing_in:
@@ -126,7 +125,7 @@ class MemberStack:
         except (CannotStack, Exception) as error:
             if isinstance(error, NotBuiltYet) or is_out_of_memory(error):
                 raise
-            raise located(error, paths) from error
+            raise located(error, dict(first.named_modules())) from error
         if own_noise and _other_generators() != drawn:
             raise CannotStack("Python's `random` or NumPy's is drawn from, which would give all members one draw")
         for number, (tensor, column) in enumerate(zip(stacked, columns, strict=True)):
