@@ -15,6 +15,6 @@ for seed, path in enumerate(paths):
     trainer.save_checkpoint(path)
 
 ensemble = gs.EnsembleModule.from_checkpoints(gs.zoo.GIN, paths)
-result = gs.study.examine(ensemble, data.test, explainers=["saliency"])
-gs.study.save_result(result, "runs/study")
-print(gs.report.write_report(result, "runs/study/report.html"))
+result = gs.examine(ensemble, data.test, explainers=["saliency"])
+gs.save_result(result, "runs/study")
+print(gs.write_report(result, "runs/study/report.html"))

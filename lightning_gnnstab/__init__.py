@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .callbacks import ChurnCallback, DisagreementCallback, DistillationCallback, OARCallback
     from .core import CropToMask, ModelAdapter, SparseFeatures
     from .explanation import OARMetric, SimOARMetric, compare_explainers, explain, fit_ood, score_explanations
+    from .report import write_report
     from .stability import (
         Disagreement,
         EnsembleModule,
@@ -22,8 +23,10 @@ if TYPE_CHECKING:
         StabilityMetrics,
         TrueDisagreement,
         analyze_stability,
+        average,
         fit_seeds,
     )
+    from .study import check_release, compare_release, examine, load_result, record_predictions, save_result, stabilize
     from .training import SupervisedModule
 
 __version__ = "0.1.0"
@@ -47,18 +50,27 @@ __all__ = [
     "SupervisedModule",
     "TrueDisagreement",
     "analyze_stability",
+    "average",
+    "check_release",
     "compare_explainers",
+    "compare_release",
+    "examine",
     "explain",
     "fit_ood",
     "fit_seeds",
+    "load_result",
+    "record_predictions",
+    "save_result",
     "score_explanations",
+    "stabilize",
+    "write_report",
 ]
-_HOMES = ("core", "stability", "training", "explanation", "callbacks")
+_HOMES = ("core", "stability", "training", "explanation", "callbacks", "study", "report")
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `gnnstab --help` does not wait for torch.
-    if name in (*_HOMES, "zoo", "study", "report"):
+    if name in (*_HOMES, "zoo"):
         return import_module(f".{name}", __name__)
     for home in _HOMES if name in __all__ else ():
         package = import_module(f".{home}", __name__)

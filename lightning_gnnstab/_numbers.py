@@ -1,6 +1,9 @@
-"""Numbers as text, such that a small one never reads as zero."""
+"""Numbers and lists as text. A small number never reads as zero."""
+
+from collections.abc import Sequence
 
 _SMALLEST_PLAIN = 1e-5
+_MOST_LISTED = 8
 
 
 def decimal(value: float, places: int) -> str:
@@ -15,3 +18,14 @@ def decimal(value: float, places: int) -> str:
     if abs(value) < _SMALLEST_PLAIN:
         return f"{value:.1e}"
     return f"{value:#.2g}" if abs(value) >= 1e-4 else f"{value:.6f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(values: Sequence[object], conjunction: str = "and") -> str:
+    names = [str(value) for value in values]
+    if len(names) > _MOST_LISTED:
+        names[_MOST_LISTED - 1 :] = [f"{len(names) - _MOST_LISTED + 1} more"]
+    return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if names[1:] else names[0]

@@ -56,7 +56,7 @@ def test_softmax_and_argmax_of_outputs_stand_in_the_task_alone():
         "explanation/engine/_receptive_field.py",
         "explanation/engine/_forward_pass.py",
     }
-    assert found - own_networks - largest_graph == {"model/_classification.py"}
+    assert found - own_networks - largest_graph == {"measures/_classes.py"}
 
 
 def documented():
@@ -132,7 +132,7 @@ def test_the_explanations_write_no_docstring():
     assert [name for name, node in nodes(ast.Attribute, files) if node.attr == "__doc__"] == []
 
 
-PARTS = ("explanation/", "graph/", "model/stacking/", "training/lockstep/", "training/stacked/")
+PARTS = ("explanation/", "graph/", "model/", "measures/", "predictions/", "training/lockstep/", "training/stacked/")
 ON_GRAPHS = [name for name in TREES if name.startswith(PARTS)]
 
 
@@ -152,4 +152,5 @@ def test_work_on_graphs_is_cut_into_pieces_by_a_chunker_alone():
         "training/stacked/_optimizer.py",
     }
     minibatches = {"explanation/networks/_corpus.py"}  # their size is part of the result
-    assert {name for name, call in nodes(ast.Call, ON_GRAPHS) if cuts(call)} <= of_one_result | minibatches
+    by_owner = {"measures/_groups.py", "model/_rows.py"}  # into groups or graphs, not into pieces of work
+    assert {name for name, call in nodes(ast.Call, ON_GRAPHS) if cuts(call)} <= of_one_result | minibatches | by_owner

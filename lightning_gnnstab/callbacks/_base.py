@@ -1,40 +1,26 @@
-"""What the callbacks share: the evaluation loops, running a model on their batches, and log keys."""
+"""What the callbacks share: the evaluation loops, their batches, and log keys."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..data import Stage
-from ..graph import on_device
 from ..identity import kept_copy
-from ..model import (
-    MemberPredictor,
-    ModelAdapter,
-    Predictions,
-    Recognition,
-    adapter_for,
-    device_of,
-    has_wide_features,
-    isolated,
-    or_default,
-    predict,
-    with_cheaper_features,
-)
-from ..training import check_strategy, models_in, predictor_for
+from ..model import ModelAdapter, or_default
+from ..training import check_strategy
 from ._loaders import Loaders
 from ._mlflow import rename_clashing_keys
-from ._ranks import Padding, without_padding
+from ._ranks import Padding
 
 
 class EvaluationCallback(Callback):
     """Runs ``_begin``, ``_batch`` and ``_end`` in validation and test, but not in the sanity check."""
 
-    _predictor = MemberPredictor()
     _just_ahead: "EvaluationCallback | None" = None
     """If no other callback stands between, it has seen the same batch, and its copy serves both."""
 
@@ -45,7 +31,6 @@ class EvaluationCallback(Callback):
         self._loop_loaders: Loaders | None = None
         self._paddings: list[Padding] = []
         self._num_real: int | None = None
-        self._adapters: dict[tuple[Stage, int], ModelAdapter] = {}
         self._suffix = name
         self._parts_before_step: dict[int, Any] = {}
         self._running, self._device = False, torch.device("cpu")
@@ -57,9 +42,9 @@ class EvaluationCallback(Callback):
     def _is_due(self, trainer: Trainer) -> bool:
         return not trainer.sanity_checking
 
-    def _dry_run(self, model: nn.Module, batch: Any, loader: int) -> None:
+    def _dry_run(self, module: LightningModule, batch: Any, loader: int) -> None:
         """In the sanity check nothing is logged, but what cannot work fails then and not after an epoch."""
-        self._predict(model, batch, loader)
+        raise NotImplementedError
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
         raise NotImplementedError
@@ -78,36 +63,6 @@ class EvaluationCallback(Callback):
         place = family.index(self)
         earlier = suffixes[:place].count(suffixes[place])  # Lightning would average equal keys
         self._suffix = f"{suffixes[place] or ''}_{earlier + 1}".lstrip("_") if earlier else suffixes[place]
-        self._adapters, self._predictor = {}, predictor_for(pl_module)
-
-    def _adapter_for(self, loader: int) -> ModelAdapter:
-        """With what the loader's earlier batches have settled. Another loader may serve another task."""
-        return self._adapters.get((self._stage, loader), self.adapter)
-
-    def _predict(
-        self, model: nn.Module, batch: Any, loader: int, weights: Mapping[str, Tensor] | None = None
-    ) -> Predictions:
-        with isolated(model, weights=weights) as eager:
-            adapter, data = self._adapter_for(loader), on_device(batch, device_of(eager, self._device))
-            if has_wide_features(data):
-                own = adapter_for(eager, adapter)
-                data = with_cheaper_features(eager, own, data, Recognition.of(eager, own, data))
-            predictions = predict(adapter, eager, data, self._stage)
-        self._adapters[self._stage, loader] = predictions.adapter
-        return without_padding(batch, predictions, self._num_real)
-
-    def _predict_each(
-        self, models: Sequence[nn.Module], batch: Any, loader: int, weights: Sequence[Any] | None = None
-    ) -> list[Predictions]:
-        """Stacked, if the running ensemble's members are. ``weights`` has those for each model, or ``None``s."""
-        weights = weights if weights and weights[0] is not None else None
-        stacked = self._predictor.stacked(self._adapter_for(loader), models, batch, self._stage, weights)
-        if stacked is None:
-            return [
-                self._predict(model, batch, loader, weights[i] if weights else None) for i, model in enumerate(models)
-            ]
-        self._adapters[self._stage, loader] = stacked[0].adapter
-        return [without_padding(batch, predictions, self._num_real) for predictions in stacked]
 
     def _key(self, name: str, loader: int) -> str:
         place = f"dataloader_idx_{loader}" if len(self._loaders) > 1 else None
@@ -169,7 +124,7 @@ class EvaluationCallback(Callback):
                 self._batch(pl_module, part, loader)
             elif batch_idx == 0:
                 self._num_real = None
-                self._dry_run(models_in(pl_module)[0], part, loader)
+                self._dry_run(pl_module, part, loader)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._running:

@@ -1,10 +1,11 @@
 """How many predictions changed since a reference."""
 
-from collections.abc import Sized
-from functools import cached_property, partial
-from itertools import cycle
+import math
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
 from os import PathLike
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -13,31 +14,21 @@ from torch import Tensor, nn
 from .._checks import check_choice, warn, warn_ignored
 from .._compat import generate_state_key
 from .._files import check_version
-from ..data import Stage
-from ..model import (
-    ModelAdapter,
-    Predictions,
-    check_fit,
-    has_lazy_weights,
-    key_of_batch,
-    read_checkpoint,
-    settings_of,
-    weights_by_member,
-    weights_in,
-    weights_of,
-)
-from ..stability import RecordedPredictions, RecordedReference, adapter_after
+from ..measures import LOG_KEYS, Sums
+from ..model import ModelAdapter, Rows, has_lazy_weights, key_of_batch, or_default, settings_of, weights_of
+from ..predictions import AnyModel, Lineup, Predictor, Raw, Reader, Run, opened
+from ..release import change_values, sums_of_changes
 from ..training import gathered, models_in
+from ._comparing import ComparingCallback
 from ._earlier_answers import EarlierAnswers
-from ._pairing import Pairing, count_pairs, paired
 from ._state_keys import StatefulCallback
-from ._trackers import Changes, PerLoader
 
+Pairing = Literal["position", "average", "pairs"]
 _VERSION = 1
 Weights = dict[str, Tensor]
 
 
-class ChurnCallback(StatefulCallback):
+class ChurnCallback(ComparingCallback, StatefulCallback):
     """Logs ``churn``, ``negative_flips`` and ``positive_flips`` as shares of the evaluated items.
 
     Binary and multi-label tasks add ``churn_positive_overlap``. Regression logs ``churn_mae``, and the three shares if
@@ -47,50 +38,47 @@ class ChurnCallback(StatefulCallback):
     members.
 
     Args:
-        reference: A module, the path of a checkpoint of the running model, or what ``record_predictions`` kept. By
-            default the weights of the previous validation, and for the first one those at the start of ``fit``.
+        reference: A module, an ensemble, a checkpoint of the running class, what ``record_predictions`` kept or its
+            folder, or a list of those. A checkpoint runs with its own hyperparameters. By default the weights of the
+            previous validation, and for the first one those at the start of ``fit``.
             Recorded items are matched by id, and ``churn_matched`` is the share of the evaluated ones that were found.
         adapter: How to call the model.
         name: Appended to the keys, to tell two of these callbacks apart.
         ensemble: If the reference is one, what each running model is compared with: its member at the same
             ``"position"``, its ``"average"``, or all its members, in ``"pairs"``.
+        reference_adapter: For a reference with another ``forward``, ``output``, ``output_index``, ``threshold`` or
+            ``class_names``.
 
     Example:
         >>> trainer = Trainer(callbacks=[ChurnCallback()], logger=False)  # logs val/churn at each validation
     """
 
     ensemble: Pairing = "position"
+    reference_adapter: ModelAdapter | None = None
+    _opened: Any = None
 
     def __init__(
         self,
-        reference: str | PathLike | nn.Module | RecordedPredictions | None = None,
+        reference: AnyModel | None = None,
         *,
         adapter: ModelAdapter | None = None,
         name: str | None = None,
         ensemble: Pairing = "position",
+        reference_adapter: ModelAdapter | None = None,
     ) -> None:
         super().__init__(adapter, name)
-        self._remember_arguments({"reference": reference, "adapter": adapter, "name": name, "ensemble": ensemble})
-        if reference is not None and not isinstance(reference, nn.Module | str | PathLike | RecordedPredictions):
-            raise TypeError(
-                "`reference` must be a module, a checkpoint's path or recorded predictions; got "
-                f"{type(reference).__name__}."
-            )
+        arguments = {"reference": reference, "adapter": adapter, "name": name, "ensemble": ensemble}
+        self._remember_arguments(arguments | {"reference_adapter": reference_adapter})
         check_choice("ensemble", ensemble, get_args(Pairing))
-        if reference is None and ensemble != "position":
-            warn_ignored("ensemble", "without a `reference`, each member is compared with its own earlier weights")
-        if isinstance(reference, RecordedPredictions):
-            self.adapter = adapter_after(reference, self.adapter)
+        for option, is_given in (("ensemble", ensemble != "position"), ("reference_adapter", reference_adapter)):
+            if reference is None and is_given:
+                warn_ignored(option, "without a `reference`, each member is compared with its own earlier weights")
         self.reference, self.ensemble = reference, "position" if reference is None else ensemble
-        self._saved = weights_in(read_checkpoint(reference)) if isinstance(reference, str | PathLike) else None
+        self.reference_adapter = reference_adapter and or_default(reference_adapter)
+        self._opened = None if reference is None else opened(reference, "reference")  # a run may overwrite the file
         self._previous: list[Weights] | None = None
         self._current: list[Weights] | None = None
         self._answers = EarlierAnswers()
-        self._references: list[tuple[nn.Module, Weights | None]] = []
-        self._changes: list[PerLoader[Changes]] = []
-        self._recorded: dict[tuple[Stage, int], RecordedReference] = {}
-        self._matched = torch.zeros(0, 2, dtype=torch.long)
-        """For each loader, the evaluated rows that were recorded, and all of them."""
 
     def _label(self) -> str | None:
         return None if self.reference is None else "reference"
@@ -99,7 +87,7 @@ class ChurnCallback(StatefulCallback):
         super().setup(trainer, pl_module, stage)
         if self.reference is pl_module:
             raise ValueError("`reference` is the running module, so churn would always be 0. Pass a copy.")
-        self._recorded, self._answers = {}, EarlierAnswers()
+        self._answers = EarlierAnswers()
         if stage == "fit":
             self._previous = None  # a checkpoint is loaded after this
 
@@ -108,7 +96,7 @@ class ChurnCallback(StatefulCallback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.reference is not None:  # one that does not fit is refused before any training
-            self._count_pairs(pl_module, self._references_for(pl_module))
+            self._prepare(pl_module)
         if self._previous is None and not has_lazy_weights(pl_module):
             self._previous = self._weights(pl_module)
 
@@ -116,93 +104,88 @@ class ChurnCallback(StatefulCallback):
         if self._previous is None:  # lazy layers have their weights only now
             self._previous = self._weights(pl_module)
 
-    def _references_for(self, module: nn.Module) -> list[tuple[nn.Module, Weights | None]]:
-        """The modules to run as the reference, each with the weights that stand in."""
-        models = models_in(module)
-        if isinstance(self.reference, nn.Module):
-            return [(other, None) for other in models_in(self.reference)]
-        if self._saved is None:
-            return list(zip(models, self._previous, strict=True)) if self.reference is None and self._previous else []
-        has_own_members = any(key.startswith("members.") for key in models[0].state_dict())
-        is_one_model = has_own_members and self._saved.keys() == models[0].state_dict().keys()
-        saved = [self._saved] if is_one_model else weights_by_member(self._saved) or [self._saved]
-        by_position = self.ensemble == "position" and len(saved) in (1, len(models))
-        carriers = models if by_position else [models[0]] * len(saved)
-        references = list(zip(carriers, cycle(saved), strict=False))
-        for model, weights in references:
-            check_fit(weights, model, self.reference)
-        return list(references)
-
-    def _count_pairs(self, module: nn.Module, references: Sized) -> int:
-        size = len(self.reference.outputs) if isinstance(self.reference, RecordedPredictions) else len(references)
-        return count_pairs(self.ensemble, len(models_in(module)), size)
+    def _others(self, running: Predictor, module: LightningModule) -> list[Predictor]:
+        if self.reference is None:
+            return []
+        reference = running.other(self._opened or self.reference, "reference", self.reference_adapter)
+        if self.ensemble == "position" and reference.num_models not in (1, running.num_models):
+            raise ValueError(
+                f"`reference` has {reference.num_models} members, and the running module {running.num_models}. "
+                "Compare with their average or with each: `ensemble='average'` or `ensemble='pairs'`."
+            )
+        return [reference]
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
-        self._references, self._current = self._references_for(module), None
-        make = partial(Changes, trainer, module.device, self._count_pairs(module, self._references))
-        self._changes = [PerLoader(make, self.adapter) for _ in self._loaders]
-        self._matched = torch.zeros(len(self._loaders), 2, dtype=torch.long)
-
-    def _recorded_for(self, recorded: RecordedPredictions, found: Predictions, loader: int) -> RecordedReference:
-        if (self._stage, loader) not in self._recorded:
-            self._recorded[self._stage, loader] = RecordedReference(recorded, found.adapter)
-        return self._recorded[self._stage, loader]
-
-    def _dry_run(self, model: nn.Module, batch: Any, loader: int) -> None:
-        found = self._predict(model, batch, loader)
-        if isinstance(self.reference, RecordedPredictions):
-            self._recorded_for(self.reference, found, loader).of_batch(batch, found)
+        super()._begin(trainer, module)
+        self._current = None
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
         if self._current is None and self._stage == "val":  # weight averaging swaps these out before `_end`
             self._current = self._weights(module)
-        new = self._predict_each(models_in(module), batch, loader)
-        if isinstance(self.reference, RecordedPredictions):
-            matches = [self._recorded_for(self.reference, own, loader).of_batch(batch, own) for own in new]
-            self._matched[loader] += torch.tensor([len(matches[0][0].rows), len(new[0].rows)])
-            new, old = [own for own, _ in matches], matches[0][1]
-        else:
-            others, weights = [other for other, _ in self._references], [own for _, own in self._references]
-            old = self._earlier(module, batch, loader, new) or self._predict_each(others, batch, loader, weights)
-        if (changes := self._changes[loader].of(new[0])) is not None and old:
-            changes.add(paired(self.ensemble, new, old))
+        super()._batch(module, batch, loader)
 
-    def _earlier(self, module: nn.Module, batch: Any, loader: int, new: list[Predictions]) -> list[Predictions] | None:
-        if self.reference is not None or self._stage != "val":
-            return None
-        settings = [settings_of(model, found.adapter) for model, found in zip(models_in(module), new, strict=True)]
-        parts = (key_of_batch(batch), *settings)
-        return self._answers.exchange(None if None in parts else (loader, self._num_real, *parts), new)
+    def _raw(self, reader: Reader, run: Run, found: Rows, loader: int) -> list[Raw]:
+        running, *reference = self._state.sides
+        new = reader.raw(run, running, found)
+        if reference:
+            return [new, reader.raw(run, reference[0], found)]
+        if not self._running:
+            return [new]
+        earlier = None
+        if self._stage == "val":
+            parts = (key_of_batch(run.given), *(settings_of(own.model, found.adapter) for own in running.sources))
+            earlier = self._answers.exchange(None if None in parts else (loader, self._num_real, *parts), new)
+        if self._previous is None:
+            return [new, new]  # it tells the task, and so which keys are NaN
+        sources = [replace(own, weights=weights) for own, weights in zip(running.sources, self._previous, strict=True)]
+        return [new, earlier or reader.raw(run, replace(running, sources=sources), found)]
 
-    def _share_matched(self, trainer: Trainer, recorded: RecordedPredictions, loader: int) -> Tensor:
-        matched, evaluated = torch.stack(gathered(trainer, self._matched[loader])).sum(0)
+    def _line_up(self, *args: Any) -> Lineup | None:
+        lineup = super()._line_up(*args)
+        return lineup.averaged(1) if lineup is not None and self.ensemble == "average" else lineup
+
+    def _sizes(self) -> list[int]:
+        return [1, 1]
+
+    def _tally(self, lineup: Lineup) -> Sums:
+        new, old = (range(len(side)) for side in lineup.values)
+        return sums_of_changes(
+            lineup, product(new, old) if self.ensemble == "pairs" else ((m, m % len(old)) for m in new)
+        )
+
+    def _share_matched(self, trainer: Trainer, loader: int, stage: str) -> Tensor:
+        matched, evaluated = torch.stack(gathered(trainer, self._passes[loader].meeting.counts)).sum(0)
         if evaluated and not matched:
             warn(
                 f"None of the {int(evaluated):,} items of the stage {self._stage!r} is among those recorded for the "
-                f"stage {recorded.stage!r}, so churn is NaN. Record the items that the Trainer evaluates."
+                f"stage {stage!r}, so churn is NaN. Record the items that the Trainer evaluates."
             )
         return matched / evaluated
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
-        is_known = self.reference is not None or bool(self._references)
+        is_known = self.reference is not None or self._previous is not None
         if not is_known:
             warn(
                 "ChurnCallback has no earlier weights to compare with outside `fit`, so churn is NaN. Pass a "
                 "`reference`."
             )
-        for loader, changes in enumerate(each.settled(trainer) for each in self._changes):
-            if isinstance(self.reference, RecordedPredictions):
-                self._log(module, {"churn_matched": self._share_matched(trainer, self.reference, loader)}, loader)
-            self._log(module, changes.compute() if is_known else changes.unknown(), loader)
-        self._references, self._changes = [], []
+        for loader in range(len(self._loaders)):
+            like, sums, relabelled = self._total(module, loader)
+            for record in self._state.sides[-1].records[:1]:
+                self._log(module, {"churn_matched": self._share_matched(trainer, loader, record.stage)}, loader)
+            if is_known and not (relabelled and relabelled.is_renumbering):
+                self._log(module, change_values(like.task(0), sums), loader)
+            else:
+                self._log(module, {key: torch.tensor(math.nan) for m, key in LOG_KEYS.items() if m in sums}, loader)
+        self._passes = ()
         if self._stage == "val":
             self._previous, self._current = self._current or self._weights(module), None
             self._answers.end_validation()
 
     @cached_property
     def _key_text(self) -> str:  # Lightning reads the key at every hook
-        is_object = isinstance(self.reference, nn.Module | RecordedPredictions)
-        fixed = id(self.reference) if is_object else self.reference and str(self.reference)
+        is_path = isinstance(self.reference, str | PathLike)
+        fixed = None if self.reference is None else str(self.reference) if is_path else id(self.reference)
         return generate_state_key(self, name=self.name, reference=fixed)
 
     def state_dict(self) -> dict[str, Any]:

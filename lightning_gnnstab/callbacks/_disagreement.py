@@ -1,40 +1,32 @@
 """How far models that differ by chance disagree."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
-
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
-from ..model import ModelAdapter
-from ..training import gathered, models_in
-from ._base import EvaluationCallback
+from ..measures import Sums
+from ..model import ModelAdapter, Rows
+from ..predictions import AnyModel, Lineup, Predictor, Raw, Reader, Run, opened
+from ..stability import item_instability, vote_counts
+from ..training import models_in
 from ._boards import Boards
-from ._trackers import Agreement, PerLoader
+from ._comparing import ComparingCallback
 
-_KEYS = {
-    "disagreement": "disagreement",
-    "normalized": "disagreement_normalized",
-    "true": "disagreement_true",
-    "false": "disagreement_false",
-    "mae": "disagreement_mae",
-    "stable_fraction": "stable_fraction",
-    "rmse": "disagreement_rmse",
-    "positive_overlap": "positive_overlap",
-    "top_k_overlap": "top_k_overlap",
-}
+_BINS = 20
+_KEYS = {measure: f"disagreement_{measure}" for measure in ("normalized", "true", "false", "mae", "rmse")}
+"""Any other measure is logged under its own name."""
+_NOT_LOGGED = ("lower_bound", "upper_bound", "symmetric_kl", "accuracy", "error")
 
 
-class DisagreementCallback(EvaluationCallback):
+class DisagreementCallback(ComparingCallback):
     """Logs ``disagreement``, its ``_normalized``, ``_true``, ``_false`` and ``_mae``, and ``stable_fraction``.
 
     Binary and multi-label tasks add ``positive_overlap``. Regression logs ``disagreement_mae``, ``_rmse`` and
     ``_normalized``, and with a ``tolerance`` ``disagreement`` and ``stable_fraction``. Ranking logs ``top_k_overlap``.
 
     Args:
-        members: Trained modules, or an ``EnsembleModule``, to compare together with the running module.
+        members: Trained models to compare together with the running module: modules, an ``EnsembleModule``,
+            checkpoints of the running class, or recorded predictions or their folders, which are matched by id.
             Without them, the running module must be an ``EnsembleModule``.
         adapter: How to call the models.
         figures: In TensorBoard, also log the pair matrix and a histogram of the items' instability.
@@ -43,56 +35,70 @@ class DisagreementCallback(EvaluationCallback):
 
     def __init__(
         self,
-        members: Sequence[nn.Module] | nn.Module | None = None,
+        members: AnyModel | None = None,
         *,
         adapter: ModelAdapter | None = None,
         figures: bool = True,
         name: str | None = None,
     ) -> None:
         super().__init__(adapter, name)
-        given = [members] if isinstance(members, nn.Module) and not isinstance(members, nn.ModuleList) else members
-        self.members = [model for module in given or () for model in models_in(module)]
+        entries = [] if members is None else opened(members, "members")
+        self.members = [
+            each for entry in entries for each in (models_in(entry) if isinstance(entry, nn.Module) else [entry])
+        ]
         self._boards = Boards(figures)
-        self._agreements: list[PerLoader[Agreement]] = []
         self._is_drawing = False
 
     def _label(self) -> str | None:
         return "members" if self.members else None
 
-    def _models(self, module: nn.Module) -> list[nn.Module]:
-        return list(dict.fromkeys([*models_in(module), *self.members]))
+    def _further(self, module: nn.Module) -> list[AnyModel]:
+        """A module that is given twice, or that runs already, counts once."""
+        running = set(map(id, models_in(module)))
+        return [member for key, member in {id(each): each for each in self.members}.items() if key not in running]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        if len(self._models(pl_module)) < 2:
+        if len(set(models_in(pl_module))) + len(self._further(pl_module)) < 2:
             raise ValueError(
                 f"DisagreementCallback needs at least two members, and {type(pl_module).__name__} is one. Train "
                 "an `EnsembleModule`, or pass other models as `members`."
             )
 
-    def _begin(self, trainer: Trainer, module: LightningModule) -> None:
-        self._is_drawing = self._boards.wanted(trainer)
-        make = partial(Agreement, trainer, module.device, self._is_drawing)
-        self._agreements = [PerLoader(make, self.adapter) for _ in self._loaders]
+    def _others(self, running: Predictor, module: LightningModule) -> list[Predictor]:
+        further = self._further(module)
+        return [running.other(further, "members")] if further else []
 
-    def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
-        own = list(dict.fromkeys(models_in(module)))
-        predictions = self._predict_each(own, batch, loader)
-        predictions += [self._predict(model, batch, loader) for model in self._models(module)[len(own) :]]
-        if (agreement := self._agreements[loader].of(predictions[0])) is not None:
-            agreement.add(predictions)
+    def _raw(self, reader: Reader, run: Run, found: Rows, loader: int) -> list[Raw]:
+        return [[each for side in self._state.sides for each in reader.raw(run, side, found)]]
+
+    def _sizes(self) -> list[int]:
+        return [sum(side.num_models for side in self._state.sides)]
+
+    def _begin(self, trainer: Trainer, module: LightningModule) -> None:
+        super()._begin(trainer, module)
+        self._is_drawing = self._boards.wanted(trainer)
+
+    def _tally(self, lineup: Lineup) -> Sums:
+        task, answers = lineup.task(0), lineup.answers(0)
+        if not (self._is_drawing and task.has_classes):
+            return task.tally(answers)
+        shares = item_instability(vote_counts(answers.decided, answers.values.size(2)))
+        bins = (shares[~shares.isnan()] * _BINS).long().clamp_(max=_BINS - 1)  # deterministic CUDA refuses `histc`
+        return task.tally(answers) | {"histogram": bins.bincount(minlength=_BINS)}
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
-        for loader, agreement in enumerate(each.settled(trainer) for each in self._agreements):
-            summary = agreement.summary()
-            self._log(module, {_KEYS[m]: torch.tensor(e.mean) for m, e in summary.items() if m in _KEYS}, loader)
-            if agreement.histogram is not None:
-                counts = torch.stack(gathered(trainer, agreement.histogram.cpu())).sum(0)
-                self._boards.histogram(trainer, self._key("item_instability", loader), counts)
+        for loader in range(len(self._loaders)):
+            like, sums, _ = self._total(module, loader)
+            summary = like.task(0).summarize(sums, warn=True)
+            keys = {measure: _KEYS.get(measure, measure) for measure in summary if measure not in _NOT_LOGGED}
+            self._log(module, {keys[m]: torch.tensor(e.mean) for m, e in summary.items() if m in keys}, loader)
+            if "histogram" in sums:
+                self._boards.histogram(trainer, self._key("item_instability", loader), sums["histogram"].float())
             if self._is_drawing:
                 measure, pairs = next(iter(summary.pairs.items()))
-                self._boards.pairs(self._key(f"{_KEYS[measure]}_pairs", loader), pairs, trainer.global_step, measure)
-        self._agreements = []
+                self._boards.pairs(self._key(f"{keys[measure]}_pairs", loader), pairs, trainer.global_step, measure)
+        self._passes = ()
         self._boards.validated(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

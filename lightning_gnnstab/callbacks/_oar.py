@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from torch import nn
 
 from .._checks import check_count, warn
 from .._compat import edge_type_of, generate_state_key
@@ -157,6 +156,7 @@ class OARCallback(StatefulCallback):
         self._snapshots: dict[int, Snapshot] = {}
         self._num_hops: int | None = None
         self._outputs: dict[tuple[Stage, int], _Output] = {}
+        self._adapters: dict[tuple[Stage, int], ModelAdapter] = {}
         self._skips_vgae = False
 
     def _label(self) -> str:
@@ -165,7 +165,7 @@ class OARCallback(StatefulCallback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         self._logged, self._data = {}, TrainingData()  # a checkpoint is loaded after this
-        self._outputs, self._donors, self._skips_vgae = {}, self._options.donors, False
+        self._outputs, self._adapters, self._donors, self._skips_vgae = {}, {}, self._options.donors, False
         if self._ood_is_provisional:
             self.ood, self._ood_is_provisional = None, False
 
@@ -186,8 +186,12 @@ class OARCallback(StatefulCallback):
         if self._needs_graphs():
             self._data.observe_training(trainer, batch, batch_idx)
 
-    def _dry_run(self, model: nn.Module, batch: Any, loader: int) -> None:
-        with forward_pass(model, batch, self._adapter_for(loader)) as forward:
+    def _adapter_for(self, loader: int) -> ModelAdapter:
+        """With what the loader's earlier batches have settled. Another loader may serve another task."""
+        return self._adapters.get((self._stage, loader), self.adapter)
+
+    def _dry_run(self, module: LightningModule, batch: Any, loader: int) -> None:
+        with forward_pass(models_in(module)[0], batch, self._adapter_for(loader)) as forward:
             if loader == 0 or not self._outputs:  # the VGAE learns for the first loader's task
                 self._num_hops = forward.num_hops
             self._adapters[self._stage, loader] = forward.answer.adapter
@@ -206,7 +210,7 @@ class OARCallback(StatefulCallback):
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
         batch = explainable(batch, self.adapter.target)
         if (self._stage, loader) not in self._outputs:
-            self._dry_run(models_in(module)[0], batch, loader)
+            self._dry_run(module, batch, loader)
         if loader not in self._snapshots:  # by the epoch's end, averaged weights are gone, or another head is chosen
             self._snapshots[loader] = Snapshot(module, next(iter(self._snapshots.values()), None))
         if self._needs_graphs() and loader == 0:

@@ -14,13 +14,13 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import distributed
 
 from .._files import expanded
+from .._storage import holds_result
 from ..report import findings, write_report
 from ..study import (
     ReleaseComparison,
     StudyResult,
     check_limits,
     check_release,
-    holds_result,
     load_result,
     run_demo,
     save_result,

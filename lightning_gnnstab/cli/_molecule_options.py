@@ -31,6 +31,7 @@ class MoleculeOptions:
         max_explanations: How many molecules to explain.
         title: Of the report.
         progress: Show progress bars.
+        device: Where the models are measured, such as cuda; by default on the CPU.
     """
 
     file: str
@@ -53,3 +54,4 @@ class MoleculeOptions:
     max_explanations: PositiveInt = 128
     title: str | None = None
     progress: bool = True
+    device: str | None = None

@@ -22,7 +22,7 @@ _OF_THE_FILE = (
     "truth_smarts",
     "num_graphs",
 )
-_OF_THE_STUDY = ("seeds", "seed", "max_epochs", "patience", "explainers", "max_explanations", "progress")
+_OF_THE_STUDY = ("seeds", "seed", "max_epochs", "patience", "explainers", "max_explanations", "progress", "device")
 _RATIO = 0.5  # at lower ones, the score less often tells true atoms from false ones
 
 

@@ -63,6 +63,7 @@ class StudyOptions:
         perturb: Delete edges or nodes, or put in training nodes' features; by default edges for edges, else features.
         name_key: The attribute with each item's name, for the report.
         node_label_key: The attribute with each node's label, for the drawings.
+        device: Where the models are measured, such as cuda; by default on the CPU.
     """
 
     out: str
@@ -94,6 +95,7 @@ class StudyOptions:
     perturb: Literal["edges", "nodes", "features"] | None = None
     name_key: str | None = None
     node_label_key: str | None = None
+    device: str | None = None
 
 
 @dataclass

@@ -22,6 +22,7 @@ class RecordOptions:
         stage: The split; by default the test split, or else the validation split.
         adapter: Arguments of ModelAdapter, as {threshold: 0.2}.
         overwrite: Replace a result that the folder holds.
+        device: Where the models are measured, such as cuda; by default on the CPU.
     """
 
     out: str
@@ -33,6 +34,7 @@ class RecordOptions:
     stage: Literal["train", "val", "test"] | None = None
     adapter: dict[str, Any] = field(default_factory=dict)
     overwrite: bool = False
+    device: str | None = None
 
 
 @dataclass
@@ -71,6 +73,8 @@ class GateOptions:
         markdown: A file for a summary in Markdown.
         changed: A file for the changed items as CSV.
         out: A folder for the whole comparison, which load_result opens.
+        allow_relabelled: Do not fail if the items' labels have changed wholesale since the release was recorded.
+        device: Where the models are measured, such as cuda; by default on the CPU.
     """
 
     dir: str
@@ -104,3 +108,5 @@ class GateOptions:
     markdown: str | None = None
     changed: str | None = None
     out: str | None = None
+    allow_relabelled: bool = False
+    device: str | None = None

@@ -12,16 +12,17 @@ from torch import nn
 from .._checks import warn_ignored
 from .._files import expanded, replacing
 from ..data import same_split
-from ..study import StudyResult, flips_reference, stabilize
+from ..study import StudyResult, stabilize
 from ._classes import Builder, split_spec
 from ._release import adapter_in, warn_of_unused_root
 from ._stabilize_options import StabilizeOptions
 from ._study import data_factory, model_factory
+from ._training import models_in_files
 
 MODEL_FILE = "model.ckpt"
 _PASSED_ON = (
     *("max_churn", "max_mae", "min_positive_overlap", "min_top_k_overlap", "max_quality_drop", "max_models"),
-    *("shares", "weights", "distillation", "n_jobs", "patience", "monitor", "mode", "progress"),
+    *("shares", "weights", "distillation", "n_jobs", "patience", "monitor", "mode", "progress", "device"),
 )
 
 
@@ -36,7 +37,7 @@ def run_stabilize(options: Any) -> Iterator[StudyResult]:
     tried = stabilize(
         factory,
         data,
-        reference=None if options.reference is None else flips_reference(options.reference, factory(), factory),
+        reference=None if options.reference is None else models_in_files(options.reference, "reference", factory),
         num_seeds=options.seeds,
         adapter=adapter_in(options),
         dirpath=out / "runs",

@@ -38,6 +38,7 @@ class StabilizeOptions:
         trainer: Further arguments of the Trainer.
         title: Of the report.
         progress: Show progress bars.
+        device: Where the models are measured, such as cuda; by default on the CPU.
     """
 
     out: str
@@ -65,3 +66,4 @@ class StabilizeOptions:
     trainer: dict[str, Any] = field(default_factory=dict)
     title: str | None = None
     progress: bool = True
+    device: str | None = None

@@ -17,7 +17,6 @@ from ..model import ModelAdapter
 from ..study import (
     StudyResult,
     examine,
-    flips_reference,
     read_names,
     split_setting,
     sweep_settings,
@@ -29,7 +28,7 @@ from ..study import (
 from ..training import overrides
 from ._classes import Builder, import_class, split_spec
 from ._options import StudyOptions
-from ._training import Training
+from ._training import Training, models_in_files
 
 _MODELS = {"GCN": zoo.GCN, "GAT": zoo.GAT, "GIN": zoo.GIN, "MoleculeGNN": zoo.MoleculeGNN}
 DATASETS = (*zoo.NODE_DATASETS, *zoo.GRAPH_DATASETS)
@@ -130,11 +129,11 @@ def run_study(options: Any, ready: LightningDataModule | None = None) -> Iterato
         data = make_data()
     held_out_stage(data)
     factory = model_factory(options, data)
-    untrained = factory()
+    factory()  # wrong arguments fail now
     for argument, values in options.sweeps.items():
         for setting in sweep_settings(argument, values):
             factory.build_arguments(**split_setting(setting, factory, make_data)[0])
-    reference = None if options.reference is None else flips_reference(options.reference, untrained, factory)
+    reference = None if options.reference is None else models_in_files(options.reference, "reference", factory)
     _warn_of_ignored_flags(options)
     if adapter.task == "ranking" and adapter.top_k is None and options.top_k != StudyOptions.top_k:
         raise ValueError("--top_k is the size of an explanation. Set the length of lists with --adapter '{top_k: 20}'.")
@@ -144,7 +143,7 @@ def run_study(options: Any, ready: LightningDataModule | None = None) -> Iterato
     if table is not None:
         class_names, name_key = class_names or table.class_names, name_key or "name"
 
-    ensemble = training.of_study(factory, data)
+    ensemble = training.of_study(factory, data).to(options.device)
     loader, stage = held_out_loader(data)
     result = examine(
         ensemble,
@@ -155,6 +154,7 @@ def run_study(options: Any, ready: LightningDataModule | None = None) -> Iterato
         title=options.title or f"{factory.cls.__name__} on {split_spec(options.data, 'data')[0]}",
         class_names=class_names,
         adapter=adapter,
+        device=options.device,
     )
     assert result.stability is not None
     names = {} if name_key is None else read_names(loader, name_key, result.stability.level, adapter)
@@ -171,6 +171,8 @@ def run_study(options: Any, ready: LightningDataModule | None = None) -> Iterato
         yield (result := with_names(with_explanations(result, ensemble, loader, explainers, stage, **scoring), names))
 
     for argument, values in options.sweeps.items():
-        swept = sweep_with(training.of_sweep_point, factory, make_data, argument, values, adapter, options.progress)
+        swept = sweep_with(
+            training.of_sweep_point, factory, make_data, argument, values, adapter, options.progress, options.device
+        )
         result = replace(result, sweeps=[*result.sweeps, swept])
         yield result

@@ -3,7 +3,6 @@
 import copy
 import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningDataModule, Trainer
@@ -12,7 +11,8 @@ from torch import nn
 
 from .._files import expanded
 from ..callbacks import DisagreementCallback
-from ..model import ModelAdapter, changed_hyperparameters, read_checkpoint, read_reference
+from ..model import ModelAdapter
+from ..predictions import Predictor
 from ..study import fit_or_resume
 from ..training import EnsembleModule, fit_seeds
 from ._classes import Builder
@@ -20,13 +20,9 @@ from ._classes import Builder
 Factory = Callable[..., nn.Module]
 
 
-def _loaded(factory: Factory, paths: list[Path]) -> EnsembleModule:
-    """Weights of the right shape would load into a model with another activation, too."""
-    members = list(EnsembleModule.from_checkpoints(factory, paths).members)
-    for index, path in enumerate(paths):
-        if changed_hyperparameters(read_checkpoint(path), members[index]):
-            members[index] = read_reference(path, members[index], factory)
-    return EnsembleModule.from_members(members)
+def models_in_files(paths: str | list[str], name: str, factory: Factory) -> list[Any]:
+    """Checkpoints as models of the factory's, each with its own hyperparameters; folders as records."""
+    return Predictor.of(paths, name, like=[factory()], build=factory).models()
 
 
 class Training:
@@ -39,7 +35,7 @@ class Training:
     def of_study(self, factory: Factory, data: LightningDataModule) -> EnsembleModule:
         options = self._options
         if options.checkpoints:
-            return _loaded(factory, [expanded(path) for path in options.checkpoints])
+            return EnsembleModule.from_members(models_in_files(options.checkpoints, "checkpoints", factory))
         if options.method == "separate":
             running = {"dirpath": self._out / "seeds", "n_jobs": options.n_jobs, "progress": options.progress}
             seeds = {"seeds": options.seeds, "base_seed": options.seed, "vary": options.vary}

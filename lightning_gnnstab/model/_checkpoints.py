@@ -1,7 +1,6 @@
 """Reading weights from checkpoints."""
 
 import pickle
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,16 +29,23 @@ def read_checkpoint(path: AnyPath) -> Mapping[str, Any]:
     return saved
 
 
+def _plain(name: str) -> str:
+    """As it would be if no part of the model were compiled."""
+    return name.replace(COMPILED_PREFIX, "")
+
+
 def weights_in(saved: Mapping[str, Any]) -> dict[str, Tensor]:
-    return {name.removeprefix(COMPILED_PREFIX): value for name, value in saved.get("state_dict", saved).items()}
+    return {_plain(name): value for name, value in saved.get("state_dict", saved).items()}
 
 
 def _has_shape(value: Any) -> bool:
     return isinstance(value, Tensor) and not is_lazy(value)
 
 
-def check_fit(weights: Mapping[str, Tensor], model: nn.Module, source: object) -> None:
-    own = model.state_dict()
+def check_fit(weights: Mapping[str, Tensor], model: nn.Module, source: object) -> dict[str, Tensor]:
+    """Returns the weights under the names that this model has for them."""
+    state = model.state_dict()
+    own, weights = weights_in(state), weights_in(weights)
     faults = [f"{name} is missing" for name in own if name not in weights]
     faults += [f"{name} is unknown" for name in weights if name not in own]
     faults += [
@@ -50,17 +56,8 @@ def check_fit(weights: Mapping[str, Tensor], model: nn.Module, source: object) -
     if faults:
         more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
         raise ValueError(f"The weights in {source} do not fit {type(model).__name__}: {'; '.join(faults[:3])}{more}.")
+    return {name: weights[_plain(name)] for name in state}
 
 
 def load_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
-    check_fit(weights, model, source)
-    model.load_state_dict(weights)
-
-
-def weights_by_member(saved: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
-    """Of an ``EnsembleModule``'s checkpoint; empty for any other."""
-    members: dict[int, dict[str, Tensor]] = {}
-    for key, value in saved.items():
-        if found := re.fullmatch(r"members\.(\d+)\.(.+)", key):
-            members.setdefault(int(found[1]), {})[found[2]] = value
-    return [members[number] for number in sorted(members)]
+    model.load_state_dict(check_fit(weights, model, source))

@@ -6,8 +6,6 @@ from torch import nn
 
 from ._isolation import unwrap
 
-MAX_MEMBERS = 2000
-
 
 def members_of(ensemble: nn.Module | Iterable[nn.Module]) -> list[nn.Module]:
     """Those of an ``EnsembleModule``, or of a list of modules."""

@@ -11,7 +11,7 @@ from torch_geometric.data import Data, HeteroData
 from .._checks import warn
 from ..data import Stage
 from ..graph import as_given, as_one_graph, device_of_batch, graph_in, private_copy
-from ._adapter import ModelAdapter, adapter_for, task_of
+from ._adapter import ModelAdapter, task_of
 from ._binding import call_forward
 from ._composite import Composite
 from ._isolation import dtype_of
@@ -28,8 +28,10 @@ class Rows:
     labels: Tensor | None
     num_rows: int
     """Of the whole output, evaluated or not."""
+    graph: Any
+    """The batch as one graph."""
     store: Any
-    """The part of the batch that the rows belong to."""
+    """The part of it that the rows belong to. It works only while the graph is alive."""
     adapter: ModelAdapter
     """With the level and the task settled, so that a later batch of ambiguous shape is no error."""
     queries: Tensor | None
@@ -40,6 +42,14 @@ class Rows:
     def keeping(self, keep: Tensor) -> Self:
         kept: dict[str, Any] = {name: value[keep] for name, value in vars(self).items() if isinstance(value, Tensor)}
         return replace(self, **kept)
+
+    @property
+    def target(self) -> Tensor | None:
+        """The labels as floats, with NaN for a missing one in every task."""
+        if self.labels is None:
+            return None
+        labels = self.labels if self.labels.is_floating_point() else self.labels.float()
+        return labels.masked_fill(~task_of(self.adapter).is_labelled(self.labels), torch.nan)
 
 
 @dataclass(frozen=True)
@@ -54,12 +64,13 @@ def raw_output(adapter: ModelAdapter, model: nn.Module, data: Any, *, clone: boo
         return model._raw_output(adapter, data)
     batch = private_copy(as_given(data), dtype_of(model), clone=clone)
     out = call_forward(model, batch, adapter.target) if adapter.forward is None else adapter.forward(model, batch)
-    out = as_matrix(out, adapter, data)
-    if adapter.output_index is not None:
-        if adapter.output_index >= out.size(1):
-            raise ValueError(f"`output_index` is {adapter.output_index}, but the output has {out.size(1)} column(s).")
-        out = out[:, adapter.output_index : adapter.output_index + 1]
-    return out
+    return chosen_column(as_matrix(out, adapter, data), adapter.output_index)
+
+
+def chosen_column(raw: Tensor, index: int | None) -> Tensor:
+    if index is not None and index >= raw.size(-1):
+        raise ValueError(f"`output_index` is {index}, but the output has {raw.size(-1)} column(s).")
+    return raw if index is None else raw[..., index : index + 1]
 
 
 def as_matrix(out: Any, adapter: ModelAdapter, data: Any) -> Tensor:
@@ -75,6 +86,11 @@ def as_matrix(out: Any, adapter: ModelAdapter, data: Any) -> Tensor:
         one_row = out.numel() > 1 and is_one_row(graph_in(data), len(out), adapter.level, adapter.target)
         out = out.reshape(1, -1) if one_row else out.reshape(-1, 1)
     return out.to(torch.promote_types(out.dtype, torch.float32))
+
+
+def _has_classes(adapter: ModelAdapter) -> bool:
+    """Whether that is settled."""
+    return adapter.task is not None and task_of(adapter).has_classes
 
 
 def _find_labels(adapter: ModelAdapter, store: Any, level: Level, rows: int) -> tuple[str, Tensor | None]:
@@ -109,7 +125,7 @@ def _with_column(adapter: ModelAdapter, name: str, labels_had_one: bool) -> Mode
 def _read_labels(
     adapter: ModelAdapter, name: str, y: Tensor | None, shape: Sequence[int], needed: bool
 ) -> Tensor | None:
-    if y is None or (adapter.task == "ranking" and adapter.target is None and y.numel() != shape[0] * shape[1]):
+    if y is None or (task_of(adapter).has_queries and adapter.target is None and y.numel() != shape[0] * shape[1]):
         return None
     try:
         return task_of(adapter).read_labels(y, shape, adapter.ignore_index, name)
@@ -120,8 +136,10 @@ def _read_labels(
         return None
 
 
-def read_rows(adapter: ModelAdapter, data: Any, shape: Sequence[int], stage: Stage | None) -> Rows:
-    """Of an output of this shape. With ``stage=None`` every row is kept, labelled or not."""
+def read_rows(
+    adapter: ModelAdapter, data: Any, shape: Sequence[int], stage: Stage | None, *, unlabelled: bool = False
+) -> Rows:
+    """Of an output of this shape: the stage's labelled rows, or its ``unlabelled`` ones too. ``None`` keeps all."""
     data = as_one_graph(data, adapter.target)
     if not isinstance(data, Data | HeteroData):
         raise TypeError(
@@ -132,18 +150,17 @@ def read_rows(adapter: ModelAdapter, data: Any, shape: Sequence[int], stage: Sta
     name, whole = _find_labels(adapter, store, level, shape[0])
     y = _label_column(whole, name, shape[0], adapter.output_index)
     adapter = with_task(replace(adapter, level=level) if adapter.level is None else adapter, name, y, shape)
-    if adapter.output_index is not None and adapter.task == "classification" and adapter.multilabel is None:
+    if adapter.output_index is not None and _has_classes(adapter) and adapter.multilabel is None:
         adapter = _with_column(adapter, name, labels_had_one=y is not None and y is whole)
     labels, task = _read_labels(adapter, name, y, shape, needed=stage is not None), task_of(adapter)
-    if labels is not None and labels.size(1) > 1 and adapter.task == "classification" and not adapter.multilabel:
+    if labels is not None and labels.size(1) > 1 and _has_classes(adapter) and not adapter.multilabel:
         adapter = replace(adapter, multilabel=True)
-    ranks = adapter.task == "ranking"
-    queries = queries_of(data, store, level, (shape[0], shape[1]), adapter.query) if ranks else (None, True)
-    found = Rows(torch.arange(shape[0], device=device_of_batch(data)), labels, shape[0], store, adapter, *queries)
+    queries = queries_of(data, store, level, (shape[0], shape[1]), adapter.query) if task.has_queries else (None, True)
+    found = Rows(torch.arange(shape[0], device=device_of_batch(data)), labels, shape[0], data, store, adapter, *queries)
     if stage is None:
         return found
     keep = evaluated(store, level, found.rows, stage, adapter.mask)
-    return found.keeping(keep if labels is None else keep & task.is_labelled(labels).any(1))
+    return found.keeping(keep if labels is None or unlabelled else keep & task.is_labelled(labels).any(1))
 
 
 def settle_task(adapter: ModelAdapter, data: Any, out: Tensor) -> ModelAdapter:
@@ -152,7 +169,7 @@ def settle_task(adapter: ModelAdapter, data: Any, out: Tensor) -> ModelAdapter:
     keys = [adapter.target] if adapter.target else ["y", "edge_label"]
     labels = [store[key] for store in getattr(graph, "stores", ()) for key in keys if key in store]
     labels = [y for y in labels if isinstance(y, Tensor)]
-    may_be_multilabel = adapter.task == "classification" and adapter.multilabel is None and out.size(1) > 1
+    may_be_multilabel = _has_classes(adapter) and adapter.multilabel is None and out.size(1) > 1
     has_label_for_each = any(y.shape[1:] == out.shape[1:] or y.numel() == out.numel() for y in labels)
     if labels and (adapter.task is None or (may_be_multilabel and has_label_for_each)):
         settled = read_rows(adapter, data, out.shape, None).adapter
@@ -161,29 +178,19 @@ def settle_task(adapter: ModelAdapter, data: Any, out: Tensor) -> ModelAdapter:
     if adapter.task is None and adapter.output == "logits":
         warn_if_unlike_classes(out.detach())
     adapter = with_task(adapter, "", None, out.shape) if not labels or adapter.task is None else adapter
-    is_one_column = adapter.output_index is not None and adapter.task == "classification"
+    is_one_column = adapter.output_index is not None and _has_classes(adapter)
     return replace(adapter, multilabel=True) if is_one_column and adapter.multilabel is None else adapter
+
+
+def check_output(given: ModelAdapter, found: Rows, out: Tensor, stage: Stage | None) -> None:
+    """Whether a raw output is on the scale of the task that ``found`` has settled."""
+    task_of(found.adapter).check(out)
+    if given.task is None and given.output == "logits" and found.labels is None and stage is not None:
+        warn_if_unlike_classes(out)
 
 
 def interpret(adapter: ModelAdapter, data: Any, out: Tensor, stage: Stage | None) -> Predictions:
     """Read a raw output."""
     found = read_rows(adapter, data, out.shape, stage)
-    task = task_of(found.adapter)
-    task.check(out)
-    if adapter.task is None and adapter.output == "logits" and found.labels is None and stage is not None:
-        warn_if_unlike_classes(out)
-    return Predictions(**vars(found), outputs=task.read(out[found.rows]))
-
-
-def predict(adapter: ModelAdapter, model: nn.Module, data: Any, stage: Stage | None) -> Predictions:
-    """Call an isolated model and read its output."""
-    adapter = adapter_for(model, adapter)
-    return interpret(adapter, data, raw_output(adapter, model, data), stage)
-
-
-def stack_outputs(predictions: Sequence[Predictions]) -> Tensor:
-    """``[members, rows, labels, classes]``."""
-    shapes = sorted({tuple(p.outputs.shape) for p in predictions})
-    if len(shapes) > 1:
-        raise ValueError(f"The members' outputs differ in shape, as [rows, labels, classes]: {shapes}.")
-    return torch.stack([p.outputs.to(predictions[0].outputs) for p in predictions])
+    check_output(adapter, found, out, stage)
+    return Predictions(**vars(found), outputs=task_of(found.adapter).read(out[found.rows]))

@@ -1,6 +1,6 @@
 """Numbers without graphs or models: ragged segments, chunks, hashes, random generators, estimates and sums."""
 
-from ._chunks import Chunker, OutOfRoomError, is_out_of_memory, split_by_cost
+from ._chunks import Chunker, OutOfRoomError, is_out_of_memory, split_alike, split_by_cost
 from ._estimate import Estimate, estimate_crossed, estimate_mean, t_quantile
 from ._hashing import GAMMA, derive, mix, row_keys, shuffled, top_bits, uniform
 from ._metric import SummedMetric

@@ -57,3 +57,9 @@ class Chunker:
 def split_by_cost(costs: Tensor, budget: int) -> list[slice]:
     """A :class:`Chunker`'s runs alone, for work that cannot be tried again."""
     return Chunker(budget).map(lambda run: run, costs)
+
+
+def split_alike(count: int, cost: int, budget: int) -> list[slice]:
+    """The same for ``count`` elements of one cost, which may be millions."""
+    step = max(1, budget // cost)
+    return [slice(start, start + step) for start in range(0, count, step)]

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import torch
 
-from ..stability import Answers, StabilityResult
-from ..study import (
-    StudyResult,
+from ..stability import (
+    StabilityResult,
     collapsed_labels,
     collapsed_members,
     constant_accuracy,
@@ -14,6 +13,7 @@ from ..study import (
     diverged_members,
     has_rare_positives,
 )
+from ..study import StudyResult
 from ._words import class_name, counted, items, list_sizes, listed, noun, number, percent
 
 _NEARLY_ALL, _FAR_FROM_ALL = 0.98, 0.9
@@ -27,29 +27,29 @@ def cautions(result: StudyResult) -> Iterator[str]:
     collapsed = collapsed_members(stability)
     if collapsed:
         yield _collapse(result, stability, collapsed)
-    task = stability.decision.task
+    task = stability._task
     if broken := diverged_members(stability):
-        what = "Disagreement" if task == "classification" else "Stability"
-        returned = "NaN or infinity" if task == "regression" else "NaN"
+        what = "Disagreement" if task.has_classes else "Stability"
+        returned = "NaN or infinity" if task.is_continuous else "NaN"
         yield f"{what} cannot be measured: member(s) {broken} returned {returned} and have probably diverged."
         return
     if len(collapsed) == len(stability.probs):
         return
     if labels := collapsed_labels(stability):
         names = listed([f"“{class_name(result, label)}”" for label in labels])
-        columns = counted(len(labels), "target" if task == "regression" else "label")
+        columns = counted(len(labels), task.column)
         yield (
             f"The models have collapsed on {columns}, {names}: each gives all {noun(stability.level)}s the same "
             "answer there. Agreement on that is no sign of stability."
         )
-    if task == "ranking":
+    if task.has_queries:
         yield from _short_lists(stability)
         yield from _ties(stability, collapsed)
         if stability.target is not None:
             yield from _against_random_lists(stability, stability.target > 0)
-    elif stability.target is not None and task == "regression":
+    elif stability.target is not None and "error" in stability.summary:
         yield from _against_the_median(result, stability, stability.target)
-    elif stability.target is not None:
+    elif stability.target is not None and "accuracy" in stability.summary:
         if stability.labels is None:
             yield from _neglected_classes(result, stability, stability.target, collapsed)
         yield from _against_a_constant(result, stability, stability.target)
@@ -61,10 +61,10 @@ def cautions(result: StudyResult) -> Iterator[str]:
 
 
 def _collapse(result: StudyResult, stability: StabilityResult, collapsed: list[int]) -> str:
-    members, item, task = len(stability.probs), noun(stability.level), stability.decision.task
-    if task == "ranking":
+    members, item, task = len(stability.probs), noun(stability.level), stability._task
+    if task.has_queries:
         answer = "one score for all candidates of a query"
-    elif task == "regression":
+    elif task.is_continuous:
         answer = f"the same value{'s' * (stability.labels is not None)} for every {item}"
     elif stability.labels is None:
         classes = stability.decisions[collapsed, 0].unique().tolist()
@@ -73,7 +73,7 @@ def _collapse(result: StudyResult, stability: StabilityResult, collapsed: list[i
     else:
         answer = f"the same set of labels for every {item}"
     if len(collapsed) == members:
-        threshold = " or the threshold" if task == "classification" and stability.probs.size(2) == 2 else ""
+        threshold = " or the threshold" if task.has_classes and stability.probs.size(2) == 2 else ""
         return (
             f"All {members} models have collapsed: each predicts {answer}. The figures below say nothing about "
             f"stability; mend the training{threshold} first."
@@ -174,7 +174,7 @@ def _short_lists(stability: StabilityResult) -> Iterator[str]:
 def _ties(stability: StabilityResult, collapsed: list[int]) -> Iterator[str]:
     """Of equal scores the earlier item is listed, by every member alike. The reversed order shows what that decides."""
     queries = None if stability.queries is None else stability.queries.flip(0)
-    backwards = Answers(stability.decision, stability.probs.flip(1), None, None, queries).decided.flip(1)
+    backwards = stability._task.answers(stability.probs.flip(1), queries=queries).decided.flip(1)
     by_position = (stability.decisions > backwards).sum(1) / stability.decisions.sum(1)
     if tied := [member for member, share in enumerate(by_position) if share >= _MANY_TIES and member not in collapsed]:
         yield (

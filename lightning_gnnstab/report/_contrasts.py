@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
+from ..measures import HIGHER_IS_STEADIER
 from ..stability import Group
-from ..study import HIGHER_IS_STEADIER, StabilityDifference, SweepPoint
+from ..study import StabilityDifference, SweepPoint
 
 _LEVEL = 0.05
 Ranked = TypeVar("Ranked", Group, SweepPoint)

@@ -2,6 +2,7 @@
 
 from ..explanation import ExplainerTable
 from ..study import StudyResult
+from ..tasks import TASKS
 from ._words import MOVEMENTS, counted, is_multilabel, noun
 
 CONSENSUS = (
@@ -33,7 +34,7 @@ def meaning(result: StudyResult, table: ExplainerTable) -> str:
         return ""
     donated = "features outside the explanation are replaced by those of training nodes"
     change = donated if table.perturb == "features" else f"{table.perturb} outside the explanation are deleted"
-    if table.task != "classification":
+    if not TASKS[table.task].has_classes:
         return f"OAR and SimOAR are minus how far the output moves, in its own unit, when {change}, so 0 is unmoved. "
     followed = "the explained class's probability"
     if is_multilabel(result):

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ..explanation import ExplainerTable, ExplanationAgreement, lifts_by_member, values_by_member
 from ..numerics import Estimate, estimate_crossed, estimate_mean
-from ..study import StudyResult, collapsed_members
+from ..stability import collapsed_members
+from ..study import StudyResult
 from ._explained import whose
 from ._words import MOVEMENTS, listed, number, percent, score_label, with_interval
 

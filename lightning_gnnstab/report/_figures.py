@@ -15,8 +15,8 @@ from torch import Tensor
 from .._plots import ACCENT, INK, draw_graph, draw_pairs
 from ..explanation import Drawing, ExplainerTable, ExplanationAgreement
 from ..numerics import Estimate, estimate_mean
-from ..stability import EnsembleSize, Group
-from ..study import COLLAPSED_SHARE, Stabilization, SweepResult
+from ..stability import COLLAPSED_SHARE, EnsembleSize, Group
+from ..study import Stabilization, SweepResult
 from ._measures import Measure, measures_for
 from ._remedies import MEASURES
 from ._words import score_label, span

@@ -2,7 +2,8 @@
 
 import math
 
-from ..study import Result, StudyResult, as_study, has_rare_positives
+from ..stability import has_rare_positives
+from ..study import Result, StudyResult, as_study
 from ._cautions import cautions
 from ._explanation_findings import explanation_findings
 from ._instability import instability

@@ -29,16 +29,16 @@ class GroupTable:
 
 
 def group_table(result: StudyResult, stability: StabilityResult) -> GroupTable | None:
-    task, target = stability.decision.task, stability.target
-    if task == "ranking":
+    task, target = stability._task, stability.target
+    if task.has_queries:
         if target is None or len(target.unique()) > _MOST_DEGREES:
             return None
         rows = [GroupRow(f"{group.low:g}", group, []) for group in stability.by_class()]
         return GroupTable("relevance", "True relevance", [], ["top_k_overlap"], rows)
-    if stability.labels is None and (target is None or task == "regression"):
+    if stability.labels is None and (target is None or task.is_continuous):
         return None
     rows = [GroupRow(class_name(result, g.low), g, _shares(stability, int(g.low))) for g in stability.by_class()]
-    if task == "regression":
+    if task.is_continuous:
         keys = [key for key in ("error", "normalized", "disagreement", "mae") if key in stability.summary]
         return GroupTable("target", "Target", [], keys, rows)
     if stability.labels is None:
@@ -49,7 +49,7 @@ def group_table(result: StudyResult, stability: StabilityResult) -> GroupTable |
 
 
 def _shares(stability: StabilityResult, group: int) -> list[str]:
-    if stability.decision.task != "classification":
+    if not stability._task.has_classes:
         return []
     if stability.labels is None:
         true, predicted = [], stability.prevalence[:, group]
@@ -63,7 +63,7 @@ def _shares(stability: StabilityResult, group: int) -> list[str]:
 def septile_statistics(stability: StabilityResult) -> dict[str, str]:
     """Keys of ``by_statistic`` with their names."""
     names = {key: STATISTICS.get(key, key) for key in stability.statistics}
-    if stability.decision.task != "regression":
+    if not stability._task.is_continuous:
         return names
     if stability.labels is not None:
         return {key: name for key, name in names.items() if _groups_have_every_target(stability, stability.labels, key)}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from ..stability import StabilityResult
-from ..study import StudyResult, collapsed_members, compare_stability, leading_measure
+from ..stability import StabilityResult, collapsed_members, leading_measure
+from ..study import StudyResult, compare_stability
 from ._contrasts import is_clear, mean_of, steadiest_first
 from ._groups import septile_statistics
 from ._measures import measures_of
@@ -14,15 +14,13 @@ from ._words import class_name, counted, items, list_sizes, listed, number, perc
 
 
 def instability(result: StudyResult, stability: StabilityResult) -> Iterator[str]:
-    task, overall = stability.decision.task, stability.summary[stability.main_measure].mean
+    task, overall = stability._task, stability.summary[stability.main_measure].mean
     if math.isnan(overall) or len(collapsed_members(stability)) == len(stability.probs):
         return  # a caution has said all that holds
-    if task != "ranking" and not overall:
+    if not task.has_queries and not overall:
         yield _all_the_same(result, stability)
         return
-    yield from {"classification": _classification, "regression": _regression, "ranking": _ranking}[task](
-        result, stability
-    )
+    yield from _BY_MAIN_MEASURE.get(stability.main_measure, _of_any_task)(result, stability)
     yield from _by_statistic(result, stability)
     yield from _averaging(stability)
 
@@ -131,6 +129,14 @@ def _ranking(result: StudyResult, stability: StabilityResult) -> Iterator[str]:
     )
 
 
+def _of_any_task(result: StudyResult, stability: StabilityResult) -> Iterator[str]:
+    measure, found = measures_of(stability)[stability.main_measure], stability.summary[stability.main_measure]
+    yield f"{measure.name} between two seeds is {measure.write(found.mean)}{with_interval(found, measure.is_share)}."
+
+
+_BY_MAIN_MEASURE = {"disagreement": _classification, "mae": _regression, "top_k_overlap": _ranking}
+
+
 def _by_statistic(result: StudyResult, stability: StabilityResult) -> Iterator[str]:
     key, statistics, clear = leading_measure(stability), septile_statistics(stability), {}
     for name in statistics:
@@ -153,4 +159,5 @@ def _averaging(stability: StabilityResult) -> Iterator[str]:
             "mae": f"differ by {number(value)}",
             "top_k_overlap": f"share {percent(value)} of their lists",
         }
-        yield f"Two ensembles of {largest.size} models each {how[key]}."
+        measure = measures_of(stability)[key]
+        yield f"Two ensembles of {largest.size} models each {how.get(key, f'reach {measure.write(value)}')}."

@@ -8,7 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template, pass_c
 
 from .._files import AnyPath, expanded, replacing
 from ..numerics import estimate_mean
-from ..study import Result, as_study, leading_measure
+from ..stability import leading_measure
+from ..study import Result, as_study
 from . import _drawings, _explained, _figures, _groups, _remedies, _task, _words
 from ._findings import findings
 from ._measures import measures_of

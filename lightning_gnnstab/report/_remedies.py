@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from ..study import HIGHER_IS_STEADIER, Remedy, Stabilization
+from ..measures import HIGHER_IS_STEADIER
+from ..study import Remedy, Stabilization
 from ._measures import Measure
 from ._words import counted, with_interval
 

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from ..study import COLLAPSED_SHARE, StabilityDifference, SweepResult, compare_stability
+from ..stability import COLLAPSED_SHARE
+from ..study import StabilityDifference, SweepResult, compare_stability
 from ._contrasts import is_clear, mean_of, steadiest_first
 from ._measures import Measure, measures_for
 from ._words import listed

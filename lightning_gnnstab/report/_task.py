@@ -1,8 +1,7 @@
 """Which task was measured, and how to measure another."""
 
-from ..stability import Decision, StabilityResult
 from ..study import StudyResult, why_unexplainable
-from ._words import counted, listed
+from ..tasks import task_for
 
 OTHER_TASKS = (
     "If you ship another decision, pass ModelAdapter(task='regression'), (task='ranking', top_k=20), (threshold=0.2) "
@@ -10,40 +9,14 @@ OTHER_TASKS = (
 )
 
 
-def _classification(stability: StabilityResult) -> str:
-    if stability.labels is not None:
-        return f"a yes or no to each of {counted(len(stability.labels.unique()), 'label')}"
-    classes = stability.probs.size(2)
-    return "binary classification" if classes == 2 else f"{classes}-way classification"
-
-
-def _rule(decision: Decision, is_binary: bool) -> str:
-    if decision.task == "regression":
-        return "" if decision.tolerance is None else f", where values within {decision.tolerance:g} agree"
-    if decision.task == "ranking":
-        return f" by the top {decision.top_k} of each list"
-    if not decision.thresholds:
-        return ", positive above a probability of 0.5" if is_binary else ", by the likeliest class"
-    thresholds = listed([f"{threshold:g}" for threshold in decision.thresholds])
-    return f", positive from a probability of {thresholds}{' in turn' * (len(decision.thresholds) > 1)}"
-
-
 def _measured(result: StudyResult) -> str | None:
-    stability, points = result.stability, [point for swept in result.sweeps for point in swept.points]
-    if stability is None:
-        return (
-            points[0].decision.task + _rule(points[0].decision, "positive_overlap" in points[0].estimates)
-            if points
-            else None
-        )
-    what: str = stability.decision.task
-    if what == "classification":
-        what = _classification(stability)
-    elif what == "regression" and stability.labels is not None:
-        what = f"regression of {counted(len(stability.labels.unique()), 'target')}"
-    elif what == "regression" and len(result.class_names) == 1:
-        what = f"regression of “{result.class_names[0]}”"
-    return what + _rule(stability.decision, is_binary=stability.probs.size(2) == 2)
+    if (stability := result.stability) is not None:
+        task = stability._task
+        return task.subject(stability._answers, result.class_names) + task.rule(stability.probs.size(2) == 2)
+    point = next((point for swept in result.sweeps for point in swept.points), None)
+    if point is None:
+        return None
+    return point.decision.task + task_for(point.decision).rule("positive_overlap" in point.estimates)
 
 
 def task_note(result: StudyResult) -> str:

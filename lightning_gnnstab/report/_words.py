@@ -1,21 +1,20 @@
 """How numbers and names are written on the page."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from .._numbers import decimal
+from .._numbers import counted, decimal, listed  # noqa: F401  # the page calls them as `words`
 from ..explanation import SCORE_REGISTRY
 from ..numerics import Estimate
 from ..stability import Group, StabilityResult
 from ..study import StudyResult
+from ..tasks import TASKS
 
 MISSING = "n/a"
 MOVEMENTS = ("oar", "simoar")
 """The scores that are a change of the prediction, where 0 is best."""
-_MOST_LISTED = 8
 STATISTICS = {
     "pagerank": "PageRank",
     "degree": "degree",
@@ -40,17 +39,6 @@ def number(value: float, places: int = 3) -> str:
     if math.isnan(value):
         return MISSING
     return decimal(value, places + (0.5 <= abs(value) * 10**places < 9.5)).replace("-", "−")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def listed(values: Sequence[object], conjunction: str = "and") -> str:
-    names = [str(value) for value in values]
-    if len(names) > _MOST_LISTED:
-        names[_MOST_LISTED - 1 :] = [f"{len(names) - _MOST_LISTED + 1} more"]
-    return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if names[1:] else names[0]
 
 
 def interval(estimate: Estimate, as_percent: bool = False) -> str:
@@ -81,9 +69,9 @@ def item_name(result: StudyResult, item: int) -> str:
 
 def is_multilabel(result: StudyResult) -> bool:
     if result.stability is not None:
-        return result.stability.labels is not None and result.stability.decision.task == "classification"
+        return result.stability.labels is not None and result.stability._task.has_classes
     table = result.explainers
-    drawn = table.drawings.values() if table is not None and table.task == "classification" else []
+    drawn = table.drawings.values() if table is not None and TASKS[table.task].has_classes else []
     return any(drawing.predicted is None for drawings in drawn for drawing in drawings)
 
 
@@ -98,8 +86,8 @@ def noun(level: str) -> str:
 def items(result: StudyResult) -> str:
     """What is predicted for, in the plural."""
     if result.stability is not None and result.stability.labels is not None:
-        columns = {"classification": "item-label", "regression": "item-target", "ranking": "query-candidate"}
-        return f"{columns[result.stability.decision.task]} pairs"
+        task = result.stability._task
+        return f"{'query' if task.has_queries else 'item'}-{task.column} pairs"
     part = result.stability or result.explainers
     return "items" if part is None else f"{noun(part.level)}s"
 

@@ -4,11 +4,22 @@ The measures are those of Klabunde and Lemmerich, "On the Prediction Instability
 (ECML PKDD 2022, https://arxiv.org/abs/2205.10070).
 """
 
+from .._files import keep_pickles_opening
+from ..measures import StabilitySummary, positive_overlap, regression_metrics, top_k_overlap
+from ..predictions import Average, RecordedPredictions
+from ..tasks import Decision
 from ..training import EnsembleModule, fit_seeds
-from ._analysis import analyze_stability
-from ._average import Average, average
+from ._analysis import analyze_stability, analyzed
+from ._average import average
 from ._cka import LinearCKA
-from ._decision import Answers, Decision, decision_of
+from ._collapse import (
+    COLLAPSED_SHARE,
+    collapsed_labels,
+    collapsed_members,
+    constant_accuracy,
+    constant_errors,
+    diverged_members,
+)
 from ._flips import FlipMetrics, flips
 from ._functional import (
     disagreement,
@@ -21,7 +32,7 @@ from ._functional import (
     symmetric_kl,
     true_disagreement,
 )
-from ._ids import Column, as_array, take
+from ._leading import common_measure, has_rare_positives, leading_measure
 from ._metrics import (
     Disagreement,
     FalseDisagreement,
@@ -32,15 +43,9 @@ from ._metrics import (
     SymmetricKL,
     TrueDisagreement,
 )
-from ._overlap import positive_overlap, shared_counts, top_k_overlap, warn_if_all_are_listed
 from ._overlap_metrics import PositiveOverlap, TopKOverlap
-from ._recorded import RecordedPredictions, RecordedReference, adapter_after, id_columns, recorded_adapter
-from ._recording import Recording, record
-from ._regression import regression_flips, regression_metrics
-from ._regression_metrics import RegressionFlipMetrics, RegressionMetrics
+from ._regression_metrics import RegressionFlipMetrics, RegressionMetrics, regression_flips
 from ._result import EnsembleSize, Group, Item, StabilityResult, item_instability, vote_counts
-from ._structure import quantile_groups
-from ._summary import Estimates, StabilitySummary, jackknife_variance, merged
 
 __all__ = [
     "Average",
@@ -84,3 +89,14 @@ __all__ = [
     "top_k_overlap",
     "true_disagreement",
 ]
+
+keep_pickles_opening(
+    __name__,
+    _decision="..tasks",
+    _inputs="..measures",
+    _measures="..measures",
+    _recorded="..predictions",
+    _regression="..measures",
+    _summary="..measures",
+    _tally="..measures",
+)

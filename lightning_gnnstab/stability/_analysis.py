@@ -3,35 +3,33 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import nn
-
-from .._checks import check_choice
-from ..data import Stage, batches
-from ..graph import graph_in, graphs_in, on_device
-from ..model import ModelAdapter, device_of, isolated, members_of, or_default, predict
-from ..numerics import forked_rng
-from ..training import EnsembleModule, predictor_for
+from ..data import Column, Items, Stage
+from ..graph import graph_in, graphs_in
+from ..model import ModelAdapter, Rows
+from ..predictions import AnyModel, Device, Predictor, Recorder, Recording, collect
 from ._items import EvaluatedItems
 from ._layers import LayerSimilarity
 from ._result import StabilityResult
 
 
 def analyze_stability(
-    ensemble: EnsembleModule | Sequence[nn.Module],
-    data: Any,
+    ensemble: AnyModel,
+    data: Any = None,
     *,
     stage: Stage = "test",
     adapter: ModelAdapter | None = None,
     layers: Sequence[str] | None = None,
     statistics: bool = True,
+    device: Device = None,
 ) -> StabilityResult:
     """Run trained members on the data, and find how much and where they disagree.
 
     Args:
-        ensemble: An ``EnsembleModule`` or a list of trained modules. They are left as they are. An ensemble's
+        ensemble: An ``EnsembleModule``, or a list of trained modules, checkpoints of their class, and recorded
+            predictions or their folders. Records are matched by id. The modules are left as they are. An ensemble's
             ``runner`` says whether they predict stacked.
-        data: A graph, a data set, a list or a loader. Items keep their place even if the loader shuffles.
+        data: A graph, a data set, a list, a loader or a data module; records alone need none. Items keep their place
+            even if the loader shuffles.
             Several loaders, in lists, dicts or a ``CombinedLoader`` of any mode, count as one data set, end to end.
         stage: The split that is measured. Its mask, such as ``test_mask``, selects the nodes; a set of graphs
             is taken to be that split already.
@@ -39,27 +37,28 @@ def analyze_stability(
         layers: Submodules whose outputs are compared by CKA, among the first ten members. By default the
             message-passing layers; ``[]`` for none.
         statistics: Compute the graph statistics for ``by_statistic``.
+        device: Where the members run. By default each runs where it is; one that is elsewhere is copied.
 
     Returns:
         Every member's probabilities, values or scores for the labelled items (for all, if there are no labels), in
         the order of their ids, with the measures that follow from them.
     """
-    members, adapter = members_of(ensemble), or_default(adapter)
-    check_choice("stage", stage, ("train", "val", "test"))
-    predictor = predictor_for(ensemble)
-    similarity = LayerSimilarity(members, layers)
-    items = EvaluatedItems(data, statistics)
-    with forked_rng(torch.device("cpu"), 0):
-        for batch in batches(data, "data"):
-            predictions = predictor.stacked(adapter, members, batch, stage, watching=similarity.watching_stacked) or []
-            for index, member in enumerate([] if predictions else members):
-                moved = on_device(batch, device_of(member))
-                with isolated(member) as model:
-                    similarity.watch(index, model)
-                    predictions.append(predict(adapter, model, moved, stage))
-                adapter = predictions[-1].adapter
-            adapter = predictions[-1].adapter
-            graph = graph_in(batch) if len(graphs_in(batch)) == 1 else None  # a pair has no size or nodes of its own
-            similarity.update(graph, predictions[0])
-            items.add(graph, predictions)
-    return items.result(similarity.compute())
+    members = Predictor.of(ensemble, "ensemble", adapter, device=device).several()
+    return analyzed(members, Items(data, stage), layers=layers, statistics=statistics)[0]
+
+
+def analyzed(
+    members: Predictor, items: Items, *further: Recorder, layers: Sequence[str] | None = None, statistics: bool = True
+) -> tuple[StabilityResult, list[Recording]]:
+    """With what the ``further`` recorders kept of the same pass."""
+    similarity = LayerSimilarity([source.model for source in members.live], layers)
+    evaluated = EvaluatedItems(items.source, statistics)
+
+    def describe(found: Rows, batch: Any) -> dict[str, Column]:
+        graph = graph_in(batch) if len(graphs_in(batch)) == 1 else None
+        similarity.update(graph, found if found.target is None else found.keeping(~found.target.isnan().all(1)))
+        return evaluated.describe(found, graph)
+
+    recorder = Recorder([members], items, describe=describe, with_ids=bool(members.records))
+    recording, *others = collect(items, recorder, *further, watcher=similarity)
+    return evaluated.result(recording, similarity.compute()), others

@@ -1,25 +1,23 @@
 """What changed between a reference model and a new one."""
 
-import math
-
 from torch import Tensor
 from torchmetrics import Metric
 
+from ..measures import (
+    FLIPS,
+    InputFormat,
+    Tally,
+    Threshold,
+    change_means,
+    changes_in,
+    pair_of,
+)
 from ._functional import tally_predictions
-from ._inputs import InputFormat, Threshold, pair_of
-from ._measures import mean_measures
 from ._metrics import TallyMetric
-from ._tally import Tally
 
 
-def _flips(total: Tally, labelled: bool) -> dict[str, Tensor]:
-    churn = mean_measures(total, ["disagreement"])["disagreement"]
-    if not labelled:
-        return {"churn": churn}
-    # The items that the reference alone gets right, and those that the new model alone does.
-    alone = (total.both_right.diag() - total.both_right[0, 1]) / total.items
-    negative, positive = alone.masked_fill(churn.isnan(), math.nan)
-    return {"churn": churn, "negative_flips": negative, "positive_flips": positive}
+def _of_classes(total: Tally, labelled: bool) -> dict[str, Tensor]:
+    return change_means(changes_in(vars(total), FLIPS if labelled else FLIPS[:1]))
 
 
 def flips(
@@ -57,7 +55,7 @@ def flips(
     """
     form = InputFormat(from_logits, multilabel, ignore_index, threshold)
     total, _ = tally_predictions(pair_of(preds, reference), target, ["disagreement"], form)
-    return _flips(total, target is not None)
+    return _of_classes(total, target is not None)
 
 
 class FlipMetrics(TallyMetric):
@@ -81,8 +79,7 @@ class FlipMetrics(TallyMetric):
     """
 
     higher_is_better = False
-    _measures = ("disagreement",)
-    _example_key = "churn"
+    _measures, _example_key = ("disagreement",), "churn"
 
     def _check_wrapper(self, wrapper: Metric, direct: bool) -> None:
         """The first axis of this Metric's inputs is the items, as wrappers expect."""
@@ -98,10 +95,10 @@ class FlipMetrics(TallyMetric):
         super().update(pair_of(preds, reference), target)
 
     def compute(self) -> dict[str, Tensor]:
-        """The flips among all items since ``reset``.
+        """The changes among all items since ``reset``.
 
         Returns:
-            Scalars, as shares of all items: ``churn``, and with a target ``negative_flips`` and ``positive_flips``.
+            As :func:`flips`.
         """
         members, _, labelled = self.layout.tolist()
-        return _flips(self._total()[0], labelled or not members)
+        return _of_classes(self._total()[0], labelled or not members)

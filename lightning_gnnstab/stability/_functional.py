@@ -1,12 +1,22 @@
-"""The instability measures as pure functions. Their formulas are in ``_measures.py``."""
+"""The instability measures as pure functions. Their formulas are in the package ``measures``."""
 
 from collections.abc import Sequence
 
 from torch import Tensor
 
-from ._inputs import InputFormat, Preds, Threshold, read_predictions
-from ._measures import StabilitySummary, applicable_measures, mean_measures, summarize, warn_if_threshold_is_unused
-from ._tally import Tally, tally
+from ..measures import (
+    InputFormat,
+    Preds,
+    StabilitySummary,
+    Tally,
+    Threshold,
+    applicable_measures,
+    mean_measures,
+    read_predictions,
+    summarize,
+    tally,
+    warn_if_threshold_is_unused,
+)
 
 
 def tally_predictions(

@@ -1,4 +1,4 @@
-"""Gathering the members' predictions over batches into a result."""
+"""Where each evaluated item stands in the data, and the result that holds the members' answers for them."""
 
 from typing import Any
 
@@ -7,11 +7,11 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 from torch_geometric.data import Data
 
-from .._compat import edge_type_of
-from ..data import dataset_order
+from .._checks import warn
+from ..data import Column, repeats_in, take
 from ..graph import edges_of, is_sampled
-from ..model import Predictions, QueryNumbers, link_ends, stack_outputs, task_of
-from ._decision import decision_of
+from ..model import Rows, link_ends
+from ..predictions import Matching, Recording, warn_if_relabelled
 from ._result import StabilityResult
 from ._structure import node_statistics
 
@@ -29,93 +29,72 @@ def _sampled_graph(data: Any) -> Any:
 
 
 class EvaluatedItems:
-    """The predictions and the place of every evaluated item."""
-
     def __init__(self, data: Any, statistics: bool) -> None:
-        self.data, self.statistics = data, statistics
-        self.parts: list[dict[str, Tensor]] = []
-        self.edges: list[Tensor] = []
-        self.seen, self.level, self.has_node_ids = 0, "", False
-        self._queries = QueryNumbers()
+        self._data, self._statistics = data, statistics
+        self._edges: list[Tensor] = []
+        self._num_nodes, self._whole = 0, getattr(data, "data", None)
 
-    def add(self, batch: Any, predictions: list[Predictions]) -> None:
-        first = predictions[0]
-        self.level, rows = str(first.adapter.level), first.rows.cpu()
-        has_edges = self.statistics and isinstance(batch, Data) and ("edge_index" in batch or "adj_t" in batch)
-        is_whole_graph = has_edges and self.level == "node" and not is_sampled(batch)
-        if is_whole_graph:
-            self.edges.append(edges_of(batch).cpu() + self.seen)
-        if self.parts and not len(rows):  # a batch without labels has not settled the task
-            self.seen += first.num_rows
-            return
-        if self.parts and not len(self.parts[0]["ids"]):
-            self.parts.clear()
-        self.adapter = first.adapter
-        probs = task_of(first.adapter).values(stack_outputs(predictions))
-        part = {"probs": probs.transpose(0, 1).cpu(), "ids": rows + self.seen}
-        if first.labels is not None:
-            part["target"] = first.labels.cpu()
-        if self.level == "node" and "n_id" in first.store:
-            part["ids"], self.has_node_ids = first.store["n_id"].cpu()[rows], True
-        if first.queries is not None:
-            part["queries"] = self._queries.of(first.queries, first.queries_are_shared).cpu()
-        if self.level == "edge" and batch is not None:
-            part |= self._of_links(batch, first)
-        if has_edges and self.level == "graph":
-            nodes = batch.ptr.diff().cpu() if "ptr" in batch else torch.tensor([batch.num_nodes])
-            part["nodes"] = nodes[rows].double()
-        if is_whole_graph:
-            part["place"] = rows + self.seen
-        self.parts.append(part)
-        self.seen += first.num_rows
+    def describe(self, found: Rows, graph: Any) -> dict[str, Column]:
+        """``graph`` is ``None`` for a pair of graphs, which has no size or nodes of its own."""
+        level, rows, columns = found.adapter.level, found.rows, dict[str, Column]()
+        has_edges = self._statistics and isinstance(graph, Data) and ("edge_index" in graph or "adj_t" in graph)
+        if level == "node" and has_edges and not is_sampled(graph):
+            self._edges.append(edges_of(graph) + self._num_nodes)
+        self._num_nodes += found.num_rows
+        if level == "node" and "n_id" in found.store:
+            self._whole = _sampled_graph(self._data) if self._whole is None else self._whole
+            columns["n_id"] = found.store["n_id"][rows]
+        if level == "graph" and has_edges:
+            columns["nodes"] = (graph.ptr.diff() if "ptr" in graph else torch.tensor([graph.num_nodes]))[rows].double()
+        return columns | (self._of_links(found) if level == "edge" and graph is not None else {})
 
-    def _of_links(self, batch: Any, first: Predictions) -> dict[str, Tensor]:
-        edge_type = edge_type_of(first.store)
-        store, rows = batch[edge_type] if edge_type else batch.stores[0], first.rows.cpu()
-        ends = link_ends(batch, store, first.num_rows)
-        if ends is None:
-            return {}
-        found = {"ends": ends.cpu()[rows]}
+    def _of_links(self, found: Rows) -> dict[str, Column]:
+        store, ends = found.store, link_ends(found.graph, found.store, found.num_rows)
+        columns: dict[str, Column] = {} if ends is None else {"ends": ends[found.rows]}
         is_whole = "edge_index" in store and "edge_label_index" in store and "input_id" not in store
-        if self.statistics and first.queries is not None and is_whole:
-            sources = store["edge_label_index"][0].cpu()[rows]
-            degrees = store["edge_index"][0].cpu().bincount(minlength=int(sources.max()) + 1 if len(rows) else 0)
-            found["source_degree"] = degrees[sources].double()
-        return found
+        if columns and self._statistics and found.queries is not None and is_whole:
+            sources = store["edge_label_index"][0, found.rows]
+            degrees = store["edge_index"][0].bincount(minlength=int(sources.max()) + 1 if len(sources) else 0)
+            columns["source_degree"] = degrees[sources].double()
+        return columns
 
-    def result(self, cka: dict[str, float]) -> StabilityResult:
-        whole = _sampled_graph(self.data) if self.has_node_ids else getattr(self.data, "data", None)
-        if len({"target" in part for part in self.parts}) > 1:
-            raise ValueError("Some batches of `data` have labels and others have none. Analyze each kind on its own.")
-        if not self.parts:
-            raise ValueError("`data` is empty.")
-        found = {key: torch.cat([part[key] for part in self.parts]) for key in self.parts[0]}
-        if not len(found["ids"]):
+    def _node_statistics(self, places: Tensor, ids: Tensor) -> dict[str, Tensor]:
+        if self._edges:
+            return node_statistics(torch.cat(self._edges, 1), self._num_nodes, places)
+        if self._statistics and self._num_nodes and isinstance(self._whole, Data):
+            return node_statistics(edges_of(self._whole).cpu(), self._whole.num_nodes, ids)
+        return {}
+
+    def result(self, recording: Recording, cka: dict[str, float]) -> StabilityResult:
+        lead, columns = recording.lead.model, dict[str, Any](recording.columns)
+        ids = columns.pop("n_id", recording.places)
+        if not self._num_nodes and lead.id_key is None and len(lead.ids) == 1:  # records alone, which number the items
+            ids = lead.ids[0]
+        if lead.level == "node":
+            columns |= self._node_statistics(recording.places, ids)
+        matching, order = Matching(recording.sides, recording.lead), ids.argsort(stable=True)
+        order = order[matching.found_in(0)[order]]
+        if not len(order):
+            raise ValueError("No id occurs in every member's predictions. Check `id_key` and `stage` of the records.")
+        if len(order) < (most := max(source.model.outputs.size(1) for source in recording.sides[0])):
+            warn(f"Only {len(order):,} of {most:,} items are known to every member, and the others are left out.")
+        lineup = matching.line_up(order)
+        if not len(lineup.rows) or (lineup.target is None and lead.target is not None and self._num_nodes):
             raise ValueError("`data` has no labelled item in this stage. Check `stage` and the masks.")
-        order = dataset_order(self.data)
-        if self.level == "graph" and order is not None:
-            found["ids"] = torch.tensor(order)[found["ids"]]
-        if self.edges:
-            found |= node_statistics(torch.cat(self.edges, 1), self.seen, found.pop("place"))
-        elif self.statistics and self.level == "node" and isinstance(whole, Data):
-            found |= node_statistics(edges_of(whole).cpu(), whole.num_nodes, found["ids"])
-
-        probs, target = found.pop("probs"), found.pop("target", None)
-        every = torch.ones_like(probs[:, 0, :, 0], dtype=torch.bool)
-        evaluated = every if target is None else task_of(self.adapter).is_labelled(target)
-        order_by_id = found["ids"].argsort(stable=True)
-        rows, labels = evaluated[order_by_id].nonzero().t()
-        rows = order_by_id[rows]
-        queries, ends = (found.pop(key)[rows] if key in found else None for key in ("queries", "ends"))
+        if "n_id" in recording.columns and (repeats := repeats_in([ids])):
+            warn(f"In `n_id`, {repeats}. Each occurrence counts as an item of its own.")
+        warn_if_relabelled(lineup)
+        rows, ends = order[lineup.rows], columns.pop("ends", None)
         return StabilityResult(
-            probs[rows, :, labels].transpose(0, 1).contiguous(),
-            None if target is None else target[rows, labels],
-            found.pop("ids")[rows],
-            self.level,
-            labels.contiguous() if probs.size(2) > 1 else None,
-            {name: values[rows] for name, values in found.items()},
+            lineup.values[0],
+            lineup.target,
+            ids[rows],
+            lead.level,
+            lineup.labels,
+            {name: values[rows] for name, values in columns.items()},
             cka,
-            decision_of(self.adapter),
-            queries,
-            ends,
+            lineup.task(0).decision,
+            lineup.queries,
+            None if ends is None else ends[rows],
+            None if lead.id_key is None else [take(column, rows) for column in lead.ids],
         )

@@ -12,7 +12,7 @@ from torch_geometric.nn import MessagePassing
 
 from .._checks import check_choice
 from ..graph import count_graphs
-from ..model import Predictions
+from ..model import Rows
 from ..model.stacking import of_all_members
 from ..numerics import segment_mean
 from ._cka import MAX_COLUMNS, LinearCKA
@@ -24,7 +24,9 @@ class LayerSimilarity:
     """CKA by layer. A layer that cannot be compared is dropped, or refused if the user named it."""
 
     def __init__(self, members: list[nn.Module], layers: Sequence[str] | None) -> None:
-        modules = dict(members[0].named_modules())
+        if layers and len(members) < 2:
+            raise ValueError("`layers` needs two members that can run, and recorded predictions have no layers.")
+        modules = dict(members[0].named_modules()) if len(members) > 1 else {}
         for name in layers or ():
             check_choice("layers", name, [known for known in modules if known])
         passing = [name for name, module in modules.items() if isinstance(module, MessagePassing)]
@@ -54,7 +56,7 @@ class LayerSimilarity:
                     hooks.enter_context(module.register_forward_hook(partial(keep, self.outputs[name])))
             yield
 
-    def update(self, batch: Any, first: Predictions) -> None:
+    def update(self, batch: Any, first: Rows) -> None:
         for name in list(self.metrics):
             rows = [self._rows(out, batch, first) for out in self.outputs[name].values()]
             self.outputs[name].clear()
@@ -70,7 +72,7 @@ class LayerSimilarity:
                 del self.metrics[name]
 
     @staticmethod
-    def _rows(out: Tensor | None, batch: Any, first: Predictions) -> Tensor | None:
+    def _rows(out: Tensor | None, batch: Any, first: Rows) -> Tensor | None:
         level = first.adapter.level
         if out is None or level == "edge" or not isinstance(batch, Data):
             return None

@@ -7,17 +7,22 @@ from typing import Any
 from torch import Tensor
 
 from .._checks import check_choice
-from ._inputs import InputFormat, Preds, Threshold, read_predictions
-from ._measures import (
+from ..measures import (
+    FLOAT_SUMS,
     MEASURES,
+    InputFormat,
+    Preds,
     StabilitySummary,
+    Tally,
+    Threshold,
     applicable_measures,
     mean_measures,
+    read_predictions,
     summarize,
+    tally,
     warn_if_threshold_is_unused,
 )
 from ._member_metric import MemberMetric
-from ._tally import FLOAT_SUMS, Tally, tally
 
 
 class TallyMetric(MemberMetric):

@@ -1,7 +1,6 @@
 """The overlaps as torchmetrics Metrics."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,10 +8,11 @@ from torch import Tensor
 from torchmetrics.utilities import dim_zero_cat
 
 from .._checks import check_count
-from ..numerics import wide_float
-from ._inputs import InputFormat, Preds
-from ._member_metric import MemberMetric
-from ._overlap import (
+from ..measures import (
+    InputFormat,
+    PairValues,
+    Preds,
+    StabilitySummary,
     positive_values,
     read_positives,
     read_rankings,
@@ -21,7 +21,8 @@ from ._overlap import (
     top_k_values,
     warn_if_all_are_listed,
 )
-from ._summary import PairValues, StabilitySummary
+from ..numerics import wide_float
+from ._member_metric import MemberMetric
 
 _FEWEST_TO_PRUNE = 4096
 _MOST_PIECES = 64
@@ -206,7 +207,7 @@ class TopKOverlap(_Overlap):
         super().sync(*args, **kwargs)
 
     def _values(self) -> PairValues:
-        flags, lengths = top_k_flags(*self._kept(), self.k)
+        flags, weights = top_k_flags(*self._kept(), self.k)
         items = self._state("sum_items", 0)
         warn_if_all_are_listed(int(items), int(flags[0].sum()), self.k)
-        return replace(top_k_values(flags, lengths, self._state("sum_invalid", 1)), items=items)
+        return top_k_values(shared_counts(flags, weights), self._state("sum_invalid", 1), items)

@@ -1,4 +1,4 @@
-"""The measures of regression as torchmetrics Metrics. Their state does not grow with the items."""
+"""The measures of regression as torchmetrics Metrics, and its flips. The state does not grow with the items."""
 
 from dataclasses import fields
 from typing import Any
@@ -7,10 +7,20 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from .._checks import check_tolerance
-from ._inputs import Preds, pair_of
+from ..measures import (
+    FLIPS,
+    REAL_SUMS,
+    Preds,
+    RegressionTally,
+    StabilitySummary,
+    change_means,
+    changes_in,
+    pair_of,
+    regression_means,
+    regression_values,
+    tally_regression,
+)
 from ._member_metric import MemberMetric
-from ._regression import REAL_SUMS, RegressionTally, flips_of, regression_means, regression_values, tally_regression
-from ._summary import StabilitySummary
 
 
 class _RegressionSums(MemberMetric):
@@ -28,18 +38,18 @@ class _RegressionSums(MemberMetric):
     def _shapes(self, members: int, columns: int) -> dict[str, tuple[int, ...]]:
         return {f"sum_{name}": shape for name, shape in RegressionTally.shapes(members, columns).items()}
 
-    def _add(self, preds: Preds, target: Tensor | None) -> None:
-        batch = tally_regression(preds, target, self.tolerance)
-        self._fix_layout(len(batch.invalid), len(batch.items), target is not None, batch.items.device)
-        for name, value in vars(batch).items():
-            self._accumulate(f"sum_{name}", value)
-
     def _total(self) -> tuple[RegressionTally, bool, bool]:
         """The sums, and whether there are labels and a tolerance."""
         members, _, labelled = self.layout.tolist()
         sums = {field.name: getattr(self, f"sum_{field.name}") for field in fields(RegressionTally)}
         total = RegressionTally(**sums) if members else RegressionTally.zeros(2, 1, self.device)
         return total, bool(labelled or not members), self.tolerance is not None
+
+    def _add(self, preds: Preds, target: Tensor | None) -> None:
+        batch = tally_regression(preds, target, self.tolerance)
+        self._fix_layout(len(batch.invalid), len(batch.items), target is not None, batch.items.device)
+        for name, value in vars(batch).items():
+            self._accumulate(f"sum_{name}", value)
 
 
 class RegressionMetrics(_RegressionSums):
@@ -85,6 +95,34 @@ class RegressionMetrics(_RegressionSums):
             return regression_values(*self._total()).summary()
 
 
+def _of_values(total: RegressionTally, labelled: bool, has_tolerance: bool) -> dict[str, Tensor]:
+    return change_means(changes_in(vars(total), ["mae", *(FLIPS if labelled else FLIPS[:1]) * has_tolerance]))
+
+
+def regression_flips(
+    preds: Tensor, reference: Tensor, target: Tensor | None = None, tolerance: float | None = None
+) -> dict[str, Tensor]:
+    """What changed between a reference regression model and a new one.
+
+    Args:
+        preds: The new model's outputs, ``[items]`` or ``[items, targets]``.
+        reference: The same from the reference model.
+        target: The true values. Items whose value is NaN are left out. It adds flips if there is a tolerance.
+        tolerance: An output has changed, or is wrong, if it is further off, in the target's unit.
+
+    Returns:
+        Scalars, averaged over the targets: ``churn_mae``; with a tolerance ``churn``; with a target too
+        ``negative_flips``, which the reference has within the tolerance and the new model not, and ``positive_flips``.
+
+    Example:
+        >>> import torch
+        >>> regression_flips(torch.tensor([1.0, 4.0]), torch.tensor([1.0, 2.0]), tolerance=0.5)
+        {'churn_mae': tensor(1.), 'churn': tensor(0.5000)}
+    """
+    total = tally_regression(pair_of(preds, reference), target, tolerance)
+    return _of_values(total, target is not None, tolerance is not None)
+
+
 class RegressionFlipMetrics(_RegressionSums):
     """What changed between a reference regression model and a new one: :func:`regression_flips` as a Metric.
 
@@ -114,4 +152,4 @@ class RegressionFlipMetrics(_RegressionSums):
         Returns:
             As :func:`regression_flips`.
         """
-        return flips_of(*self._total())
+        return _of_values(*self._total())

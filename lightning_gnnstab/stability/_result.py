@@ -3,16 +3,17 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from .._checks import check_choice, check_count
 from .._frames import Tabular, frame_of
-from ._decision import Answers, Decision
-from ._structure import quantile_groups
-from ._summary import StabilitySummary
+from ..data import Column, as_array, take
+from ..measures import StabilitySummary, groups_by
+from ..predictions import id_columns
+from ..tasks import Answers, Decision, Task, task_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,7 +48,8 @@ class Item:
     """One node, graph or link, and how the members voted on it.
 
     Attributes:
-        id: The node's id, or the position of the graph or link in the data set.
+        id: The node's id, or the position of the graph or link in the data set. Among recorded members, the recorded
+            id.
         instability: The share of pairs of members that disagree on it; in regression, their mean difference.
         vote_entropy: The entropy of the votes, in nats; NaN in regression.
         target: Its true class or value, if the data has labels.
@@ -57,13 +59,13 @@ class Item:
         values: In regression and ranking, each member's output.
     """
 
-    id: int
+    id: Any
     instability: float
     vote_entropy: float
     target: int | float | None
     votes: dict[int, int]
     label: int | None = None
-    ends: tuple[int, int] | None = None
+    ends: tuple[Any, Any] | None = None
     values: list[float] | None = None
 
 
@@ -116,6 +118,8 @@ class StabilityResult(Tabular):
         decision: The task, with its threshold, tolerance or length of lists.
         queries: ``[items]``: in a ranking, the list that each item competes in.
         ends: ``[items, 2]``: the two nodes of each link.
+        recorded_ids: If members are records with an ``id_key``, each item's id there: one column, or two with a link's
+            ends. ``worst`` and ``to_frame`` show these.
 
     Example:
         >>> probs = torch.tensor([[[0.9, 0.1], [0.4, 0.6]], [[0.8, 0.2], [0.7, 0.3]]])
@@ -134,20 +138,32 @@ class StabilityResult(Tabular):
     decision: Decision = _LIKELIEST_CLASS
     queries: Tensor | None = None
     ends: Tensor | None = None
+    recorded_ids: list[Column] | None = None
+
+    @cached_property
+    def _task(self) -> Task:
+        return task_for(self.decision)
+
+    def _answers_of(self, values: Tensor) -> Answers:
+        return self._task.answers(values, self.target, self.labels, self.queries)
 
     @cached_property
     def _answers(self) -> Answers:
-        return Answers(self.decision, self.probs, self.target, self.labels, self.queries)
+        return self._answers_of(self.probs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """What an older release had computed is computed again."""
+        vars(self).update({name: value for name, value in state.items() if name != "_answers"})
 
     @cached_property
     def summary(self) -> StabilitySummary:
         """Every measure of the task over all items."""
-        return self._answers.summary(warn=True)
+        return self._task.summary(self._answers, warn=True)
 
     @property
     def main_measure(self) -> str:
         """The task's first measure: ``disagreement``, ``mae`` or ``top_k_overlap``."""
-        return {"classification": "disagreement", "regression": "mae", "ranking": "top_k_overlap"}[self.decision.task]
+        return next(iter(self._task.measures))
 
     @property
     def decisions(self) -> Tensor:
@@ -157,14 +173,14 @@ class StabilityResult(Tabular):
     @cached_property
     def votes(self) -> Tensor:
         """``[items, classes]``: how many members chose each class; NaN where a member's output was."""
-        if self.decision.task == "regression":
-            raise ValueError("The members of a regression cast no votes. See `decisions` and `instability`.")
+        if self._task.is_continuous:
+            raise ValueError(f"The members of a {self._task.name} cast no votes. See `decisions` and `instability`.")
         return vote_counts(self.decisions, max(self.probs.size(2), 2))
 
     @property
     def instability(self) -> Tensor:
         """``[items]``: the share of pairs that disagree on the item; in regression, their mean difference."""
-        return mean_difference(self.decisions) if self.decision.task == "regression" else item_instability(self.votes)
+        return mean_difference(self.decisions) if self._task.is_continuous else item_instability(self.votes)
 
     @property
     def vote_entropy(self) -> Tensor:
@@ -186,17 +202,29 @@ class StabilityResult(Tabular):
             The least stable first. Items on which all members agree are never listed.
         """
         check_count("k", k)
-        instability, has_votes, items = self.instability, self.decision.task != "regression", []
+        instability, has_votes, items = self.instability, not self._task.is_continuous, []
         entropy = self.vote_entropy if has_votes else torch.full_like(instability, math.nan)
         order = instability.nan_to_num().argsort(descending=True, stable=True)
-        for i in order[instability[order] > 0][:k].tolist():
-            target, label, ends = (None if v is None else v[i].tolist() for v in (self.target, self.labels, self.ends))
-            counts = self.votes[i].tolist() if has_votes else []
-            votes = {chosen: int(count) for chosen, count in enumerate(counts) if count}
-            values = None if self.decision.task == "classification" else self.probs[:, i, 0].tolist()
-            found = int(self.ids[i]), float(instability[i]), float(entropy[i])
-            items.append(Item(*found, target, votes, label, ends and tuple(ends), values))  # type: ignore[arg-type]
+        chosen = order[instability[order] > 0][:k]
+        ids = {name: as_array(take(column, chosen)).tolist() for name, column in self._id_columns().items()}
+        for rank, i in enumerate(chosen.tolist()):
+            target = None if self.target is None else self.target[i].item()
+            label = None if self.labels is None else int(self.labels[i])
+            votes = (
+                {each: int(count) for each, count in enumerate(self.votes[i].tolist()) if count} if has_votes else {}
+            )
+            values = None if self._task.has_classes else self.probs[:, i, 0].tolist()
+            ends = (ids["source"][rank], ids["destination"][rank]) if "source" in ids else None
+            items.append(
+                Item(ids["id"][rank], float(instability[i]), float(entropy[i]), target, votes, label, ends, values)
+            )
         return items
+
+    def _id_columns(self) -> dict[str, Column]:
+        columns: dict[str, Column] = {"id": self.ids}
+        for known in (None if self.ends is None else list(self.ends.t()), self.recorded_ids):
+            columns |= id_columns(known) if known else {}
+        return columns
 
     def by_class(self) -> list[Group]:
         """Every measure for each true class; if the output has several labels or targets, for each of those.
@@ -204,12 +232,12 @@ class StabilityResult(Tabular):
         Returns:
             A group for each class that occurs, lowest first. In a ranking, the classes are the degrees of relevance.
         """
-        classes = self.target if self.labels is None or self.decision.task == "ranking" else self.labels
+        classes = self.target if self.labels is None or self._task.has_queries else self.labels
         if classes is None:
             raise ValueError("Grouping by class needs labels, and the data had none.")
-        if classes is self.target and self.decision.task == "regression":
-            raise ValueError("A regression has no classes. Group by its values: `by_statistic('target')`.")
-        return self._groups(classes, classes)
+        if classes is self.target and self._task.is_continuous:
+            raise ValueError(f"A {self._task.name} has no classes. Group by its values: `by_statistic('target')`.")
+        return self._groups(classes)
 
     def by_statistic(self, name: str, groups: int = 7) -> list[Group]:
         """Every measure by quantile of a graph statistic.
@@ -222,15 +250,17 @@ class StabilityResult(Tabular):
             The groups, lowest first.
         """
         known = dict(self.statistics)
-        if self.decision.task == "regression" and self.target is not None:
+        if self._task.is_continuous and self.target is not None:
             known["target"] = self.target
         check_choice("name", name, known)
         check_count("groups", groups)
-        return self._groups(quantile_groups(known[name], groups), known[name])
+        return self._groups(known[name].double(), groups)
 
-    def _groups(self, group: Tensor, values: Tensor) -> list[Group]:
-        parts = (group == number for number in group.unique())
-        return [Group(float(values[own].min()), float(values[own].max()), self._answers.summary(own)) for own in parts]
+    def _groups(self, values: Tensor, quantiles: int | None = None) -> list[Group]:
+        parts = groups_by(values, quantiles)
+        return [
+            Group(float(low), float(high), self._task.summary(self._answers.among(own))) for low, high, own in parts
+        ]
 
     def ensemble_sizes(self) -> list[EnsembleSize]:
         """What averaging k members buys, over ten ways to deal them out into ensembles.
@@ -243,7 +273,7 @@ class StabilityResult(Tabular):
             found = []
             for _ in range(_SHUFFLES if size > 1 else 1):
                 teams = torch.randperm(members, generator=generator)[: members // size * size].view(-1, size)
-                found.append(self._answers.of_models(self.probs[teams].mean(1)).summary())
+                found.append(self._task.summary(self._answers_of(self.probs[teams].mean(1))))
             means = {m: float(torch.tensor([summary[m].mean for summary in found]).nanmean()) for m in found[0]}
             out.append(EnsembleSize(size, means.get("disagreement", math.nan), means.get("accuracy"), means))
         return out
@@ -255,10 +285,10 @@ class StabilityResult(Tabular):
             A row for each item: its ``id``; where there are such, its link's ``source`` and ``destination``, its
             ``label`` column, ``query`` and ``target``; its ``instability``, the statistics, and each member's decision.
         """
-        ends = {} if self.ends is None else {"source": self.ends[:, 0], "destination": self.ends[:, 1]}
-        columns = {"id": self.ids} | ends | {"label": self.labels, "query": self.queries, "target": self.target}
+        columns: dict[str, Any] = {name: as_array(column) for name, column in self._id_columns().items()}
+        columns |= {"label": self.labels, "query": self.queries, "target": self.target}
         columns |= {"instability": self.instability} | self.statistics
-        is_whole = self.decision.task != "regression" and not bool(self.decisions.isnan().any())
+        is_whole = not self._task.is_continuous and not bool(self.decisions.isnan().any())
         columns |= {f"member_{m}": own.long() if is_whole else own for m, own in enumerate(self.decisions)}
         return frame_of(columns)
 

@@ -69,11 +69,3 @@ def _core_numbers(simple: csr_array, degree: np.ndarray) -> list[int]:
                     left[neighbour] -= 1
                     by_degree[left[neighbour]].append(neighbour)
     return left
-
-
-def quantile_groups(values: Tensor, count: int) -> Tensor:
-    """The group of each value, from 0 up. Equal values stay together, so ties give fewer groups."""
-    values = values.float()  # values that differ by rounding alone are ties
-    ends = (torch.arange(1, count) * len(values) + count - 1) // count  # rounded up
-    cuts = values.sort().values[ends - 1]
-    return torch.searchsorted(cuts, values).unique(return_inverse=True)[1]

@@ -1,31 +1,25 @@
 """Experiments that join both halves, and their results on disk."""
 
-from ..stability import RecordedPredictions
-from ._change import ChangeSummary
-from ._collapse import (
-    COLLAPSED_SHARE,
-    collapsed_labels,
-    collapsed_members,
-    constant_accuracy,
-    constant_errors,
-    diverged_members,
+from .._files import keep_pickles_opening
+from ..predictions import RecordedPredictions
+from ..release import (
+    ChangeSummary,
+    ReleaseComparison,
+    SeedNoise,
+    Verdict,
+    check_release,
+    compare_release,
+    record_predictions,
 )
-from ._comparison import ReleaseComparison, SeedNoise
+from ..remedies import Remedy, Stabilization, stabilize
 from ._demo import run_demo
 from ._difference import StabilityDifference, compare_stability
 from ._examine import examine, why_unexplainable, with_explanations
 from ._gate import check_limits
 from ._item_names import read_names, with_names
 from ._kept_members import fit_or_resume
-from ._leading import HIGHER_IS_STEADIER, has_rare_positives, leading_measure
-from ._limits import Verdict
-from ._reference_flips import flips_reference
-from ._release import compare_release, record_predictions
-from ._release_gate import check_release
 from ._result import Correlation, Link, Result, StudyResult, as_study
-from ._stabilization import Remedy, Stabilization
-from ._stabilize import stabilize
-from ._storage import holds_result, load_result, save_result
+from ._storage import load_result, save_result
 from ._sweep import PAPER_SWEEPS, SweepPoint, SweepResult, split_setting, sweep, sweep_settings, sweep_with
 
 __all__ = [
@@ -54,3 +48,7 @@ __all__ = [
     "stabilize",
     "sweep",
 ]
+
+keep_pickles_opening(
+    __name__, _change="..release._change", _comparison="..release", _limits="..release", _stabilization="..remedies"
+)

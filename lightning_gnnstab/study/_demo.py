@@ -9,12 +9,12 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from torch import nn
 
 from ..callbacks import ChurnCallback, DisagreementCallback, OARCallback
+from ..remedies import stabilize
 from ..training import EnsembleModule
 from ..zoo import GIN, GraphDataModule, ba3
 from ._examine import examine
 from ._fitting import fit_with_bar
 from ._result import StudyResult
-from ._stabilize import stabilize
 from ._sweep import sweep_with
 
 _PATIENCE, _SWEPT_MEMBERS, _WIDTH = 15, 4, 32

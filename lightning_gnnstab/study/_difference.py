@@ -1,6 +1,7 @@
 """Is A steadier than B?"""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -8,10 +9,19 @@ import torch
 
 from .._checks import check_choice, warn
 from .._frames import Tabular
+from ..measures import HIGHER_IS_STEADIER
 from ..numerics import Estimate
-from ..stability import Decision, Group, StabilityResult, StabilitySummary
-from ._collapse import COLLAPSED_SHARE, collapsed_members
-from ._leading import HIGHER_IS_STEADIER, common_measure, leading_measure
+from ..stability import (
+    COLLAPSED_SHARE,
+    Decision,
+    Group,
+    StabilityResult,
+    StabilitySummary,
+    collapsed_members,
+    common_measure,
+    leading_measure,
+)
+from ..tasks import TASKS
 from ._result import StudyResult
 from ._sweep import SweepPoint
 from ._welch import (
@@ -121,10 +131,12 @@ class _Side:
 
     @property
     def task(self) -> str:
-        if self.decision is not None:
-            return self.decision.task
-        is_regression = "rmse" in self.estimates
-        return "ranking" if "top_k_overlap" in self.estimates else "regression" if is_regression else "classification"
+        return _task_with(self.estimates) if self.decision is None else self.decision.task
+
+
+def _task_with(measures: Collection[str]) -> str:
+    """The first task that has the most of them."""
+    return max(TASKS, key=lambda name: len(TASKS[name].measures.keys() & set(measures)))
 
 
 def _means_of(summary: StabilitySummary) -> dict[str, Mean]:
@@ -152,7 +164,7 @@ def _side(name: str, result: Comparable) -> _Side:
         case SweepPoint():
             return _side_of_point(result)
         case Group(summary=summary) | (StabilitySummary() as summary):
-            first = ("top_k_overlap", "mae" if "rmse" in summary.estimates else "disagreement", *summary)
+            first = (next(iter(TASKS[_task_with(summary.estimates)].measures)), *summary)
             measure = next(measure for measure in first if measure in summary.estimates)
             return _Side(summary.estimates, _means_of(summary), measure, summary)
     raise TypeError(

@@ -8,8 +8,7 @@ from typing import Any
 from torch import nn
 
 from .._checks import check_count, warn, warn_ignored
-from .._files import AnyPath
-from ..data import Stage, held_out_stage, is_data_module, users_loader
+from ..data import Items, Stage
 from ..explanation import (
     OOD,
     EdgeFill,
@@ -33,11 +32,12 @@ from ..explanation import (
     warn_if_none_learns,
     warn_unused,
 )
-from ..model import ModelAdapter, adapter_for, members_of
-from ..stability import RecordedPredictions, StabilityResult, analyze_stability
+from ..model import ModelAdapter, members_of
+from ..predictions import AnyModel, Device, Predictor, Recorder
+from ..release import flips_in, warn_if_numbered
+from ..stability import StabilityResult, analyzed
 from ..training import EnsembleModule
 from ._item_names import read_names, with_names
-from ._reference_flips import flips_from_first, flips_from_record, flips_reference
 from ._result import StudyResult
 
 _DEFAULT_EXPLAINERS = ("saliency", "gnnexplainer")
@@ -45,12 +45,12 @@ _DEFAULT_EXPLAINERS = ("saliency", "gnnexplainer")
 
 @takes_options(tolerates=lambda name, given: not given.get("explainers", True))
 def examine(
-    ensemble: EnsembleModule | Sequence[nn.Module],
+    ensemble: AnyModel,
     data: Any,
     *,
     explainers: Sequence[Explainer] | Mapping[str, Explainer] = _DEFAULT_EXPLAINERS,
     train_graphs: Any = None,
-    reference: nn.Module | RecordedPredictions | AnyPath | None = None,
+    reference: AnyModel | None = None,
     stage: Stage = "test",
     max_explanations: int | None = 256,
     title: str = StudyResult.title,
@@ -77,33 +77,38 @@ def examine(
     perturb: Perturb | None = None,
     donors: Any = None,
     options: ScoreOptions | None = None,
+    reference_adapter: ModelAdapter | None = None,
+    device: Device = None,
 ) -> StudyResult:
     """Measure instability, compare explainers on all members, and join the two.
 
     Args:
-        ensemble: An ``EnsembleModule`` or a list of trained modules.
+        ensemble: An ``EnsembleModule``, or a list as for ``analyze_stability``. Recorded members are not explained.
         data: The held-out graph, data set or loader, or a ``LightningDataModule``. That is set up only if it
             cannot serve the loader of ``stage`` yet; without a test loader, its validation loader is used.
         explainers: As for ``compare_explainers``; empty to study instability alone. The members' agreement
             is that of the first one.
         train_graphs: For OAR's VGAE and the explainers that learn. Without them or ``ood``, the score is SimOAR.
             A data module gives its training loader.
-        reference: A model, such as the last release, against which to count flips; or the path of its checkpoint,
-            if it is of the members' class; or its recorded predictions, or their folder.
+        reference: A model, such as the last release, against which to count flips: a module, a checkpoint of the
+            members' class, recorded predictions or their folder, or the average of an ensemble or a list.
         stage: Whose mask selects the nodes of a node task.
         max_explanations: How many graphs or nodes to explain.
         title: Of the report.
         class_names: For the report, in the order of the classes, or of the labels or targets if there are several.
+            By default the adapter's.
         max_explaining_members: Explain only the first so many members, at least two; the report says so. The time
             for explanations grows in step with their number. Instability is measured on all.
         name_key: The attribute with each item's name, for the report.
         node_label_key: The attribute with a text or a number for each node, for the drawings.
         options: The scoring keywords as one ``ScoreOptions``, which describes each.
+        reference_adapter: For a reference that is called or read in another way than the members.
+        device: Where the models run. By default each runs where it is; one that is elsewhere is copied.
 
     Returns:
         What ``write_report`` shows, ``save_result`` stores and ``check_limits`` judges.
     """
-    options, members = options or ScoreOptions(), members_of(ensemble)
+    options, members = options or ScoreOptions(), Predictor.of(ensemble, "ensemble", adapter, device=device).several()
     if max_explaining_members is not None:
         check_count("max_explaining_members", max_explaining_members, 2)
     named = resolve_explainers(explainers) if explainers else {}
@@ -112,44 +117,35 @@ def examine(
     warn_if_none_learns(named.values(), None if named and ood is None else train_graphs)
     if isinstance(class_names, str | Mapping):
         raise TypeError(f"`class_names` must be a list of names in the order of the classes; got {class_names!r}.")
-    reference = None if reference is None else flips_reference(reference, members[0])
-    if is_data_module(train_graphs):
-        train_graphs = users_loader(train_graphs, "train")
-    if is_data_module(data):
-        if stage == "test" and (stage := held_out_stage(data)) == "val":
-            warn(f"{type(data).__name__} has no test loader, so its validation loader is used.")
-        data = users_loader(data, stage)
-    stability = analyze_stability(
-        ensemble if isinstance(ensemble, EnsembleModule) else members, data, stage=stage, adapter=adapter
-    )
-    names = [str(name) for name in class_names]
+    items, further = Items(data, stage), []
+    train_graphs = None if train_graphs is None else Items(train_graphs, "train", "train_graphs").source
+    if reference is not None:
+        other = members.other(reference, "reference", reference_adapter, device=device)
+        warn_if_numbered(other)
+        further.append(Recorder([members, other], items, with_ids=bool(members.records or other.records)))
+    elif reference_adapter is not None:
+        warn_ignored("reference_adapter", "there is no `reference`")
+    stability, recordings = analyzed(members, items, *further)
+    own, flips = members.sources[0].adapter, flips_in(recordings[0]) if recordings else {}
+    names = [str(name) for name in class_names] or list(own.class_names or ()) * (own.output_index is None)
     _check_names(names, stability)
-    result = StudyResult(
-        title, stability, class_names=names, output_index=adapter_for(members[0], adapter).output_index
-    )
-    if isinstance(reference, RecordedPredictions):
-        result = replace(result, flips=flips_from_record(reference, members, data, adapter, stage))
-    elif reference is not None:
-        both = analyze_stability([reference, *members], data, stage=stage, adapter=adapter, layers=[], statistics=False)
-        result = replace(result, flips=flips_from_first(both))
-    item_names = (
-        {} if name_key is None else read_names(data, name_key, stability.level, adapter_for(members[0], adapter))
-    )
+    result = StudyResult(title, stability, flips=flips, class_names=names, output_index=own.output_index)
+    item_names = {} if name_key is None else read_names(items.source, name_key, stability.level, own)
     is_default = explainers is _DEFAULT_EXPLAINERS
-    if named and (why := why_unexplainable(stability)):
+    if named and (why := "recorded members cannot be explained" if members.records else why_unexplainable(stability)):
         for name, is_given in (("explainers", not is_default), ("train_graphs", train_graphs is not None)):
             if is_given:
                 warn_ignored(name, why)
         _warn_of_unused(options, max_explanations, max_explaining_members, why)
     elif named:
-        explaining, sample = members[:max_explaining_members], (stage, max_explanations)
+        explaining, sample = members.modules()[:max_explaining_members], (items.stage, max_explanations)
         try:
             result = with_explanations(
-                result, explaining, data, named, *sample, train_graphs, node_label_key, **vars(options)
+                result, explaining, items.source, named, *sample, train_graphs, node_label_key, **vars(options)
             )
         except (NotImplementedError, ValueError) as error:
             # Whoever asked for no explanations in particular still gets the rest.
-            is_plain = stability.decision.task == "classification" and stability.level != "edge"
+            is_plain = stability._task.has_classes and stability.level != "edge"
             if not is_default or on != "edges" or (is_plain and isinstance(error, ValueError)):
                 raise
             warn(f"The result has no explanations. {error} Pass `explainers=[]` to ask for none.")
@@ -160,7 +156,7 @@ def examine(
 
 def why_unexplainable(stability: StabilityResult) -> str | None:
     """``None`` where the explainers and their scores apply."""
-    if stability.decision.task == "ranking" and stability.labels is not None:
+    if stability._task.has_queries and stability.labels is not None:
         return "a `[queries, candidates]` output cannot be explained; score an `edge_label_index`"
     return None
 
@@ -204,8 +200,8 @@ def with_explanations(
 
 def _check_names(names: list[str], stability: StabilityResult) -> None:
     """With one name missing or too many, all after it would stand on the wrong class."""
-    task = stability.decision.task
-    if names and task == "ranking" and stability.labels is None:
+    task = stability._task
+    if names and task.has_queries and stability.labels is None:
         warn_ignored("class_names", "a ranking has no classes")
         return
     if stability.labels is None:
@@ -214,8 +210,7 @@ def _check_names(names: list[str], stability: StabilityResult) -> None:
         count = int(stability.labels.max()) + 1  # the last labels may be unknown for every item
         fits = len(names) >= count
     if names and not fits:
-        classes = "classes" if stability.labels is None else "labels"
-        what = {"classification": classes, "regression": "target(s)", "ranking": "candidates"}[task]
+        what = "classes" if task.has_classes and stability.labels is None else f"{task.column}(s)"
         warn(
             f"`class_names` has {len(names)} names for {count} {what}, so the report may show them on the wrong ones. "
             "Give one for each, in order."

@@ -6,44 +6,36 @@ from statistics import fmean
 
 import torch
 
-from .._checks import check_choice, check_share, warn, warn_ignored
+from .._checks import check_choice, warn, warn_ignored
 from .._numbers import decimal
 from ..explanation import RANDOM_ROW, SCORE_REGISTRY, ExplainerTable, lifts_by_member
-from ..stability import Answers, Decision, StabilityResult, StabilitySummary
-from ._change import is_invalid
-from ._collapse import collapsed_members
-from ._limits import MIN_GROUP_SIZE, Limit, Verdict, limits_in, range_in_words, read_group_limits, worst_group
-from ._quality import places_by, quality, quality_names
+from ..measures import change_means, changes_in, range_in_words
+from ..release import MIN_GROUP_SIZE, Limit, Verdict, limits_in, quality_of, read_group_limits, worst_group
+from ..stability import Decision, StabilityResult, StabilitySummary, collapsed_members
 from ._result import Result, StudyResult, as_study
 
 _OF_GROUPS = ("max_disagreement", "min_positive_overlap", "min_top_k_overlap", "max_mae", "min_accuracy", "max_error")
 
 
-def _negative_flips(result: StudyResult) -> tuple[str, float]:
+def _negative_flips(result: StudyResult, limit: Limit) -> Verdict:
+    stability = result.stability
     if "negative_flips" in result.flips:
-        return "negative flips against the reference", result.flips["negative_flips"]
-    if result.stability is None or result.stability.target is None:
+        what, value = "against the reference", result.flips["negative_flips"]
+    elif stability is None or stability.target is None:
         raise ValueError("`max_negative_flips` cannot be checked: the result has no labelled predictions.")
-    stability, target, decision = result.stability, result.stability.target, result.stability.decision
-    if decision.task == "classification":
-        right = stability.votes.gather(1, target.unsqueeze(1))[:, 0].double()
-    elif decision.tolerance is not None:
-        errors = (stability.decisions.double() - target).abs()
-        right = (errors <= decision.tolerance).double().where(errors.isfinite(), math.nan).sum(0)
-    else:
+    elif "negative_flips" not in stability._task.changes(is_binary=False, labelled=True):
         raise ValueError("`max_negative_flips` cannot be checked: it needs classification, or a `tolerance`.")
-    # Over ordered pairs, the share that the first gets right and the second wrong.
-    members = len(stability.probs)
-    shares = right * (members - right) / (members * (members - 1))
-    if decision.task == "regression" and stability.labels is not None:  # every target weighs the same
-        shares = torch.stack([shares[own].mean() for _, own in places_by(stability.labels)])
-    return "negative flips between seeds", float(shares.mean())
+    else:
+        pairs = (~torch.eye(len(stability.probs), dtype=torch.bool)).nonzero().t()
+        sums = changes_in(stability._task.tally(stability._answers), ["negative_flips"], *pairs)
+        what, value = "between seeds", float(change_means(sums, warn=False)["negative_flips"])
+    return limit.judge(value, _fault(stability) * math.isnan(value), f"negative flips {what}")
 
 
 def _fault(stability: StabilityResult | None) -> str:
     if stability is None:
         return ""
-    broken = is_invalid(stability.probs, stability.decision.task).flatten(1).any(1).nonzero().flatten().tolist()
+    broken = stability._task.is_invalid(stability.probs).flatten(1).any(1).nonzero().flatten().tolist()
     return f"member(s) {broken} returned NaN or infinity" if broken else ""
 
 
@@ -60,20 +52,16 @@ def _predictions(result: StudyResult, limit: Limit) -> StabilityResult:
 def _on_all_items(result: StudyResult, limit: Limit) -> Verdict:
     stability = _predictions(result, limit)
     values = _means(stability.summary)
-    answers = Answers(stability.decision, stability.probs, stability.target, stability.labels, stability.queries)
-    if limit.measure in quality_names(answers) and limit.measure not in values:
-        values[limit.measure] = fmean(quality(limit.measure, answers, member) for member in range(len(answers.values)))
+    task, answers, name = stability._task, stability._answers, limit.measure
+    if name in task.qualities(answers) and name not in values:
+        values[name] = fmean(quality_of(task, name, answers, member) for member in range(len(answers.values)))
     return limit.verdict(values, _fault(stability))
 
 
 def _groups(stability: StabilityResult) -> dict[str, tuple[int, dict[str, float]]]:
     groupings = {name: stability.by_statistic(name) for name in stability.statistics}
-    if stability.labels is not None and stability.decision.task != "ranking":
-        groupings["label"] = stability.by_class()
-    elif stability.target is not None and stability.decision.task == "classification":
-        groupings["class"] = stability.by_class()
-    elif stability.target is not None and stability.decision.task == "regression":
-        groupings["target"] = stability.by_statistic("target")
+    for name, values in stability._task.groupings(stability._answers).items():
+        groupings[name] = stability.by_statistic(name) if values.is_floating_point() else stability.by_class()
     return {
         f"{name} {range_in_words(group.low, group.high)}": (group.summary.num_items, _means(group.summary))
         for name, groups in groupings.items()
@@ -81,26 +69,26 @@ def _groups(stability: StabilityResult) -> dict[str, tuple[int, dict[str, float]
     }
 
 
-def _lifts(result: StudyResult, min_lift: float, explainer: str | None) -> list[Verdict]:
+def _lifts(result: StudyResult, limit: Limit, explainer: str | None) -> list[Verdict]:
     table = result.explainers
     if table is None or not table.explainers:
         raise ValueError("`min_lift` cannot be checked: the result has no explainers.")
     if explainer is not None:
         check_choice("explainer", explainer, [name for name in table.lifts if name != RANDOM_ROW])
-    return [_lift(table, name, min_lift) for name in ([explainer] if explainer else table.explainers)]
+    return [_lift(table, name, limit) for name in ([explainer] if explainer else table.explainers)]
 
 
-def _lift(table: ExplainerTable, name: str, min_lift: float) -> Verdict:
+def _lift(table: ExplainerTable, name: str, limit: Limit) -> Verdict:
     """The report's estimate. That leaves out what a diverged member could not score, which must not pass."""
     score = table.scores[0]
     what, lift = f"{score} lift of {name}", table.lift(name, score)
     broken = lifts_by_member(table)[name][score].isnan().any(1).nonzero().flatten().tolist()
     if broken and not (score in SCORE_REGISTRY and SCORE_REGISTRY[score].skips_nan):
-        return Verdict(what, math.nan, min_lift, False, f"member(s) {broken} scored NaN")
+        return limit.judge(math.nan, f"member(s) {broken} scored NaN", what)
     reason = "on one model" if table.num_members == 1 else f"over {table.num_members} members"
     if not math.isnan(lift.low):
         reason += f", 95% interval {decimal(lift.low, 4)} to {decimal(lift.high, 4)}"
-    return Verdict(what, lift.mean, min_lift, lift.mean >= min_lift, reason)
+    return limit.judge(lift.mean, reason, what)
 
 
 def check_limits(
@@ -164,12 +152,9 @@ def check_limits(
     if max_disagreement is not None:
         verdicts.append(_on_all_items(result, Limit("max_disagreement", max_disagreement)))
     if max_negative_flips is not None:
-        check_share("max_negative_flips", max_negative_flips, allow_zero=True)
-        what, value = _negative_flips(result)
-        reason = _fault(stability) * math.isnan(value)
-        verdicts.append(Verdict(what, value, max_negative_flips, value <= max_negative_flips, reason))
+        verdicts.append(_negative_flips(result, Limit("max_negative_flips", max_negative_flips)))
     if min_lift is not None:
-        verdicts += _lifts(result, min_lift, explainer)
+        verdicts += _lifts(result, Limit("min_lift", min_lift), explainer)
     verdicts += [_on_all_items(result, limit) for limit in further]
     if of_groups:
         groups = _groups(_predictions(result, of_groups[0]))

@@ -10,10 +10,8 @@ from scipy.stats import spearmanr
 from .._frames import Tabular
 from ..explanation import ExplainerTable, ExplanationAgreement
 from ..numerics import Estimate, estimate_mean, segment_mean
-from ..stability import StabilityResult
-from ._collapse import COLLAPSED_SHARE, collapsed_members
-from ._leading import leading_measure
-from ._stabilization import Stabilization
+from ..remedies import Stabilization
+from ..stability import COLLAPSED_SHARE, StabilityResult, collapsed_members, leading_measure
 from ._sweep import SweepResult, estimates_frame
 
 if TYPE_CHECKING:

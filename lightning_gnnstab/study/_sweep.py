@@ -16,11 +16,18 @@ from .._frames import Tabular
 from ..data import held_out_loader, is_data_module, same_split
 from ..model import ModelAdapter
 from ..numerics import Estimate
-from ..stability import Decision, StabilityResult, analyze_stability
+from ..predictions import Device
+from ..stability import (
+    COLLAPSED_SHARE,
+    Decision,
+    StabilityResult,
+    analyze_stability,
+    collapsed_members,
+    common_measure,
+    leading_measure,
+)
 from ..training import EnsembleModule
-from ._collapse import COLLAPSED_SHARE, collapsed_members
 from ._fitting import fit_with_bar
-from ._leading import common_measure, leading_measure
 from ._welch import jackknife_variances
 
 if TYPE_CHECKING:
@@ -158,6 +165,7 @@ def sweep(
     adapter: ModelAdapter | None = None,
     ensemble_options: Mapping[str, Any] | None = None,
     progress: bool = True,
+    device: Device = None,
     **trainer_options: Any,
 ) -> SweepResult:
     """Train an ensemble for each value of one argument, and measure it on the held-out data.
@@ -171,6 +179,7 @@ def sweep(
         adapter: How to call the members, and their task.
         ensemble_options: Arguments of ``EnsembleModule``, such as ``patience``.
         progress: Show a progress bar.
+        device: Where the members are measured; by default on the CPU. The Trainer's options say where they train.
         **trainer_options: Go on to each Lightning ``Trainer``, such as ``max_epochs``.
 
     Returns:
@@ -184,7 +193,7 @@ def sweep(
         fit_with_bar(ensemble, module, None, **copy.deepcopy(trainer_options))
         return ensemble
 
-    return sweep_with(train, factory, data, name, values, adapter, progress)
+    return sweep_with(train, factory, data, name, values, adapter, progress, device)
 
 
 def sweep_with(
@@ -195,6 +204,7 @@ def sweep_with(
     values: Sequence[Any] | None,
     adapter: ModelAdapter | None,
     progress: bool,
+    device: Device = None,
 ) -> SweepResult:
     """``train`` gets the factory, the data module and the setting of each point."""
     routed = [(setting, *split_setting(setting, factory, data)) for setting in sweep_settings(name, values)]
@@ -205,6 +215,6 @@ def sweep_with(
         ensemble = train(partial(factory, **to_model), module, setting)
         loader, stage = held_out_loader(module)
         label = ", ".join(str(v) if key == name else f"{key}={v}" for key, v in setting.items()) or "default"
-        result = analyze_stability(ensemble, loader, stage=stage, adapter=adapter, statistics=False)
+        result = analyze_stability(ensemble, loader, stage=stage, adapter=adapter, statistics=False, device=device)
         points.append(_point(label, result))
     return SweepResult(name, points)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from scipy.special import ndtri, stdtr, stdtrit
 
+from ..measures import StabilitySummary, jackknife_variance
 from ..numerics import Estimate
-from ..stability import StabilitySummary, jackknife_variance
 
 _UPPER_QUANTILE = 0.975
 _ROUNDING = 1e-9  # of the means: a smaller difference is none, however little the members vary

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from .._checks import check_choice, check_count, warn_ignored
 from .._files import AnyPath, check_version
-from ..model import MAX_MEMBERS, MemberPredictor, RunnerName, members_of, read_checkpoint, unwrap, weights_of
+from ..measures import MAX_MEMBERS
+from ..model import RunnerName, members_of, read_checkpoint, unwrap, weights_of
 from ..numerics import derive, reseed
 from .lockstep import (
     LOADER_HOOKS,
@@ -370,9 +371,3 @@ def models_in(module: nn.Module) -> list[nn.Module]:
     """An ensemble's members, or the module itself."""
     module = unwrap(module)
     return list(module.members) if isinstance(module, EnsembleModule) else [module]
-
-
-def predictor_for(models: object) -> MemberPredictor:
-    """One that stacks if ``models`` is an ensemble whose runner does."""
-    ensemble = unwrap(models) if isinstance(models, nn.Module) else models
-    return MemberPredictor(ensemble.runner if isinstance(ensemble, EnsembleModule) else "sequential")

@@ -411,7 +411,7 @@ def test_bad_setups():
         make_trainer(gs.ChurnCallback(), strategy=Unusual()).fit(GraphNet(), *loaders())
     with pytest.raises(ValueError, match="at least two members"):
         make_trainer(gs.DisagreementCallback()).fit(GraphNet(), *loaders())
-    with pytest.raises(ValueError, match="differ in shape"):
+    with pytest.warns(gs.GNNStabWarning, match="`members` has 4 classes and `module` 3"):
         make_trainer(gs.DisagreementCallback([GraphNet(4)])).fit(GraphNet(), *loaders())
     with pytest.raises(ValueError, match="no true edges under 'motif'"):
         make_trainer(gs.OARCallback(ood=None, truth_key="motif")).fit(GraphNet(), *loaders())

@@ -3,12 +3,12 @@ import pytest
 import torch
 from support.graphs import batch_of, graph, node_graph, sampled
 from support.models import GraphNet, NodeNet
+from support.predictions import predict
 from torch import nn
 from torch_geometric.data import HeteroData
 from torch_geometric.nn import GCN
 
 from lightning_gnnstab import ModelAdapter
-from lightning_gnnstab.model import predict
 
 
 def read(out, data, stage="val", **options):

@@ -7,12 +7,12 @@ import torch
 from support import reference
 from support.graphs import batch_of, graphs, node_graph
 from support.models import GraphNet
+from support.predictions import predict
 from torch import nn
 from torch_geometric.data import Batch
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation
-from lightning_gnnstab.model import predict
 
 
 def read(out, y, data=None, **options):

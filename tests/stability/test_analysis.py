@@ -15,8 +15,9 @@ from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
 from lightning_gnnstab.data import batches, dataset_order
+from lightning_gnnstab.measures import quantile_groups
 from lightning_gnnstab.stability import StabilityResult
-from lightning_gnnstab.stability._structure import node_statistics, quantile_groups
+from lightning_gnnstab.stability._structure import node_statistics
 
 
 @pytest.fixture

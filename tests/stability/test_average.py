@@ -282,7 +282,7 @@ def test_explainers_of_the_last_layer_refuse_it(explainer):
         ([], None, "is empty"),
         (NodeNet(), None, "got one NodeNet"),
         ([NodeNet(), 3], None, "got int"),
-        (["a.ckpt", "b.ckpt"], None, "from_checkpoints"),
+        (["a.ckpt", "b.ckpt"], None, "a.ckpt, which does not exist"),
         ([NodeNet(), NodeNet()], [1], "one number for each"),
         ([NodeNet(), NodeNet()], [2, -1], "at least 0"),
         ([NodeNet(), NodeNet()], [0, 0], "not all 0"),
@@ -291,5 +291,5 @@ def test_explainers_of_the_last_layer_refuse_it(explainer):
     ],
 )
 def test_bad_input_is_named(members, weights, message):
-    with pytest.raises((TypeError, ValueError), match=message):
+    with pytest.raises((TypeError, ValueError, FileNotFoundError), match=message):
         average(members, weights)(node_graph())

@@ -1,5 +1,6 @@
 import math
 import pickle
+import sys
 from statistics import pstdev
 
 import pytest
@@ -49,7 +50,7 @@ def test_splits_and_member_order_change_nothing_and_the_bounds_hold(seed):
 
 def test_chunks_change_nothing(monkeypatch):
     probs, target = sample()
-    monkeypatch.setitem(stability._tally._CHUNK_VALUES, "cpu", 40)
+    monkeypatch.setitem(sys.modules["lightning_gnnstab.measures._tally"]._CHUNK_VALUES, "cpu", 40)
     assert floats(stability.stability_metrics(probs, target)) == close(reference.measures(probs, target))
 
 

@@ -3,7 +3,7 @@ import math
 import torch
 from support.decided import alerts, ranked, regressed
 
-from lightning_gnnstab.study import collapsed_labels, collapsed_members
+from lightning_gnnstab.stability import collapsed_labels, collapsed_members
 
 
 def test_a_threshold_decides_what_has_collapsed():

@@ -51,7 +51,7 @@ def test_a_reference_that_is_none_of_these_models_is_named():
     torch.save(GraphNet(classes=2).state_dict(), "other.pt")
     with pytest.raises(ValueError, match="other.pt do not fit GraphNet"):
         study.examine(members, graphs(3), reference="other.pt")
-    with pytest.raises(TypeError, match="a module or a checkpoint's path"):
+    with pytest.raises(TypeError, match="must be a module, an ensemble, .* got OrderedDict"):
         study.examine(members, graphs(3), reference=members[0].state_dict())
 
 

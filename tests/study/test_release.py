@@ -13,9 +13,10 @@ from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import stability, study
-from lightning_gnnstab.study._change import Change
-from lightning_gnnstab.study._comparison import _seed_noise
-from lightning_gnnstab.study._ratios import estimate_ratio
+from lightning_gnnstab.measures import estimate_ratio
+from lightning_gnnstab.release._change import Change
+from lightning_gnnstab.release._comparison import _seed_noise
+from lightning_gnnstab.tasks import task_for
 
 OLD, NEW = Reads("old"), Reads("new")
 
@@ -255,7 +256,7 @@ def test_items_are_never_paired_by_mere_position():
         (numbered, graph, {"id_key": "uid"}, "only their positions"),
         (named, graph, {"id_key": "team"}, "3 id.s. occur more than once"),
         (named, graph.clone().update({"uid": list(map(str, range(120)))}), {}, "are integers, and these are strings"),
-        (named, graph.clone().update({"uid": torch.rand(120)}), {}, "integers or strings"),
+        (named, graph.clone().update({"uid": torch.rand(120)}), {}, "integers, strings or dates"),
         (named, graph.clone().update({"new": torch.randn(120, 4)}), {}, "have the shape"),
     ):
         with pytest.raises((ValueError, TypeError), match=message):
@@ -274,10 +275,11 @@ def test_a_sampled_loader_gives_the_seeds_ids():
 
 @pytest.mark.parametrize(("lists", "length", "k"), [swept(1, 400, 20), (40, 20, 5)])
 def test_the_interval_of_top_k_overlap_covers(lists, length, k):
-    queries, decision, found = torch.arange(lists).repeat_interleave(length), stability.Decision("ranking", top_k=k), []
+    queries, found = torch.arange(lists).repeat_interleave(length), []
+    task = task_for(stability.Decision("ranking", top_k=k))
     for old in torch.randn(300, 1, len(queries), 1):
-        sides = (stability.Answers(decision, v, None, None, queries) for v in (old, old + 0.5 * torch.randn_like(old)))
-        found.append(Change(*sides, torch.arange(len(queries))).estimates()["top_k_overlap"])
+        sides = (task.answers(v, queries=queries) for v in (old, old + 0.5 * torch.randn_like(old)))
+        found.append(Change(task, *sides, torch.arange(len(queries))).estimates()["top_k_overlap"])
     truth = fmean(estimate.mean for estimate in found)
     assert 0.92 < fmean(estimate.low <= truth <= estimate.high for estimate in found) < 0.995
 

@@ -44,8 +44,8 @@ def test_a_truncated_file_is_named(result, pattern, tmp_path):
 def test_a_newer_version_is_named(result, tmp_path):
     study.save_result(result, tmp_path)
     index = tmp_path / "result.json"
-    index.write_text(index.read_text().replace('"version": 3', '"version": 4'))
-    with pytest.raises(ValueError, match="format version 4.*Upgrade"):
+    index.write_text(index.read_text().replace('"version": 4', '"version": 5'))
+    with pytest.raises(ValueError, match="format version 5.*Upgrade"):
         study.load_result(tmp_path)
 
 

@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+from lightning_gnnstab.model import interpret, raw_output
+
 
 def sample(members=5, items=40, classes=3):
     logits = torch.randn(items, classes) + 0.8 * torch.randn(members, items, classes)
@@ -15,3 +17,7 @@ def floats(values):
 
 def close(expected):
     return pytest.approx(expected, abs=2e-6, nan_ok=True)
+
+
+def predict(adapter, model, data, stage):
+    return interpret(adapter, data, raw_output(adapter, model, data), stage)

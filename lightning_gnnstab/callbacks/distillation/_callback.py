@@ -1,19 +1,18 @@
 """The callback that adds a teacher's term to each training step."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torch import nn
 
 from ..._files import check_version
 from ...graph import private_copy
 from ...model import ModelAdapter, or_default
+from ...predictions import AnyModel
 from ...training import check_strategy, models_in
 from ._run import Run
 from ._settings import Settings, digest_of_teacher, read_teacher
-from ._teachers import GivenTeacher
 
 _VERSION = 1
 
@@ -29,9 +28,10 @@ class DistillationCallback(Callback):
     No validation or test label is read. On a transductive graph, validation and test nodes are among the inputs.
 
     Args:
-        teacher: A module; an ensemble or a list of modules, for their average; the path of a checkpoint of the
-            trained module's class; or what ``record_predictions`` kept, and then new items are skipped. It runs in
-            evaluation mode, is never changed, and is not part of the student's checkpoints.
+        teacher: A module; an ensemble or a list, for their average; a checkpoint of the trained module's class; or
+            what ``record_predictions`` kept, or its folder, and then new items are skipped. Of classes or labels that
+            differ, those that both have are distilled. It runs in evaluation mode, is never changed, and is not part of
+            the student's checkpoints.
         weight: Of the distillation term, or a function from the epoch's number to it. At 0 training is untouched.
         temperature: Above 1, it softens both models' probabilities.
         correct_weight: Training rows that the teacher gets right count ``1 + correct_weight`` times
@@ -42,7 +42,7 @@ class DistillationCallback(Callback):
         log_validation: Log the term on the validation batches as ``val/distillation``, at the cost of one more pass
             there. Stop early on that key: the lowest validation loss often comes before the student agrees.
         adapter: How to call the student, and what its output means. It serves the teacher too.
-        teacher_adapter: For a teacher with another ``forward``, ``output`` or ``output_index``.
+        teacher_adapter: For a teacher with another ``forward``, ``output``, ``output_index`` or ``class_names``.
         seed: Decides the dropped edges, the order of ``unlabelled``, and dropout on those inputs.
         cache_bytes: Host memory for the teacher's answers, which are computed once for an unchanged input.
 
@@ -54,7 +54,7 @@ class DistillationCallback(Callback):
 
     def __init__(
         self,
-        teacher: GivenTeacher | Sequence[nn.Module],
+        teacher: AnyModel,
         weight: float | Callable[[int], float] = 16.0,
         *,
         temperature: float = 1.0,

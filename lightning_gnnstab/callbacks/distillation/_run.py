@@ -10,16 +10,16 @@ from lightning.pytorch import Trainer
 from torch import Tensor, nn
 
 from ..._checks import warn
-from ...model import adapter_for, isolated, method_replaced, raw_output, task_of
+from ...model import device_of, isolated, method_replaced, raw_output, task_of
 from ...numerics import derive
-from ...stability import RecordedPredictions, adapter_after
+from ...predictions import Predictor, leading_adapter
 from ...training import call_with_arity, gathered
 from ._dropped_edges import with_dropped_edges
 from ._labels import settled
 from ._objective import Objective
 from ._settings import Settings
 from ._student import Student
-from ._teachers import ModelTeacher, RecordedTeacher, teacher_for
+from ._teachers import teacher_for
 from ._unlabelled import UnlabelledBatches
 
 
@@ -29,13 +29,10 @@ class Run:
     def __init__(self, options: Settings, trainer: Trainer, models: list[nn.Module], place: Mapping[str, int]) -> None:
         self._options, self._trainer = options, trainer
         self._objective = Objective(options.temperature, options.correct_weight)
-        self._teacher: RecordedTeacher | ModelTeacher = teacher_for(
-            options.teacher, models, options.adapter, options.teacher_adapter, options.cache_bytes
-        )
-        adapters = [adapter_for(model, options.adapter) for model in models]
-        if isinstance(options.teacher, RecordedPredictions):
-            adapters = [adapter_after(options.teacher, adapter) for adapter in adapters]
-        self._students = list(map(Student, models, adapters))
+        students = Predictor.of(models, "module", options.adapter)
+        teacher = students.other(options.teacher, "teacher", options.teacher_adapter, device=device_of(models[0]))
+        self._teacher = teacher_for(teacher, students, options.cache_bytes)
+        self._students = [Student(own.model, leading_adapter(own, [students, teacher])) for own in students.sources]
         self._settled: set[Student] = set()
         self.unlabelled = (
             None if options.unlabelled is None else UnlabelledBatches(options.unlabelled, options.seed, **place)
@@ -74,6 +71,8 @@ class Run:
                 "Nothing was distilled in a whole epoch: no training step had a loss and an item that the teacher "
                 "knows. Recorded predictions must be those of the items that are trained on."
             )
+        if not self._has_warned:
+            self._teacher.end_first_epoch()
         self._has_warned = True
         return torch.stack(terms).mean() if terms else torch.zeros((), device=self._trainer.lightning_module.device)
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Real
-from os import PathLike
 from typing import Any
 
 from torch import nn
@@ -13,13 +12,13 @@ from ..._checks import check_count, check_share, warn_ignored
 from ..._files import expanded
 from ...identity import digest_of_batch
 from ...model import ModelAdapter, weights_of
-from ...stability import RecordedPredictions, average
-from ._teachers import GivenTeacher
+from ...predictions import Checkpoint, RecordedPredictions, opened
+from ...stability import average
 
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    teacher: GivenTeacher
+    teacher: Any
     weight: float | Callable[[int], float]
     temperature: float
     correct_weight: float
@@ -44,11 +43,8 @@ class Settings:
             warn_ignored("num_copies", "it needs `drop_edges`")
         if isinstance(self.unlabelled, Iterator):
             raise TypeError("`unlabelled` is read again and again, so it must be a loader or a list, not an iterator.")
-        if isinstance(self.teacher, RecordedPredictions):
-            if self.drop_edges:
-                raise ValueError("`drop_edges` needs a teacher that can be run, and recorded predictions cannot.")
-            if self.teacher_adapter is not None:
-                warn_ignored("teacher_adapter", "recorded predictions know their own scale")
+        if self.drop_edges and isinstance(_each(self.teacher)[0], RecordedPredictions):
+            raise ValueError("`drop_edges` needs a teacher that can be run, and recorded predictions cannot.")
 
     def weight_in(self, epoch: int) -> float:
         weight = self.weight(epoch) if callable(self.weight) else self.weight
@@ -62,24 +58,27 @@ def _check_amount(what: str, value: Any, *, allow_zero: bool = True) -> None:
         raise ValueError(f"{what} must be a finite number {'of at least' if allow_zero else 'above'} 0; got {value!r}.")
 
 
-def read_teacher(teacher: Any, adapter: ModelAdapter | None) -> GivenTeacher:
-    if isinstance(teacher, list | tuple | nn.ModuleList):
-        return average(teacher, adapter=adapter)
-    if isinstance(teacher, str | PathLike) and not expanded(teacher).is_file():
-        raise FileNotFoundError(
-            f"`teacher` names {teacher}, which is no checkpoint file. Open recorded predictions with `load_result`."
-        )
-    if not isinstance(teacher, GivenTeacher):
-        raise TypeError(
-            "`teacher` must be a module, a list of them, a checkpoint's path or recorded predictions; got "
-            f"{type(teacher).__name__}."
-        )
-    return teacher
+def _each(teacher: Any) -> list[Any]:
+    return teacher if isinstance(teacher, list) else [teacher]
 
 
-def digest_of_teacher(teacher: GivenTeacher) -> str:
-    if isinstance(teacher, RecordedPredictions):
-        content: Any = [teacher.outputs, *teacher.ids]
-    else:
-        content = weights_of(teacher) if isinstance(teacher, nn.Module) else expanded(teacher).read_bytes()
-    return (digest_of_batch(content) or b"").hex()
+def read_teacher(teacher: Any, adapter: ModelAdapter | None) -> Any:
+    """A module, a record or a checkpoint's path, or a list of records or paths."""
+    entries = opened(teacher, "teacher")
+    if not entries:
+        raise ValueError("`teacher` is empty.")
+    if len({isinstance(entry, RecordedPredictions) for entry in entries}) > 1:
+        raise ValueError("`teacher` mixes models and recorded predictions. Record all of them, or none.")
+    if entries[0] is not teacher and any(isinstance(entry, nn.Module) for entry in entries):
+        return average(entries, adapter=adapter)
+    entries = [entry.path if isinstance(entry, Checkpoint) else entry for entry in entries]
+    return entries if len(entries) > 1 else entries[0]
+
+
+def digest_of_teacher(teacher: Any) -> str:
+    def content(entry: Any) -> Any:
+        if isinstance(entry, RecordedPredictions):
+            return [entry.outputs, *entry.ids]
+        return weights_of(entry) if isinstance(entry, nn.Module) else expanded(entry).read_bytes()
+
+    return "".join((digest_of_batch(content(entry)) or b"").hex() for entry in _each(teacher))

@@ -1,85 +1,86 @@
 """What a student should answer on a batch: from models that are run, or from recorded predictions."""
 
-import copy
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from os import PathLike
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from ..._checks import warn
 from ..._compat import version_of
 from ...graph import is_sampled
-from ...model import (
-    ModelAdapter,
-    Predictions,
-    adapter_for,
-    attributes_read,
-    device_of,
-    isolated,
-    locate,
-    raw_output,
-    read_checkpoint,
-    read_reference,
-    task_of,
-    weights_by_member,
-    weights_in,
-    with_weights,
-)
-from ...stability import RecordedPredictions, RecordedReference
-from ...training import models_in
+from ...measures import differ
+from ...model import ModelAdapter, Rows, attributes_read, isolated, locate, raw_output, task_of
+from ...predictions import Alignment, Meeting, Outputs, Predictor, Source
 from ._cache import AnswerCache
-from ._labels import graph_of, rows_with_training_labels
-
-GivenTeacher = nn.Module | str | PathLike | RecordedPredictions
+from ._labels import graph_of, rows_with_training_labels, training_labels
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """The student's outputs and the teacher's for the same rows, both ``[rows, labels, classes]``."""
+    """The student's outputs and the teacher's, ``[rows, labels, classes]``, on the rows and classes that both have."""
 
     outputs: Tensor
     goals: Tensor
-    teacher_adapter: ModelAdapter
-    """With the threshold at which the teacher decides."""
-    labelled: Predictions | None
-    """With the training labels of those rows, if they were asked for."""
+    is_right: Tensor | None
+    """``[rows, labels]``, if it was asked for: where the teacher's decision is a training label."""
 
-
-def _with_labels(batch: Any, raw: Tensor, adapter: ModelAdapter) -> Predictions:
-    return Predictions(**vars(rows_with_training_labels(adapter, batch, raw.shape)), outputs=task_of(adapter).read(raw))
+    @classmethod
+    def of(cls, student: Outputs, teachers: Sequence[Outputs], alignment: Alignment, labelled: Rows | None) -> "Lesson":
+        outputs, task, is_right = alignment.outputs(student)[0], task_of(alignment.adapter(teachers[0])), None
+        each = [own for teacher in teachers for own in alignment.outputs(teacher).to(outputs)]
+        goals = each[0] if len(each) == 1 else task.average(torch.stack(each))
+        if labelled is not None:
+            is_right = ~differ(task.decide(goals), training_labels(labelled), task.decision.tolerance)
+        if (classes := alignment.shared_classes) is not None:
+            outputs, goals = outputs[..., classes], goals[..., classes]
+        if (columns := alignment.shared_columns) is not None:
+            outputs, goals, is_right = (
+                outputs[:, columns],
+                goals[:, columns],
+                None if is_right is None else is_right[:, columns],
+            )
+        return cls(outputs, goals, is_right)
 
 
 class RecordedTeacher:
     """Rows are matched by id, and those that were not recorded are left out."""
 
-    def __init__(self, recorded: RecordedPredictions) -> None:
-        self._recorded = recorded
-        self._reference: RecordedReference | None = None
+    def __init__(self, records: list[Source]) -> None:
+        self._records, self._meeting, self._is_first_epoch = records, Meeting({}, once=False), True
 
     def lesson(self, batch: Any, raw: Tensor, adapter: ModelAdapter, *, labels: bool, recurs: bool) -> Lesson:
-        self._reference = self._reference or RecordedReference(self._recorded, adapter)
-        found = _with_labels(batch, raw, adapter)
+        found = rows_with_training_labels(adapter, batch, raw.shape)
         if adapter.level == "node" and is_sampled(graph_of(batch, adapter)):  # the others lack neighbours
             found = found.keeping(found.rows < found.store["batch_size"])
-        found, answers = self._reference.of_batch(batch, found)
-        goals = task_of(adapter).average(torch.stack([own.outputs for own in answers]))
-        return Lesson(found.outputs, goals, self._reference.adapter, found if labels else None)
+        sides = [[(Source("module", None, adapter), raw[None, found.rows])], [(each, None) for each in self._records]]
+        found, ((student,), teachers) = self._meeting.outputs(found, sides)  # type: ignore[arg-type]
+        alignment = Alignment([student, *teachers])
+        if self._is_first_epoch and found.target is not None:
+            self._meeting.note_labels(alignment.labels(teachers[0], found.target), adapter)
+        return Lesson.of(student, teachers, alignment, found if labels else None)
 
     def next_batch(self) -> None:
         """Nothing is kept."""
+
+    def end_first_epoch(self) -> None:
+        self._is_first_epoch = False
+        if (relabelled := self._meeting.end()) is not None:
+            if relabelled.is_renumbering:
+                raise ValueError(f"{relabelled.reason}. As it is, the teacher would teach the wrong classes.")
+            warn(f"{relabelled.reason}.")
 
 
 class ModelTeacher:
     """The mean of some models, which run isolated on the student's device."""
 
-    def __init__(
-        self, models: list[nn.Module], adapters: list[ModelAdapter], cache_bytes: int, num_students: int
-    ) -> None:
-        self._models, self._adapters = models, adapters
+    def __init__(self, teacher: Predictor, cache_bytes: int, num_students: int) -> None:
+        self._models = models = teacher.modules()
+        self._sources = teacher.sources
         self._cache, self._of_this_batch = AnswerCache(cache_bytes), AnswerCache(cache_bytes * (num_students > 1))
         tensors = chain.from_iterable(chain(model.parameters(), model.buffers()) for model in models)
         self._weights = [tensor for tensor in tensors if type(tensor) in (Tensor, nn.Parameter)]
@@ -98,18 +99,24 @@ class ModelTeacher:
         """``recurs`` says whether a later epoch may bring the same input."""
         cache = self._cache if recurs else self._of_this_batch
         goals = cache.get(batch, self._attributes_read(batch), adapter, partial(self._ask, batch, adapter))
-        found = _with_labels(batch, raw, adapter) if labels else None
-        outputs = task_of(adapter).read(raw) if found is None else found.outputs
-        if goals.shape != outputs.shape:
+        if len(goals) != len(raw):
             raise ValueError(
-                f"The teacher's output has the shape {list(goals.shape)} as [rows, labels, classes], and the student's "
-                f"{list(outputs.shape)}. Select the same part of both with `adapter=` and `teacher_adapter=`."
+                f"The teacher's output has {len(goals):,} rows, and the student's {len(raw):,}. Select the same part "
+                "of both with `adapter=` and `teacher_adapter=`."
             )
-        return Lesson(outputs, goals.to(outputs), adapter, found)
+        student, teacher = (
+            Outputs.read("module", adapter, raw[None]),
+            Outputs("teacher", self._sources[0].beside(adapter), goals[None].to(raw.device)),
+        )
+        found = rows_with_training_labels(adapter, batch, raw.shape) if labels else None
+        return Lesson.of(student, [teacher], Alignment([student, teacher]), found)
+
+    def end_first_epoch(self) -> None:
+        """It has no labels of its own to check."""
 
     def _attributes_read(self, batch: Any) -> set[str] | None:
         """``None`` for all."""
-        if not isinstance(batch, Data) or any(adapter.forward is not None for adapter in self._adapters):
+        if not isinstance(batch, Data) or any(source.adapter.forward is not None for source in self._sources):
             return None
         keys = tuple(batch.stores[0])
         if keys not in self._read:
@@ -119,14 +126,13 @@ class ModelTeacher:
 
     def _ask(self, batch: Any, student: ModelAdapter, seed: int = 0) -> Tensor:
         outputs = []
-        for model, own in zip(self._models, self._adapters, strict=True):
-            index = student.output_index if own.output_index is None else own.output_index
-            adapter = replace(student, forward=own.forward, output=own.output, output_index=index)
+        for model, source in zip(self._models, self._sources, strict=True):
+            adapter = source.beside(student)
             with isolated(model, seed=seed) as running:
                 raw = raw_output(adapter, running, batch).detach()
             if not self._has_answered:
                 task_of(adapter).check(raw)
-            outputs.append(task_of(adapter).read(raw))
+            outputs.append(Outputs.read("teacher", adapter, raw[None]).outputs[0])
         if len(shapes := {tuple(own.shape) for own in outputs}) > 1:
             raise ValueError(f"The teacher's members differ in shape, as [rows, labels, classes]: {sorted(shapes)}.")
         answers = outputs[0] if len(outputs) == 1 else task_of(student).average(torch.stack(outputs))
@@ -152,35 +158,14 @@ class ModelTeacher:
             )
 
 
-def _models_in_checkpoint(path: str | PathLike, like: nn.Module) -> list[nn.Module]:
-    saved = weights_in(read_checkpoint(path))
-    members = [] if saved.keys() == like.state_dict().keys() else weights_by_member(saved)
-    return [with_weights(like, weights, path) for weights in members] or [read_reference(path, like)]
-
-
-def teacher_for(
-    given: GivenTeacher,
-    students: list[nn.Module],
-    adapter: ModelAdapter,
-    teacher_adapter: ModelAdapter | None,
-    cache_bytes: int,
-) -> RecordedTeacher | ModelTeacher:
-    """``adapter`` is the one that the user gave."""
-    if isinstance(given, RecordedPredictions):
-        return RecordedTeacher(given)
-    device = device_of(students[0])
-    if isinstance(given, nn.Module):
-        trained = {id(weight) for student in students for weight in student.parameters() if weight.requires_grad}
-        if any(id(weight) in trained for weight in given.parameters()):
-            raise ValueError("`teacher` shares weights with the module that is trained. Pass a `copy.deepcopy` of it.")
-        models = [m if device_of(m, device) == device else copy.deepcopy(m).to(device) for m in models_in(given)]
-    else:
-        models = [model.to(device) for model in _models_in_checkpoint(given, students[0])]
-    of_student = adapter_for(students[0], adapter)
-    adapters = [
-        adapter_for(model, teacher_adapter or adapter)
-        if teacher_adapter or hasattr(type(model), "carries_adapter")
-        else of_student
-        for model in models
-    ]
-    return ModelTeacher(models, adapters, cache_bytes, len(students))
+def teacher_for(teacher: Predictor, students: Predictor, cache_bytes: int) -> RecordedTeacher | ModelTeacher:
+    if teacher.records:
+        return RecordedTeacher(teacher.sources)
+    trained = {id(weight) for own in students.sources for weight in own.model.parameters() if weight.requires_grad}
+    if any(
+        id(weight) in trained for own in teacher.sources if own.weights is None for weight in own.model.parameters()
+    ):
+        raise ValueError("`teacher` shares weights with the module that is trained. Pass a `copy.deepcopy` of it.")
+    if len({own.adapter.class_names for own in teacher.sources}) > 1:
+        raise ValueError("The teacher's members differ in their `class_names`, so they have no average.")
+    return ModelTeacher(teacher, cache_bytes, students.num_models)

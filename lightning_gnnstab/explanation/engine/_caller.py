@@ -11,8 +11,9 @@ from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data
 
 from ...graph import HOP, LINK, NODE_TYPE, WRAPPER, Graphs, Links, SamplerLayout
-from ...model import ExplainableTask, ModelAdapter, Recognition, attributes_read, dtype_of, raw_output, task_of
+from ...model import ModelAdapter, Recognition, attributes_read, dtype_of, raw_output, task_of
 from ...numerics import mix, uniform
+from ...tasks import Task
 from ..masks import AnchoredGraphs
 
 _RANKINGS = {getattr(owner, name) for owner in (torch, Tensor) for name in ("sort", "argsort", "topk")}
@@ -63,7 +64,7 @@ class ModelCaller:
     """If its rows are the nodes of one type among several, that type's number."""
 
     @cached_property
-    def task(self) -> ExplainableTask:
+    def task(self) -> Task:
         return task_of(self.adapter)
 
     @property

@@ -27,8 +27,8 @@ from ...graph import (
     reusing_products,
 )
 from ...identity import cached, kept_copy, recall, remember
+from ...measures import UNLABELLED
 from ...model import (
-    UNLABELLED,
     ModelAdapter,
     Recognition,
     adapter_for,
@@ -38,6 +38,7 @@ from ...model import (
     isolated,
     raw_output,
     recorded_steps,
+    task_of,
     unwrap,
     with_cheaper_features,
 )
@@ -102,7 +103,7 @@ class ForwardPass:
 
     @property
     def predicts_classes(self) -> bool:
-        return self.answer.adapter.task not in ("regression", "ranking")
+        return task_of(self.answer.adapter).has_classes
 
     def layout(self, on: On) -> MaskLayout:
         return MaskLayout(self.graphs, self.features.required() if on in ("features", "columns") else self.features, on)

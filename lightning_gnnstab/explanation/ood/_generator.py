@@ -8,7 +8,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 
 from ..._checks import check_count
 from ...graph import Graphs
-from ...model import class_labels
+from ...measures import class_labels
 from ...numerics import segment_mean, segment_sum
 from ..masks import EdgeUnits
 from ..networks import MAX_GRAPHS, GCNEncoder, NodeInputs, corpus, minibatches, neighbour_sum, training_mode

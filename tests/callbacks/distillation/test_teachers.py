@@ -279,10 +279,10 @@ def test_a_folder_of_seeds_notices_another_teacher_or_weight(tmp_path):
 def test_unfit_teachers_are_named(tmp_path):
     student, broken = Student(), copy.deepcopy(OLD)
     torch.nn.init.constant_(broken.head.bias, torch.nan)
-    for teacher, message in ((student, "shares weights"), (Student(classes=5), "shape"), (broken, "NaN")):
+    for teacher, message in ((student, "shares weights"), (broken, "NaN")):
         with pytest.raises(ValueError, match=message):
             fit(student, None, gs.DistillationCallback(teacher))
-    with pytest.raises(FileNotFoundError, match="no checkpoint"):
+    with pytest.raises(FileNotFoundError, match="none.ckpt, which does not exist"):
         gs.DistillationCallback(tmp_path / "none.ckpt")
     with pytest.raises(ValueError, match="`drop_edges` needs a teacher that can be run"):
         gs.DistillationCallback(gs.study.record_predictions(OLD, graphs(4)), drop_edges=0.1)

@@ -1,0 +1,119 @@
+"""Finding items in a record by their ids."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..data import Column, IdIndex
+from ..model import ModelAdapter, Rows, chosen_column
+from ._alignment import Outputs
+from ._ids import item_ids
+from ._item_attributes import structure_of
+from ._lineup import Lineup, line_up
+from ._predictor import Source
+from ._recorded import RecordedPredictions
+
+_GIVE_IDS = (
+    "Record and compare with `id_key=`, an attribute that names each item. If the nodes do keep their numbers, "
+    "`data.n_id = torch.arange(data.num_nodes)` with `id_key='n_id'` says so."
+)
+
+
+class Finder:
+    """A recorded source, read as the counterpart of a model with the settled adapter ``lead``."""
+
+    def __init__(self, source: Source, lead: ModelAdapter) -> None:
+        self.recorded: RecordedPredictions = source.model
+        self.name, self.adapter = source.name, source.beside(lead)
+        self._raw, self.target, index = self.recorded.outputs, self.recorded.target, self.adapter.output_index
+        if self.recorded.output_index is None and self._raw.size(2) > 1 and index is not None:
+            has_columns = self.target is not None and self.target.size(1) > 1
+            self._raw, self.target = (
+                chosen_column(self._raw, index),
+                chosen_column(self.target, index) if has_columns else None,
+            )
+        if (self.adapter.output, lead.output) == ("logits", "probs") and 0 <= self._raw.min() <= self._raw.max() <= 1:
+            raise ValueError(
+                "The recorded outputs lie between 0 and 1 but were recorded as logits, while the model's are "
+                "probabilities. Record them again with `adapter=ModelAdapter(output='probs')`."
+            )
+
+    @cached_property
+    def _index(self) -> IdIndex:
+        return IdIndex(self.recorded.ids)
+
+    def _find(self, ids: list[Column], statistics: Mapping[str, Tensor], target: Tensor | None) -> Tensor:
+        """The recorded row of each id, or -1. The rest tells whether mere numbers still mean the same items."""
+        places, recorded = self._index.find(ids), self.recorded
+        if recorded.id_key is not None:
+            return places
+        known, then, now = places >= 0, dict(recorded.statistics), dict(statistics)
+        if target is not None and recorded.target is not None and target.shape[1:] == recorded.target.shape[1:]:
+            then["label"], now["label"] = recorded.target, target.cpu()
+        for name in sorted(then.keys() & now.keys()):
+            if bool(((then[name][places[known]] - now[name][known]).abs() > 0).any()):
+                raise ValueError(
+                    f"The items have no ids, and the data is not the recorded one: `{name}` differs at the same "
+                    f"position. {_GIVE_IDS}"
+                )
+        return places
+
+    def find_recorded(self, other: RecordedPredictions) -> Tensor:
+        if other.ids is self.recorded.ids:  # they ran on the same batches
+            return torch.arange(other.outputs.size(1))
+        if (self.recorded.id_key is None) != (other.id_key is None):
+            raise ValueError(
+                "One side's items have ids and the other's only their positions, so they cannot be matched. Record "
+                "both with `id_key`."
+            )
+        self.check_candidates(other.candidates)
+        return self._find(other.ids, other.statistics, other.target)
+
+    def find_rows(self, found: Rows) -> Tensor:
+        id_key = self.recorded.id_key
+        if id_key is not None:
+            return self._find(item_ids(found, id_key), {}, None)
+        is_collated = any("ptr" in store and len(store["ptr"]) > 2 for store in found.graph.node_stores)
+        if self.recorded.level == "graph" or is_collated:
+            raise ValueError(f"The recorded items have no ids, and a loader's order may change. {_GIVE_IDS}")
+        return self._find(item_ids(found, None), structure_of(found), found.target)
+
+    def check_candidates(self, candidates: Column | None) -> None:
+        if candidates is not None and self.recorded.candidates is None and self.recorded.id_key is not None:
+            raise ValueError("The output's columns are nodes, whose ids were not recorded. Record it as a ranking.")
+
+    def outputs(self, places: Tensor, device: torch.device | None = None) -> Outputs:
+        is_other_task = self.adapter.task != self.recorded.decision.task
+        target = None if self.target is None or is_other_task else self.target[places]
+        return Outputs.read(self.name, self.adapter, self._raw[:, places].to(device), self.recorded.candidates, target)
+
+
+class Matching:
+    """Recorded sides by the ids of ``lead``, which is one of their sources, and whose adapter is settled.
+
+    Attributes:
+        places: For each side and source, its row for each of the lead's, or -1.
+    """
+
+    def __init__(self, sides: Sequence[Sequence[Source]], lead: Source) -> None:
+        self._lead: RecordedPredictions = lead.model
+        self._finders = [[Finder(source, lead.adapter) for source in side] for side in sides]
+        self.places = [[finder.find_recorded(self._lead) for finder in side] for side in self._finders]
+        self._lead_at = next((s, side.index(lead)) for s, side in enumerate(sides) if lead in side)
+
+    def found_in(self, *sides: int) -> Tensor:
+        """Flags for the lead's rows that all sources of these sides have."""
+        return torch.stack([own for side in sides for own in self.places[side]]).amin(0) >= 0
+
+    def line_up(self, rows: Tensor) -> Lineup:
+        """Of these rows of the lead. Its labels count only if it has any at all."""
+        sides = [
+            [finder.outputs(own[rows]) for finder, own in zip(finders, places, strict=True)]
+            for finders, places in zip(self._finders, self.places, strict=True)
+        ]
+        side, place = self._lead_at
+        target, queries = self._finders[side][place].target, self._lead.queries
+        target = None if target is None or target.isnan().all() else target[rows]
+        return line_up(sides, sides[side][place], target, None if queries is None else queries[rows])

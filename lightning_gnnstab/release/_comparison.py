@@ -1,0 +1,260 @@
+"""A candidate's answers beside a reference's, and everything that follows from them without the models."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import torch
+from scipy.special import stdtrit
+from torch import Tensor
+
+from .._checks import check_choice, check_count
+from .._frames import Tabular
+from ..data import Column, as_array, take
+from ..measures import HIGHER_IS_STEADIER, differ, estimate_by_jackknife, groups_by, places_by, range_in_words
+from ..numerics import Estimate
+from ..predictions import id_columns
+from ..tasks import Answers, Decision, task_for
+from ._change import Change, ChangeSummary, quality_of
+from ._limits import keeps
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class SeedNoise:
+    """One measure of a candidate's change, beside what retraining the old recipe does to it.
+
+    Attributes:
+        candidate: From the reference to the candidate.
+        mean: From the reference to a retraining, on average.
+        bound: What one more retraining would keep 95 times in 100: an upper bound, or for an overlap a lower one.
+        exceeded: Whether the candidate is beyond the bound. NaN is.
+    """
+
+    candidate: float
+    mean: float
+    bound: float
+    exceeded: bool
+
+
+def _seed_noise(measure: str, candidate: float, retrained: list[float]) -> SeedNoise:
+    """Student's one-sided prediction bound."""
+    values, sign = torch.tensor(retrained, dtype=torch.float64), -1 if measure in HIGHER_IS_STEADIER else 1
+    mean, count = float(values.mean()), len(values)
+    bound = mean + sign * float(stdtrit(count - 1, 0.95)) * float(values.std()) * math.sqrt(1 + 1 / count)
+    return SeedNoise(candidate, mean, bound, not keeps(candidate, bound, is_floor=sign < 0))
+
+
+@dataclass(frozen=True, repr=False)
+class ReleaseComparison(Tabular):
+    """What ``compare_release`` found, in the order of the reference's items. It saves and loads like any result.
+
+    A row is a node, graph or link. It is one item, or one for each of its known labels or targets.
+
+    Attributes:
+        reference: ``[models, items, classes]`` probabilities, or ``[models, items, 1]`` values or scores. There are
+            several models if an ensemble is compared in pairs.
+        candidate: ``[items, classes]``, likewise.
+        target: ``[items]``: the true classes or values, if the candidate's data has labels.
+        ids: Of the matched rows: one column, or two with the links' ends.
+        rows: ``[items]``: each item's place in ``ids``.
+        level: What a row is: ``"node"``, ``"edge"`` or ``"graph"``.
+        decision: The task, with the candidate's threshold, the tolerance or the length of lists.
+        reference_decision: The same with the reference's threshold.
+        new_ids: Of the rows that the candidate alone answered.
+        vanished_ids: Of those that the reference alone did.
+        num_invalid: For how many rows, matched or not, the candidate returned NaN or infinity.
+        labels: ``[items]``: the column that each item stands for, if there are several labels or targets.
+        queries: ``[items]``: in a ranking, the list that each item competes in.
+        groups: The user's attributes by name, with a value for each matched row.
+        statistics: ``in_degree`` or the like by name, with a value for each matched row.
+        retrainings: ``[retrainings, items, classes]``: the answers of the old recipe under other seeds.
+        class_names: Of the classes, or of the labels or targets, if a side has any. The candidate's come first.
+        relabelled: If the matched items' labels have changed wholesale since they were recorded, a sentence on how.
+    """
+
+    reference: Tensor
+    candidate: Tensor
+    target: Tensor | None
+    ids: list[Column]
+    rows: Tensor
+    level: str
+    decision: Decision
+    reference_decision: Decision
+    new_ids: list[Column]
+    vanished_ids: list[Column]
+    num_invalid: int = 0
+    labels: Tensor | None = None
+    queries: Tensor | None = None
+    groups: dict[str, Column] = field(default_factory=dict)
+    statistics: dict[str, Tensor] = field(default_factory=dict)
+    retrainings: Tensor | None = None
+    class_names: list[str] | None = None
+    relabelled: str = ""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """What an older release had computed is computed again."""
+        vars(self).update({name: value for name, value in state.items() if name != "_change"})
+
+    @property
+    def num_matched(self) -> int:
+        """The rows that both answered."""
+        return len(self.ids[0])
+
+    @property
+    def num_new(self) -> int:
+        """The rows that the candidate alone answered. No measure counts them."""
+        return len(self.new_ids[0])
+
+    @property
+    def num_vanished(self) -> int:
+        """The rows that the reference alone answered. No measure counts them."""
+        return len(self.vanished_ids[0])
+
+    @cached_property
+    def num_unlabelled(self) -> int:
+        """The matched rows without any label, in data that has labels. No measure counts them."""
+        return self.num_matched - len(self.rows.unique_consecutive())
+
+    def _answers(self, decision: Decision, values: Tensor) -> Answers:
+        return task_for(decision).answers(values, self.target, self.labels, self.queries)
+
+    @cached_property
+    def _change(self) -> Change:
+        old = self._answers(self.reference_decision, self.reference)
+        return Change(
+            task_for(self.decision), old, self._answers(self.decision, self.candidate.unsqueeze(0)), self.rows
+        )
+
+    @cached_property
+    def summary(self) -> ChangeSummary:
+        """Every measure of the task with its interval, and each side's quality."""
+        return self._change.summary()
+
+    @property
+    def main_measure(self) -> str:
+        """``churn``, ``mae`` or ``top_k_overlap``; with a threshold, ``positive_overlap``."""
+        return "positive_overlap" if self.decision.thresholds else self._change.measures[0]
+
+    @cached_property
+    def seed_noise(self) -> dict[str, SeedNoise]:
+        """By measure, the change beside that of a new seed alone. Empty without ``retrainings``."""
+        if self.retrainings is None:
+            return {}
+        others = (self._answers(self.reference_decision, own.unsqueeze(0)) for own in self.retrainings)
+        found = [Change(self._change.task, self._change.old, other, self.rows).estimates() for other in others]
+        return {
+            measure: _seed_noise(measure, estimate.mean, [own[measure].mean for own in found])
+            for measure, estimate in self.summary.items()
+        }
+
+    @property
+    def exceeds_seed_noise(self) -> bool | None:
+        """Whether ``main_measure`` moved further than a new seed moves it; ``None`` without ``retrainings``."""
+        return self.seed_noise[self.main_measure].exceeded if self.seed_noise else None
+
+    def _groupings(self) -> dict[str, Column]:
+        """With a value for each item, or for each row if it is a statistic or the user's."""
+        return self._change.task.groupings(self._change.new) | self.statistics | self.groups
+
+    @property
+    def group_names(self) -> list[str]:
+        """What ``by_group`` takes."""
+        return list(self._groupings())
+
+    def by_group(self, name: str, quantiles: int = 7) -> dict[Any, ChangeSummary]:
+        """The summary for each group of items.
+
+        Args:
+            name: One of the ``groups`` or ``statistics``; or the true ``"class"``, the ``"label"`` column, or a
+                regression's ``"target"``. ``group_names`` lists them.
+            quantiles: Into how many groups of equal size a statistic or any floats are cut. Equal values stay together.
+
+        Returns:
+            By the group's string or integer, or by its range as text such as ``"2 to 5"``; lowest first.
+        """
+        import pandas as pd
+
+        groupings = self._groupings()
+        check_choice("name", name, groupings)
+        check_count("quantiles", quantiles)
+        values, is_by_row = groupings[name], name in self.groups or name in self.statistics
+        if not len(self.rows):
+            return {}
+        if isinstance(values, list) or not (values.is_floating_point() or name in self.statistics.keys() - self.groups):
+            codes, keys = pd.factorize(as_array(values), sort=True)
+            group, names = torch.tensor(codes), keys.tolist()
+            parts = places_by(group[self.rows] if is_by_row else group)
+            return {names[number]: self._change.summary(own) for number, own in parts}
+        ranges = groups_by((values[self.rows] if is_by_row else values).double(), quantiles)
+        return {range_in_words(low, high): self._change.summary(own) for low, high, own in ranges}
+
+    @cached_property
+    def _is_changed(self) -> Tensor:
+        return differ(self._change.old.decided, self._change.new.decided, self.decision.tolerance).any(0)
+
+    def _table(self, items: Tensor) -> "pd.DataFrame":
+        import pandas as pd
+
+        rows, change = self.rows[items], self._change
+        columns = id_columns([take(column, rows) for column in self.ids])
+        columns |= {n: v[items] for n, v in (("label", self.labels), ("target", self.target)) if v is not None}
+        old = ["reference"] if len(self.reference) == 1 else [f"reference_{m}" for m in range(len(self.reference))]
+        sides = [(name, change.old, model) for model, name in enumerate(old)] + [("candidate", change.new, 0)]
+        for name, side, model in sides:
+            decided = side.decided[model, items]
+            columns[name] = decided if change.task.is_continuous or decided.isnan().any() else decided.long()
+        for name, side, model in () if change.task.is_continuous else sides:
+            values = side.values[model, items]
+            columns[f"{name}_score"] = values[:, -1] if values.size(1) <= 2 else values.amax(1)
+        columns["changed"] = self._is_changed[items]
+        columns |= {f"group_{n}" if n in columns else n: take(values, rows) for n, values in self.groups.items()}
+        return pd.DataFrame({name: as_array(column) for name, column in columns.items()})
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The matched items as a table. ``summary.to_frame()`` has the measures.
+
+        Returns:
+            A row for each item: its ``id``, or a link's ``source`` and ``destination``; its ``label`` column and
+            ``target``, where there are such; the ``reference``'s and the ``candidate``'s class, value, or 1 for an
+            item in its top k; each one's score, which is the probability of a positive, or of the chosen one of
+            several classes; whether the answer ``changed``; and the user's groups.
+        """
+        return self._table(torch.arange(len(self.rows)))
+
+    def changed(self) -> "pd.DataFrame":
+        """The items whose answer changed; in regression, by more than the tolerance.
+
+        Returns:
+            Those rows of ``to_frame``, the largest move of the output first.
+        """
+        items = self._is_changed.nonzero().flatten()
+        moves = (self.reference[:, items] - self.candidate[items]).abs().amax((0, 2))
+        return self._table(items[moves.argsort(descending=True, stable=True)]).drop(columns="changed")
+
+    def _caption(self) -> str:
+        level = "link" if self.level == "edge" else self.level
+        parts = [f"{self.decision.task} of {self.num_matched:,} matched {level}s"]
+        parts += [f"{self.num_new:,} new", f"{self.num_vanished:,} vanished"]
+        parts += [f"{self.num_unlabelled:,} left out as unlabelled"] * bool(self.num_unlabelled)
+        if self.exceeds_seed_noise is not None:
+            parts.append(f"{self.main_measure} {'beyond' if self.exceeds_seed_noise else 'within'} seed noise")
+        return ", ".join(parts)
+
+    def _overview(self) -> "pd.DataFrame":
+        return self.summary.to_frame()
+
+
+def qualities_in(comparison: ReleaseComparison, name: str) -> tuple[Estimate, Estimate]:
+    """The reference's quality and the candidate's, with intervals for the choice of items."""
+    queries, change = comparison.queries, comparison._change
+    units = queries if queries is not None and len(queries.unique()) > 1 else comparison.rows
+
+    def estimate(side: Answers) -> Estimate:
+        ceiling = math.inf if name == "error" else 1.0
+        return estimate_by_jackknife(lambda own: quality_of(change.task, name, side.among(own), 0), units, ceiling)
+
+    return estimate(change.old), estimate(change.new)

@@ -1,0 +1,135 @@
+"""Recording what a release answered, and comparing a candidate with it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import torch
+
+from .._checks import check_choice, warn_ignored
+from ..data import Items, Stage
+from ..model import ModelAdapter
+from ..predictions import AnyModel, Device, Predictor, RecordedPredictions, Recorder, collect, group_of, modules_among
+from ._comparison import ReleaseComparison
+from ._matching import compared, warn_if_numbered
+
+
+def record_predictions(
+    model: AnyModel,
+    data: Any,
+    *,
+    id_key: str | Mapping[str, str] | None = None,
+    stage: Stage = "test",
+    adapter: ModelAdapter | None = None,
+    device: Device = None,
+) -> RecordedPredictions:
+    """Keep what a model answers, by your ids, so that a later candidate can be compared without it.
+
+    Args:
+        model: The deployed module, an ensemble, or a list of modules and checkpoints of their class. It is left as
+            it is.
+        data: A graph, a data set, a list, a loader or a ``LightningDataModule``.
+        id_key: The attribute with an integer, a string or a date for each node or graph. A link is named by its two
+            ends' ids, or by its own if the attribute is the links'. A heterogeneous graph may have one for each node
+            type, as ``{"user": "user_id", "film": "title"}``. Without it, items are numbered, and only the same data
+            can be compared.
+        stage: The split. Its mask, such as ``test_mask``, selects the nodes; a set of graphs is that split already.
+        adapter: How to call the model, and its threshold, tolerance or length of lists. The record keeps all of it
+            but the way of calling.
+        device: Where the model runs. By default it runs where it is; one that is elsewhere is copied.
+
+    Returns:
+        The outputs for every item of the split, labelled or not. ``save_result`` stores them.
+
+    Raises:
+        ValueError: An id occurs twice.
+    """
+    side, items = Predictor.of(model, "model", adapter, device=device), Items(data, stage)
+    if side.records:
+        raise TypeError("`model` holds recorded predictions already. Pass the model.")
+    (recording,) = collect(items, Recorder([side], items, id_key))
+    first, *others = records = [source.model for source in recording.sides[0]]
+    for name in ("output", "decision", "class_names"):
+        if any(getattr(other, name) != getattr(first, name) for other in others):
+            raise ValueError(f"The models differ in their `{name}`, and a record has one. Record each on its own.")
+    if len(shapes := {tuple(record.outputs.shape[1:]) for record in records}) > 1:
+        raise ValueError(f"The models' outputs differ in shape, as [rows, columns]: {sorted(shapes)}.")
+    return replace(first, outputs=torch.cat([record.outputs for record in records]))
+
+
+def compare_release(
+    candidate: AnyModel,
+    reference: AnyModel,
+    data: Any = None,
+    *,
+    id_key: str | Mapping[str, str] | None = None,
+    stage: Stage | None = None,
+    adapter: ModelAdapter | None = None,
+    groups: str | Sequence[str] = (),
+    retrainings: AnyModel | None = None,
+    ensemble: Literal["average", "pairs"] = "average",
+    reference_adapter: ModelAdapter | None = None,
+    device: Device = None,
+) -> ReleaseComparison:
+    """Find what a candidate answers differently from a release, on the items that both know.
+
+    Items are matched by id, in any order. The labels are those of ``data``; where it has any, items without one are
+    left out. Classes are aligned by the adapters' ``class_names``; without those, extra classes count as appended.
+
+    Args:
+        candidate: A module, an ensemble or a list, which count as their average, a checkpoint of the reference's
+            class, or recorded predictions or their folder.
+        reference: What ``record_predictions`` returned, or its folder. A module, an ensemble, a list or a checkpoint
+            of the candidate's class is run on ``data``, so it must know every node there.
+        data: A graph, a data set, a list, a loader or a ``LightningDataModule``. Records alone need none.
+        id_key: As in ``record_predictions``; by default the recorded one.
+        stage: The split; by default the recorded one, with the recorded ``mask``, or else ``"test"``.
+        adapter: How to call the models. What it leaves open about the task and the labels is as recorded. A reference
+            that was recorded with a threshold keeps it.
+        groups: Attributes of the items for ``by_group``: strings, integers, or floats to be cut into quantiles. A
+            link that lacks one takes its source's, or else its destination's.
+        retrainings: Two or more models of the old recipe under other seeds, in any form that ``reference`` takes.
+            They show what a new seed alone changes.
+        ensemble: Compare with a reference ensemble's ``"average"``, or with each member in ``"pairs"``, and take the
+            mean of the measures.
+        reference_adapter: For a reference and retrainings with another ``forward``, ``output``, ``output_index``,
+            ``threshold`` or ``class_names`` than the candidate.
+        device: Where the models run. By default each runs where it is; one that is elsewhere is copied.
+
+    Returns:
+        The measures with intervals, each side's quality, the same by group, and the changed items.
+
+    Raises:
+        ValueError: An id occurs twice, or items without ids are not those that were recorded.
+    """
+    check_choice("ensemble", ensemble, ("average", "pairs"))
+    new = Predictor.of(candidate, "candidate", adapter, like=modules_among(reference, retrainings), device=device)
+    if not new.live:  # a record is read as it was made, and `adapter` is for the models that run
+        new = replace(Predictor.of(new.records, "candidate"), adapter=adapter)
+    sides = [new, new.other(reference, "reference", reference_adapter, device=device)]
+    if retrainings is not None:
+        like = modules_among(reference)
+        sides.append(new.other(retrainings, "retrainings", reference_adapter, like=like, device=device))
+        if sides[2].num_models < 2:
+            raise ValueError("`retrainings` needs at least two models, to tell how much a seed's change varies.")
+    if ensemble == "pairs" and sides[1].num_models == 1:
+        warn_ignored("ensemble", "the reference is one model")
+    warn_if_numbered(sides[1])
+    if not any(side.live for side in sides):
+        unused = {"id_key": id_key, "stage": stage, "adapter": adapter, "groups": groups or None, "device": device}
+        for name in (name for name, value in unused.items() if value is not None):
+            warn_ignored(name, "all predictions are recorded already")
+    elif not new.live and adapter is not None and reference_adapter is not None:
+        warn_ignored("adapter", "the candidate is recorded, and the reference has `reference_adapter`")
+
+    record = next((record for side in (sides[1], new) for record in side.records), None)
+    items = Items(data, stage or (record.stage if record else "test"))
+    names = [groups] if isinstance(groups, str) else list(groups)
+    recorder = Recorder(
+        sides,
+        items,
+        id_key,
+        mask=record.mask if record and stage is None else None,
+        describe=lambda found, batch: {name: group_of(found, name) for name in names},
+    )
+    return compared(collect(items, recorder)[0], ensemble == "average")
