@@ -67,6 +67,20 @@ def test_a_metric_from_outside_is_shared_if_it_is_computed():
         lock_step(Computing)
 
 
+def test_a_global_is_not_shared_for_being_named_like_an_attribute(monkeypatch):
+    class Wrapping(Plain):
+        def __init__(self):
+            super().__init__()
+            self.model = torch.nn.Identity()
+
+        def on_train_epoch_end(self):
+            self.model(torch.ones(1))
+
+    ensemble = gs.EnsembleModule(Wrapping, 2)
+    monkeypatch.setitem(globals(), "model", ensemble)
+    make_trainer().fit(ensemble, loaders(8)[0])
+
+
 def test_a_list_on_the_class_is_shared_too():
     class Averaging(Plain):
         losses = []  # noqa: RUF012
