@@ -38,7 +38,7 @@ LOGGING_TESTED_ON = ("2.6.",)
 """How the versions of Lightning begin on which :func:`log_like_first` may be used. It writes their inner state."""
 
 
-def _at_use(owner: object, path: str) -> Callable[..., Any]:
+def _at_use(owner: Any, path: str) -> Callable[..., Any]:
     names = path.split(".")
     return lambda *args, **kwargs: reduce(getattr, names, owner)(*args, **kwargs)
 

@@ -1,5 +1,6 @@
 """Files that earlier releases wrote, with the values that they had then."""
 
+import datetime
 import shutil
 from functools import partial
 from pathlib import Path
@@ -83,3 +84,13 @@ def test_explainers_on_all_members_of_version_3():
     assert table.num_members == 3 and table.consensus == {"saliency consensus": "saliency"}
     lift = table.lift("saliency", "simoar")
     assert [lift.mean, lift.low] == pytest.approx([-0.0023346, -0.0549957], abs=1e-6)
+
+
+def test_results_of_version_4():
+    record, change, members = (gs.load_result(STORED / "v4" / name) for name in ("record", "comparison", "members"))
+    days = [datetime.date(2026, 3, day) for day in (3, 1, 2, 4)]
+    assert record.to_frame()["id"].tolist() == days and record.to_frame()["answer"].tolist() == [0, 1, 1, 0]
+    assert (record.target_key, record.mask, record.ignore_index, record.class_names) == ("kind", "held", -1, ["a", "b"])
+    assert change.class_names == ["c", "b", "a"] and change.changed()["id"].tolist() == [days[2]]
+    assert change.summary["negative_flips"].mean == 0.25
+    assert [item.id for item in members.worst()] == [days[2]]

@@ -12,6 +12,7 @@ from torchmetrics import Metric
 from .._checks import warn
 from ..model import ModelAdapter
 from ..numerics import SummedMetric
+from ..predictions import AnyModel
 from .comparison import Chosen, Draughtsman, keep_extremes
 from .engine import ExplainedClass, forward_pass
 from .explainers import ReadyExplainer
@@ -115,7 +116,7 @@ class ExplanationMetric(MeanScore):
 
     def update(  # type: ignore[override]
         self,
-        model: nn.Module,
+        model: AnyModel,
         batch: Any,
         edge_mask: Mask | None = None,
         index: Index = None,

@@ -21,7 +21,6 @@ from ._checkpoints import check_fit, load_weights, read_checkpoint, weights_in
 from ._composite import Composite, check_single_network
 from ._depth import recorded_steps
 from ._isolation import Snapshot, device_of, dtype_of, has_lazy_weights, isolated, leaving_no_trace, unwrap, weights_of
-from ._members import members_of
 from ._predictions import (
     Rows,
     as_matrix,

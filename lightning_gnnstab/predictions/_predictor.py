@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import torch
 from torch import nn
+from torch_geometric.data.data import BaseData
 
 from .._files import AnyPath, expanded
 from .._storage import read_result
@@ -17,7 +18,6 @@ from ..model import (
     adapter_beside,
     carried_by,
     device_of,
-    members_of,
     of_other_side,
     or_default,
     overridden,
@@ -26,7 +26,7 @@ from ..model import (
     unwrap,
 )
 from ..tasks import TASKS, Decision
-from ..training import EnsembleModule, models_in
+from ..training import EnsembleModule, members_of, models_in
 from ._average import Average
 from ._checkpoints import Build, Checkpoint, Weights, as_module, copy_of, models_in_checkpoint
 from ._recorded import RecordedPredictions, recorded_adapter
@@ -62,20 +62,23 @@ class Source:
         return adapter_beside(own, lead, self.name)
 
 
+def _is_list(given: Any) -> bool:
+    """A ``ModuleList`` with a ``forward`` of its own is one model."""
+    if isinstance(given, nn.Module):
+        return isinstance(given, nn.ModuleList) and type(given).forward is nn.Module.forward
+    return isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping | torch.Tensor | BaseData)
+
+
 def opened(given: Any, name: str) -> list[Any]:
     """Modules, records and checkpoints. Files and folders are read."""
     if isinstance(given, str | PathLike):
         if not expanded(given).exists():
             raise FileNotFoundError(f"`{name}` names {given}, which does not exist.")
         return [read_result(given, _STORED, name) if expanded(given).is_dir() else Checkpoint.read(given)]
-    if isinstance(given, nn.Module | RecordedPredictions | Checkpoint) and not isinstance(given, nn.ModuleList):
-        return [given]
-    if (
-        isinstance(given, Iterable)
-        and not isinstance(given, Mapping | torch.Tensor | bytes)
-        and not hasattr(given, "stores")
-    ):
+    if _is_list(given):
         return [entry for part in given for entry in opened(part, name)]
+    if isinstance(given, nn.Module | RecordedPredictions | Checkpoint):
+        return [given]
     raise TypeError(
         f"`{name}` must be a module, an ensemble, a checkpoint's path, recorded predictions or their folder, or a "
         f"list of those; got {type(given).__name__}."

@@ -32,11 +32,11 @@ from ..explanation import (
     warn_if_none_learns,
     warn_unused,
 )
-from ..model import ModelAdapter, members_of
+from ..model import ModelAdapter
 from ..predictions import AnyModel, Device, Predictor, Recorder
 from ..release import flips_in, warn_if_numbered
 from ..stability import StabilityResult, analyzed
-from ..training import EnsembleModule
+from ..training import EnsembleModule, members_of
 from ._item_names import read_names, with_names
 from ._result import StudyResult
 
@@ -103,7 +103,6 @@ def examine(
         node_label_key: The attribute with a text or a number for each node, for the drawings.
         options: The scoring keywords as one ``ScoreOptions``, which describes each.
         reference_adapter: For a reference that is called or read in another way than the members.
-        device: Where the models run. By default each runs where it is; one that is elsewhere is copied.
 
     Returns:
         What ``write_report`` shows, ``save_result`` stores and ``check_limits`` judges.
@@ -162,7 +161,7 @@ def why_unexplainable(stability: StabilityResult) -> str | None:
 
 
 def _warn_of_unused(options: ScoreOptions, max_explanations: int | None, max_members: int | None, why: str) -> None:
-    warn_unused(options, ["adapter"], why)
+    warn_unused(options, ["adapter", "device"], why)
     if max_explanations != 256:
         warn_ignored("max_explanations", why)
     if max_members is not None:

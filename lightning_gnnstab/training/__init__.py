@@ -1,7 +1,7 @@
 """Training several seeds of one module: in lock-step, or each in a Trainer of its own."""
 
 from .._files import keep_pickles_opening
-from ._ensemble import EnsembleModule, models_in
+from ._ensemble import EnsembleModule, members_of, models_in
 from ._fit_seeds import fit_seeds
 from ._ranks import check_strategy, gathered, log_mean
 from ._supervised import SupervisedModule

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from .._checks import check_choice, check_count, warn_ignored
 from .._files import AnyPath, check_version
 from ..measures import MAX_MEMBERS
-from ..model import RunnerName, members_of, read_checkpoint, unwrap, weights_of
+from ..model import RunnerName, read_checkpoint, unwrap, weights_of
 from ..numerics import derive, reseed
 from .lockstep import (
     LOADER_HOOKS,
@@ -371,3 +371,14 @@ def models_in(module: nn.Module) -> list[nn.Module]:
     """An ensemble's members, or the module itself."""
     module = unwrap(module)
     return list(module.members) if isinstance(module, EnsembleModule) else [module]
+
+
+def members_of(ensemble: nn.Module | Iterable[nn.Module]) -> list[nn.Module]:
+    """Those of an ``EnsembleModule``, or of a list of modules."""
+    members = getattr(unwrap(ensemble), "members", ensemble) if isinstance(ensemble, nn.Module) else ensemble
+    if isinstance(members, nn.Module) and not isinstance(members, nn.ModuleList):
+        raise TypeError(f"Expected an EnsembleModule or a list of modules; got one {type(ensemble).__name__}.")
+    listed = list(members)
+    if len(listed) < 2:
+        raise ValueError(f"At least two members are needed; got {len(listed)}.")
+    return listed

@@ -131,6 +131,33 @@ def test_every_form_of_data(door, form):
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def saved(model):
+    torch.save(model.state_dict(), "second.ckpt")
+    return "second.ckpt"
+
+
+SEVERAL = {
+    "tuple": lambda first, second: (first, second),
+    "ensemble": lambda *both: gs.EnsembleModule.from_members(list(both)),
+    "module and checkpoint": lambda first, second: [first, saved(second)],
+}
+
+
+@pytest.mark.parametrize(("door", "form"), crossed([door for door in DOORS if door != "recall_ladder"], SEVERAL))
+def test_every_form_of_several_models(door, form):
+    """They are members where several are taken, and elsewhere their average."""
+    are_members = door in OF_MEMBERS or door == "compare_explainers"
+    expected = DOORS[door](list(members()) if are_members else gs.average(members()), BATCH)
+    assert_same(
+        DOORS[door](SEVERAL[form](*members()), BATCH, **({} if door == "Metric" else {"device": "cpu"})), expected
+    )
+
+
+def test_a_record_cannot_be_explained():
+    with pytest.raises(TypeError, match="`model` has to run here"):
+        gs.explain(gs.record_predictions(members()[0], BATCH), BATCH, "saliency")
+
+
 def logged(**options):
     callback = gs.OARCallback(**FEW | options)
     return make_trainer(callback).validate(members()[0], DataLoader(HELD_OUT, 5), verbose=False)[0]["val/oar"]

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from ..._frames import Tabular, frame_of, frame_of_rows
 from ...data import Stage
-from ...model import ModelAdapter, members_of
+from ...model import ModelAdapter
 from ...numerics import estimate_crossed, estimate_mean
+from ...predictions import AnyModel, Device, Predictor
 from ..engine import ExplainedClass
 from ..explainers import Explainer, ReadyExplainer, name_of, resolve_explainer
 from ..masks import On, Perturb, TopK
@@ -68,7 +69,7 @@ class ExplanationAgreement(Tabular):
 
 @takes_options()
 def explanation_agreement(
-    members: nn.Module | Sequence[nn.Module],
+    members: AnyModel,
     data: Any,
     explainer: Explainer = "saliency",
     *,
@@ -93,6 +94,7 @@ def explanation_agreement(
     perturb: Perturb | None = None,
     donors: Any = None,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> ExplanationAgreement:
     """Let each member explain its own prediction for the same items, and see how far the explanations overlap.
 
@@ -107,7 +109,8 @@ def explanation_agreement(
     """
     scorer = Scorer(["simoar" if ood is None else "oar"], options).checked()
     named = {name_of(explainer): resolve_explainer(explainer)}
-    comparison = Comparison(members_of(members), named, scorer, consensus=False, overlap=True)
+    models = Predictor.of(members, "members", device=device).members()
+    comparison = Comparison(models, named, scorer, consensus=False, overlap=True)
     return _read(comparison.run(data, stage, max_explanations, train_graphs))[1]
 
 

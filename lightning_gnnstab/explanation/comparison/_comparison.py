@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from ..._checks import check_count, warn
 from ...data import Items, Stage
 from ...graph import on_device
-from ...model import ModelAdapter, device_of, members_of, unwrap
+from ...model import ModelAdapter, device_of
 from ...numerics import joined
-from ...training import EnsembleModule
+from ...predictions import AnyModel, Device, Predictor
 from ..engine import ExplainedBatch, ExplainedClass, ForwardPass, forward_pass, forward_passes
 from ..explainers import Explainer, ReadyExplainer, any_learns, fitted_copy, resolve_explainers, warn_if_none_learns
 from ..functional import Columns, explained_by_each, training_data
@@ -273,7 +273,7 @@ def _by_member(parts: list[list[Columns]]) -> Columns:
 
 @takes_options()
 def compare_explainers(
-    model: nn.Module | Sequence[nn.Module],
+    model: AnyModel,
     data: Any,
     explainers: Sequence[Explainer] | Mapping[str, Explainer] = ("saliency", "gradcam", "gnnexplainer"),
     *,
@@ -303,6 +303,7 @@ def compare_explainers(
     perturb: Perturb | None = None,
     donors: Any = None,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> ExplainerTable:
     """Explain the same graphs, nodes or links with each explainer, and score them on shared random numbers.
 
@@ -337,13 +338,8 @@ def compare_explainers(
     names = [scores] if isinstance(scores, str) else list(scores or default_scores(options))
     scorer = Scorer(names, options).checked("seed", "target", "truth_key")
     check_count("num_random", num_random)
+    members = Predictor.of(model, "model", device=device).modules()
     comparison = Comparison(
-        _one_or_several(model), resolved, scorer, num_random=num_random, adds_truth=scores is None, consensus=consensus
+        members, resolved, scorer, num_random=num_random, adds_truth=scores is None, consensus=consensus
     )
     return comparison.run(data, stage, max_explanations, train_graphs).table()
-
-
-def _one_or_several(model: Any) -> list[nn.Module]:
-    """A module of the user's is one model even if it has ``members``, whose outputs it may average."""
-    is_several = isinstance(model, list | tuple | nn.ModuleList) or isinstance(unwrap(model), EnsembleModule)
-    return members_of(model) if is_several else [model]

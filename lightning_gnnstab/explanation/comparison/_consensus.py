@@ -1,15 +1,15 @@
 """One explanation from several seeds."""
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...graph import on_device
-from ...model import ModelAdapter, device_of, members_of
+from ...model import ModelAdapter, device_of
+from ...predictions import AnyModel, Device, Predictor
 from ..engine import ExplainedBatch, ExplainedClass, ForwardPass, forward_pass
 from ..explainers import Explainer, in_users_order, resolve_explainer
 from ..functional import Index, batch_for, explained_by_each, likely_level
@@ -36,7 +36,7 @@ class Consensus:
 
 @takes_options()
 def explain_consensus(
-    members: nn.Module | Sequence[nn.Module],
+    members: AnyModel,
     batch: Any,
     explainer: Explainer = "saliency",
     *,
@@ -49,6 +49,7 @@ def explain_consensus(
     train_graphs: Any = None,
     chunk_size: int | None = None,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> Consensus:
     """Let each member explain the batch, and pool the explanations by their mean rank.
 
@@ -66,9 +67,9 @@ def explain_consensus(
     """
     if isinstance(top_k, str):
         raise ValueError(f"`top_k` must be a count or a share; got {top_k!r}.")
-    models, scorer = members_of(members), Scorer([], options)
+    models, scorer = Predictor.of(members, "members", device=device).members(), Scorer([], options)
     ready = fitted_to_each({"": resolve_explainer(explainer)}, models, train_graphs, scorer.options)
-    batch = batch_for(models[0], batch)
+    batch = batch_for(models[0], batch, device)
 
     def pass_of(member: int) -> AbstractContextManager[ForwardPass]:
         data = on_device(batch, device_of(models[member]))

@@ -5,12 +5,13 @@ from itertools import combinations
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..._checks import check_choice, check_share
 from ...data import Stage
 from ...model import ModelAdapter
 from ...numerics import Estimate, derive
+from ...predictions import AnyModel, Device
 from ..engine import ExplainedBatch, ExplainedClass
 from ..explainers import BatchedExplainer
 from ..masks import On, Perturb
@@ -75,7 +76,7 @@ def _adjoining(batch: ExplainedBatch, chosen: Tensor) -> Tensor:
 
 @takes_options(tolerates=lambda name, given: name == "train_graphs")
 def recall_ladder(
-    model: nn.Module,
+    model: AnyModel,
     data: Any,
     *,
     scores: Sequence[str] = ("simoar",),
@@ -102,6 +103,7 @@ def recall_ladder(
     perturb: Perturb | None = None,
     donors: Any = None,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> dict[str, dict[float, Estimate]]:
     """Score fake explanations with a rising share of true units. A good score improves at every step.
 

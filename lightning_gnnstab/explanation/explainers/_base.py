@@ -12,8 +12,10 @@ from torch_geometric.explain.algorithm import ExplainerAlgorithm
 from torch_geometric.explain.config import ModelMode, ModelReturnType
 
 from ..._checks import check_count, check_tensor
+from ...data import Items
 from ...model import ModelAdapter, isolated
 from ...numerics import Chunker, segment_sum
+from ...predictions import AnyModel, Device, Predictor
 from ..engine import ExplainedBatch, ExplainedClass, ForwardPass, Importances, forward_pass, forward_passes
 from ..masks import On
 from ..networks import MAX_TRAINING_SIZE
@@ -181,28 +183,34 @@ class TrainedExplainer(BatchedExplainer):
 
     def fit(
         self,
-        model: nn.Module,
+        model: AnyModel,
         graphs: Any,
         *,
         adapter: ModelAdapter | None = None,
         seed: int = 0,
         max_graphs: int = MAX_TRAINING_GRAPHS,
+        device: Device = None,
     ) -> Self:
         """Train from scratch, for the model's current weights.
 
         Args:
             model: A graph or node classifier. It is left as it was.
-            graphs: A data set, a list, a loader or one graph. In a node task, ``train_mask`` selects the nodes.
+            graphs: A data set, a list, a loader, a data module or one graph. In a node task, ``train_mask`` selects the
+                nodes.
             adapter: How to call the model.
             seed: For the initial weights and the order of the graphs.
             max_graphs: It learns from a fixed sample of this many graphs or nodes.
+            device: Where it learns; by default where the model is.
 
         Returns:
             The explainer itself.
         """
         check_count("max_graphs", max_graphs)
+        model = Predictor.of(model, "model", adapter, device=device).module()
         parts: list[ExplainedBatch] = []
-        with closing(forward_passes(model, graphs, adapter, "train", max_graphs)) as passes:
+        with closing(
+            forward_passes(model, Items(graphs, "train", "graphs").source, adapter, "train", max_graphs)
+        ) as passes:
             for batch in (batch for forward, _ in passes for batch in forward.batches()):
                 self._check_target(batch)
                 parts.append(batch)

@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..._checks import warn_ignored
 from ...graph import private_copy
 from ...model import ModelAdapter, dtype_of, isolated
+from ...predictions import AnyModel, Device
 from ..engine import ExplainedBatch, ExplainedClass, ForwardPass, Importances, forward_pass
 from ..explainers import (
     BatchedExplainer,
@@ -23,7 +24,7 @@ from ..explainers import (
 )
 from ..masks import DEFAULT_SHARE, On, TopK, choose, truth_keys
 from ..scores import ScoreOptions, Scorer, takes_options
-from ._question import Index, batch_for, likely_level, training_data
+from ._question import Index, batch_for, likely_level, one_model, training_data
 from ._user_masks import read_mask
 
 
@@ -73,7 +74,7 @@ def explained_by_each(
 
 @takes_options()
 def explain(
-    model: nn.Module,
+    model: AnyModel,
     batch: Any,
     explainer: Explainer,
     *,
@@ -85,13 +86,14 @@ def explain(
     chunk_size: int | None = None,
     on: On = "edges",
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> Any:
     """How important each edge, node or feature is to the model's prediction.
 
     The model is left as it was, and a graph's explanation does not depend on its batch mates.
 
     Args:
-        model: Of graphs, nodes or links.
+        model: Of graphs, nodes or links. An ensemble or a list stands for its average.
         batch: A PyG ``Data``, ``HeteroData`` or ``Batch``. A data set, a list, a loader or a data module's test split
             stands for the one batch of all its graphs, in the data set's order.
         explainer: ``"saliency"``, ``"integrated_gradients"``, ``"occlusion"``, ``"gradcam"``, ``"gnnexplainer"``,
@@ -115,10 +117,12 @@ def explain(
         >>> explain(zoo.GIN(1, 3), graph, "saliency").shape == (graph.num_edges,)
         True
     """
-    resolved = resolve_explainer(explainer)
+    resolved, model = resolve_explainer(explainer), one_model(model, options or ScoreOptions())
     warn_if_none_learns([resolved], train_graphs)
     if target != "predicted" and not isinstance(resolved, BatchedExplainer):
         warn_ignored("target", "a callable chooses for itself what it explains")
     ready, level = fitted_copy(resolved, model, training_data(train_graphs), adapter, seed), likely_level(index)
-    with forward_pass(model, batch_for(model, batch), adapter, level, seed=seed, chunk_size=chunk_size) as forward:
+    with forward_pass(
+        model, batch_for(model, batch, device), adapter, level, seed=seed, chunk_size=chunk_size
+    ) as forward:
         return in_users_order(forward.at_rows(index), importances_of(ready, forward, on, seed), target, on)

@@ -15,6 +15,7 @@ from ...data import Items
 from ...graph import graph_in, graphs_in, is_sampled, on_device
 from ...model import device_of
 from ...numerics import forked_rng, joined
+from ...predictions import AnyModel, Device, Predictor
 from ..engine import ExplainedBatch, ForwardPass, forward_pass
 from ..masks import On, choose
 from ..scores import ScoreOptions, Scorer
@@ -33,10 +34,14 @@ def training_data(graphs: Any) -> Any:
     return None if graphs is None else Items(graphs, "train", "train_graphs").source
 
 
-def batch_for(model: nn.Module, data: Any) -> Any:
-    """A batch stays as it is. Other data becomes the one batch of all its graphs, on the model's device."""
+def one_model(model: AnyModel, options: ScoreOptions) -> nn.Module:
+    return Predictor.of(model, "model", options.adapter, device=options.device).module()
+
+
+def batch_for(model: nn.Module, data: Any, device: Device) -> Any:
+    """A batch moves only to a ``device``. Other data becomes the one batch of all its graphs, on the model's device."""
     if _is_one_batch(data):
-        return data
+        return data if device is None else on_device(data, torch.device(device))
     items = Items(data, "test", "batch")
     with forked_rng(torch.device("cpu"), 0):  # a random transform gives `explain` and a score the same graphs
         batch = _collated(items)
@@ -77,7 +82,7 @@ def _collated(items: Items) -> Any:
 
 @dataclass(frozen=True)
 class Question:
-    model: nn.Module
+    model: AnyModel
     batch: Any
     edge_mask: Mask | None
     node_mask: Mask | None
@@ -95,8 +100,8 @@ class Question:
     ) -> Columns:
         """``measure`` every explanation after a ``check``, by default the scorer's. With none, columns are empty."""
         name, given = one_mask(edge_mask=self.edge_mask, node_mask=self.node_mask, feature_mask=self.feature_mask)
-        model, batch = self.model, batch_for(self.model, self.batch)
-        options, level = scorer.options, likely_level(self.index)
+        options, level, model = scorer.options, likely_level(self.index), one_model(self.model, scorer.options)
+        batch = batch_for(model, self.batch, options.device)
         with forward_pass(
             model, batch, options.adapter, level, seed=options.seed, chunk_size=options.chunk_size
         ) as forward:

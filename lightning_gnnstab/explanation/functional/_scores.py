@@ -4,12 +4,13 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..._checks import check_count
 from ..._frames import Tabular, frame_of, frame_of_rows
 from ...model import ModelAdapter
 from ...numerics import Estimate, estimate_mean
+from ...predictions import AnyModel, Device
 from ..engine import ExplainedBatch, ExplainedClass, ForwardPass
 from ..masks import On, Perturb, TopK
 from ..ood import EdgeGenerator
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 
 @takes_options()
 def score_explanations(
-    model: nn.Module,
+    model: AnyModel,
     batch: Any,
     edge_mask: Mask | None = None,
     *,
@@ -63,6 +64,7 @@ def score_explanations(
     perturb: Perturb | None = None,
     donors: Any = None,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> ExplanationScores:
     """SimOAR, or with ``ood`` OAR: the mean of ``f(G')_c - f(G)_c`` over perturbed graphs ``G'``.
 
@@ -72,7 +74,7 @@ def score_explanations(
     Explanations for Graph Neural Networks via Robustness Analysis".
 
     Args:
-        model: Of graphs, nodes or links. It is left as it was.
+        model: Of graphs, nodes or links. An ensemble or a list stands for its average. It is left as it was.
         batch: A PyG ``Data``, ``HeteroData`` or ``Batch``. A data set, a list, a loader or a data module's test split
             stands for the one batch of all its graphs, in the data set's order.
         edge_mask: ``[edges]``, or ``[len(index), edges]``; for a heterogeneous graph a dict of those by type; or a PyG
@@ -102,7 +104,7 @@ def score_explanations(
 
 @takes_options()
 def removal_score(
-    model: nn.Module,
+    model: AnyModel,
     batch: Any,
     edge_mask: Mask | None = None,
     *,
@@ -120,6 +122,7 @@ def removal_score(
     num_samples: int | None = None,
     seed: int = 0,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> Tensor:
     """The probability of the explained class after all outside the explanation is taken away (RM).
 
@@ -135,7 +138,7 @@ def removal_score(
 
 @takes_options()
 def fidelity(
-    model: nn.Module,
+    model: AnyModel,
     batch: Any,
     edge_mask: Mask | None = None,
     *,
@@ -153,6 +156,7 @@ def fidelity(
     num_samples: int | None = None,
     seed: int = 0,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> tuple[Tensor, Tensor]:
     """The probability that the explained class loses without the explanation, and with it alone.
 
@@ -179,7 +183,7 @@ def fidelity(
 
 @takes_options()
 def robust_fidelity(
-    model: nn.Module,
+    model: AnyModel,
     batch: Any,
     edge_mask: Mask | None = None,
     *,
@@ -198,6 +202,7 @@ def robust_fidelity(
     perturb: Perturb | None = None,
     donors: Any = None,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> tuple[Tensor, Tensor]:
     """As :func:`fidelity`, but each of those units changes only with the probability ``drop``.
 
@@ -218,7 +223,7 @@ def robust_fidelity(
 
 @takes_options()
 def generative_score(
-    model: nn.Module,
+    model: AnyModel,
     batch: Any,
     edge_mask: Mask | None = None,
     generator: EdgeGenerator | None = None,
@@ -237,6 +242,7 @@ def generative_score(
     feature_mask: Mask | None = None,
     perturb: Perturb | None = None,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> Tensor:
     """The explained class's mean probability after a generator has filled the explanation up to a whole graph (DSE).
 
@@ -255,7 +261,7 @@ def generative_score(
 
 @takes_options()
 def unfaithfulness(
-    model: nn.Module,
+    model: AnyModel,
     batch: Any,
     edge_mask: Mask | None = None,
     *,
@@ -272,6 +278,7 @@ def unfaithfulness(
     truth_key: str = "edge_truth",
     chunk_size: int | None = None,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> Tensor:
     """``1 - exp(-KL(f(the explanation alone) || f(G)))``, as in PyG's ``unfaithfulness`` (Agarwal et al. 2023).
 
@@ -289,7 +296,7 @@ def unfaithfulness(
 
 @takes_options()
 def attribution_auroc(
-    model: nn.Module,
+    model: AnyModel,
     batch: Any,
     edge_mask: Mask | None = None,
     *,
@@ -300,6 +307,7 @@ def attribution_auroc(
     truth_key: str = "edge_truth",
     chunk_size: int | None = None,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> Tensor:
     """The chance that the mask puts a true unit above a false one of the same graph; a tie counts half.
 
@@ -315,7 +323,7 @@ def attribution_auroc(
 
 @takes_options()
 def recall_precision(
-    model: nn.Module,
+    model: AnyModel,
     batch: Any,
     edge_mask: Mask | None = None,
     *,
@@ -327,6 +335,7 @@ def recall_precision(
     node_mask: Mask | None = None,
     feature_mask: Mask | None = None,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> tuple[Tensor, Tensor]:
     """How far the explanations are the batch's true edges or nodes. The model gives a node's receptive field.
 
@@ -350,7 +359,7 @@ def recall_precision(
 
 @takes_options()
 def minimum_perturbation(
-    model: nn.Module,
+    model: AnyModel,
     batch: Any,
     edge_mask: Mask | None = None,
     *,
@@ -368,6 +377,7 @@ def minimum_perturbation(
     feature_mask: Mask | None = None,
     perturb: Perturb | None = None,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> MinimumPerturbation:
     """The fewest deletions outside the explanation that change the predicted class (Fang et al.'s Definition 1).
 
@@ -425,7 +435,7 @@ class Lift(Tabular):
 
 @takes_options()
 def lift(
-    model: nn.Module,
+    model: AnyModel,
     batch: Any,
     edge_mask: Mask | None = None,
     score: str = "simoar",
@@ -453,6 +463,7 @@ def lift(
     perturb: Perturb | None = None,
     donors: Any = None,
     options: ScoreOptions | None = None,
+    device: Device = None,
 ) -> Lift:
     """A score minus its mean over random explanations of the same size, on shared random numbers.
 

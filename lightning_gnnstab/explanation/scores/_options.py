@@ -12,6 +12,7 @@ from torch_geometric.data import Batch
 
 from ..._checks import check_choice, check_count, check_share, warn_ignored
 from ...model import ModelAdapter, or_default
+from ...predictions import Device
 from ..engine import ExplainedClass
 from ..masks import UNITS, Donors, On, Perturb, TopK
 from ..ood import EdgeGenerator
@@ -59,6 +60,8 @@ class ScoreOptions:
         perturb: Delete ``"edges"``, delete ``"nodes"``, or put in the ``"features"`` of donors. By default edges for a
             mask of edges, and features for any other.
         donors: Where those features come from: the training graphs, or a ``Donors`` made of them.
+        device: Where a function runs the models and the data. A model that is elsewhere is copied. A Metric or a
+            callback runs them where they are.
     """
 
     top_k: TopK = None
@@ -80,6 +83,7 @@ class ScoreOptions:
     on: On = "edges"
     perturb: Perturb | None = None
     donors: Any = None
+    device: Device = None
 
     def __post_init__(self) -> None:
         if isinstance(self.top_k, Integral):

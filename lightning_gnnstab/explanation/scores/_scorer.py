@@ -31,7 +31,7 @@ class Scorer:
 
         What the ``pending`` score needs is made later.
         """
-        used = {"adapter", "chunk_size", "on", *also_used}
+        used = {"adapter", "chunk_size", "device", "on", *also_used}
         if self.options.top_k == "truth" or any([s._reads_explanation for s in self.scores.values()] or [True]):
             used.add("top_k")
         for name, score in self.scores.items():

@@ -144,7 +144,7 @@ def with_ignored(call, **given):
 
 
 def test_no_option_is_left_out_of_this_table():
-    assert {*changes(), "chunk_size", "on"} == set(vars(ScoreOptions()))
+    assert {*changes(), "chunk_size", "device", "on"} == set(vars(ScoreOptions()))
 
 
 SAMPLE = ["score_explanations", "generative_score", "minimum_perturbation", "lift", "SimOARMetric", "fidelity_plus"]
