@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ._checks import GNNStabWarning
+from ._shortcuts import no_shortcuts
 
 if TYPE_CHECKING:
     from .callbacks import ChurnCallback, DisagreementCallback, DistillationCallback, OARCallback
@@ -59,6 +60,7 @@ __all__ = [
     "fit_ood",
     "fit_seeds",
     "load_result",
+    "no_shortcuts",
     "record_predictions",
     "save_result",
     "score_explanations",

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from .._checks import check_choice, warn, warn_ignored
 from .._compat import generate_state_key
 from .._files import check_version
+from .._shortcuts import shortcuts_allowed
 from ..measures import LOG_KEYS, Sums
 from ..model import ModelAdapter, Rows, has_lazy_weights, key_of_batch, or_default, settings_of, weights_of
 from ..predictions import AnyModel, Lineup, Predictor, Raw, Reader, Run, opened
@@ -132,7 +133,7 @@ class ChurnCallback(ComparingCallback, StatefulCallback):
         if not self._running:
             return [new]
         earlier = None
-        if self._stage == "val":
+        if self._stage == "val" and shortcuts_allowed():
             parts = (key_of_batch(run.given), *(settings_of(own.model, found.adapter) for own in running.sources))
             earlier = self._answers.exchange(None if None in parts else (loader, self._num_real, *parts), new)
         if self._previous is None:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
+from .._shortcuts import shortcuts_allowed
 from ..graph import graphs_in, on_device
 from ..model import (
     Composite,
@@ -91,7 +92,7 @@ class Run:
         with isolated(source.model, weights=source.weights) as model:
             device = device_of(model, self._device)
             data = self.batch if device == self._device else _moved(self.given, device)
-            if self._recurs and has_wide_features(data):
+            if self._recurs and shortcuts_allowed() and has_wide_features(data):
                 data = with_cheaper_features(model, adapter, data, Recognition.of(model, adapter, data))
             if watcher is not None:
                 watcher.watch(index, model)

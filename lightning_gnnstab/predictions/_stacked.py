@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .._checks import warn
+from .._shortcuts import shortcuts_allowed
 from ..graph import on_device
 from ..model import ModelAdapter, RunnerName, device_of, has_lazy_weights, isolated, raw_output
 from ..model.stacking import CannotStack, Groups, MemberStack, of_all_members, slower_reason
@@ -33,7 +34,7 @@ class Stacker:
         watching: Watching | None = None,
     ) -> Tensor | None:
         """``[members, rows, columns]``: each isolated member's raw output; ``None`` if they are to go in turn."""
-        if self._runner == "sequential" or len(members) < 2:
+        if self._runner == "sequential" or len(members) < 2 or not shortcuts_allowed():
             return None
         key, device = tuple(map(id, members)), device_of(members[0])
         if key not in self._groups and any(map(has_lazy_weights, members)):

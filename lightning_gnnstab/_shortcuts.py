@@ -1,0 +1,39 @@
+"""The one switch for every fast path."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_VARIABLE = "GNNSTAB_NO_SHORTCUTS"
+
+
+def shortcuts_allowed() -> bool:
+    value = os.environ.get(_VARIABLE, "").strip().lower()
+    if value not in ("", "0", "false", "1", "true"):
+        raise ValueError(f"The environment variable {_VARIABLE} must be 1 or 0; got {value!r}.")
+    return value not in ("1", "true")
+
+
+@contextmanager
+def no_shortcuts() -> Iterator[None]:
+    """Do everything the plain, slow way, in order to check a number. It holds for the whole process.
+
+    Members train and predict in turn, every model is called on plain tensors, and no answer, pass or sample is kept
+    for later. The environment variable ``GNNSTAB_NO_SHORTCUTS=1`` does the same for a whole program.
+
+    Returns:
+        A context manager.
+
+    Example:
+        >>> with no_shortcuts():
+        ...     pass  # fit, compare or score here
+    """
+    before = os.environ.get(_VARIABLE)
+    os.environ[_VARIABLE] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(_VARIABLE, None)
+        else:
+            os.environ[_VARIABLE] = before
