@@ -1,10 +1,11 @@
-"""The one switch for every fast path."""
+"""The one switch for every fast path, and when one is checked."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _VARIABLE = "GNNSTAB_NO_SHORTCUTS"
+_SHORTEST_GAP, _LONGEST_GAP = 24, 128
 
 
 def shortcuts_allowed() -> bool:
@@ -37,3 +38,18 @@ def no_shortcuts() -> Iterator[None]:
             os.environ.pop(_VARIABLE, None)
         else:
             os.environ[_VARIABLE] = before
+
+
+class SpotChecks:
+    """Which uses of a shortcut are compared with the plain way: the ``first``, and then ever fewer."""
+
+    def __init__(self, first: int = 1) -> None:
+        self._uses, self._next = 0, first
+
+    def is_due(self) -> bool:
+        """Counts one use."""
+        self._uses += 1
+        if self._uses < self._next:
+            return False
+        self._next += min(max(4 * self._uses, _SHORTEST_GAP), _LONGEST_GAP)
+        return True

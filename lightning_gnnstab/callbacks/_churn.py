@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from .._checks import check_choice, warn, warn_ignored
 from .._compat import generate_state_key
 from .._files import check_version
-from .._shortcuts import shortcuts_allowed
 from ..measures import LOG_KEYS, Sums
 from ..model import ModelAdapter, Rows, has_lazy_weights, key_of_batch, or_default, settings_of, weights_of
 from ..predictions import AnyModel, Lineup, Predictor, Raw, Reader, Run, opened
@@ -132,14 +131,17 @@ class ChurnCallback(ComparingCallback, StatefulCallback):
             return [new, reader.raw(run, reference[0], found)]
         if not self._running:
             return [new]
-        earlier = None
-        if self._stage == "val" and shortcuts_allowed():
-            parts = (key_of_batch(run.given), *(settings_of(own.model, found.adapter) for own in running.sources))
-            earlier = self._answers.exchange(None if None in parts else (loader, self._num_real, *parts), new)
-        if self._previous is None:
-            return [new, new]  # it tells the task, and so which keys are NaN
-        sources = [replace(own, weights=weights) for own, weights in zip(running.sources, self._previous, strict=True)]
-        return [new, earlier or reader.raw(run, replace(running, sources=sources), found)]
+
+        def ask() -> Raw:
+            if self._previous is None:
+                return new  # it tells the task, and so which keys are NaN
+            sources = [replace(own, weights=then) for own, then in zip(running.sources, self._previous, strict=True)]
+            return reader.raw(run, replace(running, sources=sources), found)
+
+        if self._stage != "val":
+            return [new, ask()]
+        parts = (key_of_batch(run.given), *(settings_of(own.model, found.adapter) for own in running.sources))
+        return [new, self._answers.exchange(None if None in parts else (loader, self._num_real, *parts), new, ask)]
 
     def _line_up(self, *args: Any) -> Lineup | None:
         lineup = super()._line_up(*args)

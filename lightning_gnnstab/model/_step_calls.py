@@ -1,18 +1,25 @@
-"""Reusing what a model and its parts returned in a training step, when they are called with the same arguments."""
+"""Reusing the training pass of a step: what a model or its parts returned for the same arguments."""
 
 import inspect
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
-from .._compat import version_of
+from .._compat import own_buffers, version_of
 from ..graph import LazyMatrix, stored_tensors
-from ..identity import alike, leaves_of
+from ..identity import SMALL, alike, leaves_of
+from ..numerics import rng_restorer
+from ._isolation import device_of
+
+_SWITCHES = {bool, int, float, str, type(None)}
+Switches = dict[nn.Module, dict[str, Any]]
 
 
 class _Replacement:
@@ -66,7 +73,60 @@ class _Call:
     arguments: Watched
     output: Any
     returned: Watched
-    training: bool
+    switches: Switches
+    rewind: Callable[[], None] | None
+    """Brings back the buffers, switches and random numbers with which it began."""
+
+
+def _switches_of(module: nn.Module) -> Switches:
+    """The plain attributes of all its layers, ``training`` among them."""
+    return {each: {k: v for k, v in vars(each).items() if type(v) in _SWITCHES} for each in module.modules()}
+
+
+def _rewinder(module: nn.Module, switches: Switches) -> Callable[[], None]:
+    rewind_rng = rng_restorer(device_of(module))
+    buffers = [(own_buffers(each), *entry) for each in switches for entry in each.named_buffers(recurse=False)]
+    kept = [
+        (owner, name, value.clone()) for owner, name, value in buffers if not is_lazy(value) and value.numel() <= SMALL
+    ]
+
+    def rewind() -> None:
+        rewind_rng()
+        for layer, values in switches.items():
+            vars(layer).update(values)
+        for owner, name, value in kept:
+            owner[name] = value.clone()
+
+    return rewind
+
+
+def _tensors(call: _Call) -> list[Tensor]:
+    return [leaf for leaf in call.returned.leaves if isinstance(leaf, Tensor)]
+
+
+def _feeds(call: _Call, module: nn.Module, loss: Tensor) -> bool:
+    """Whether the loss has a gradient through this call. That of a frozen part cannot."""
+    wanted = {tensor.grad_fn for tensor in _tensors(call)} - {None}
+    if not wanted:
+        return not any(weight.requires_grad for weight in module.parameters())
+    queue, seen = deque([loss.grad_fn]), {None}
+    while queue:
+        if (node := queue.popleft()) in wanted:
+            return True
+        if node not in seen:
+            seen.add(node)  # type: ignore[arg-type]
+            queue.extend(earlier for earlier, _ in node.next_functions)  # type: ignore[union-attr]
+    return False
+
+
+def _agrees(call: _Call, output: Any) -> bool:
+    """Within what sums in another order make of half precision."""
+    fresh = [leaf for leaf in leaves_of(output) if isinstance(leaf, Tensor)]
+    return [each.shape for each in fresh] == [each.shape for each in _tensors(call)] and all(
+        torch.allclose(own, other, *[1e-3 if own.element_size() > 2 else 5e-2] * 2, equal_nan=True)
+        for own, other in zip(_tensors(call), fresh, strict=True)
+        if own.requires_grad and own.layout == torch.strided
+    )
 
 
 @lru_cache(maxsize=256)
@@ -84,9 +144,14 @@ def _by_name(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
 
 
 class StepCalls:
-    """The calls of a model and of its direct parts. A step may use ``self(...)``, ``self.forward`` or ``self.net``."""
+    """The calls of a model and of its direct parts. A step may use ``self(...)``, ``self.forward`` or ``self.net``.
 
-    def __init__(self, model: nn.Module) -> None:
+    The training pass is one that the loss has a gradient through, with every layer in the mode that it has now. With
+    ``reuse="check"`` it is made again from its own start and compared; with ``"never"`` the new pass takes its place.
+    """
+
+    def __init__(self, model: nn.Module, reuse: Literal["always", "check", "never"]) -> None:
+        self.reuse, self._is_repeating = reuse, False
         parts = [part for part in model.children() if not isinstance(part, torch.jit.ScriptModule)]
         self._model = model
         self._calls: dict[nn.Module, list[_Call]] = {module: [] for module in (model, *parts)}
@@ -103,23 +168,61 @@ class StepCalls:
     def recording(self) -> Any:
         return self._intercepted(list(self._calls), self._record)
 
-    def replaying(self) -> Any:
+    def replaying(self, loss: Tensor) -> Any:
         """Each recorded output is handed out once, so that two calls of a layer with dropout stay two."""
-        return self._intercepted([module for module, calls in self._calls.items() if calls], self._replay)
+        return self._intercepted(
+            [module for module, calls in self._calls.items() if calls], partial(self._replay, loss)
+        )
 
     def _record(self, module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        named = _by_name(forward, args, kwargs)
-        arguments, output = Watched(named), forward(*args, **kwargs)
+        named, switches = _by_name(forward, args, kwargs), _switches_of(module)
+        arguments, rewind = Watched(named), None if self.reuse == "always" else _rewinder(module, switches)
+        output = forward(*args, **kwargs)
         if torch.is_grad_enabled() and arguments.equals(named):  # else it has side effects, which a replay would skip
-            self._calls[module].append(_Call(arguments, output, Watched(output), module.training))
+            self._calls[module].append(_Call(arguments, output, Watched(output), switches, rewind))
         return output
 
-    def _replay(self, module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        named, calls = _by_name(forward, args, kwargs), self._calls[module]
-        equal = [call for call in calls if call.arguments.equals(named)]
-        for call in equal:
-            if call.training == module.training and call.returned.equals(call.output):
-                calls.remove(call)
-                return call.output
+    def _replay(
+        self, loss: Tensor, module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
+        call = None if self._is_repeating else self._training_pass(module, _by_name(forward, args, kwargs), loss)
+        if call is None:
+            return forward(*args, **kwargs)
+        self._calls[module].remove(call)
+        if self.reuse == "check":
+            with (
+                torch.no_grad(),
+                torch.autocast(
+                    device := loss.device.type,
+                    torch.get_autocast_dtype(device),
+                    torch.is_autocast_enabled(device),
+                    cache_enabled=False,
+                ),
+            ):
+                self.reuse = (
+                    "check" if _agrees(call, self._repeated(call, partial(forward, *args, **kwargs))) else "never"
+                )
+        return self._repeated(call, partial(forward, *args, **kwargs)) if self.reuse == "never" else call.output
+
+    def _training_pass(self, module: nn.Module, named: dict[str, Any], loss: Tensor) -> _Call | None:
+        """Of several, the first that had all switches as they are now."""
+        equal = [call for call in self._calls[module] if call.arguments.equals(named)]
         self.had_other_inputs |= module is self._model and not equal
-        return forward(*args, **kwargs)
+        found = [
+            call
+            for call in equal
+            if all(layer.training == own.get("training", layer.training) for layer, own in call.switches.items())
+            and call.returned.equals(call.output)
+            and _feeds(call, module, loss)
+        ]
+        now = _switches_of(module) if len(found) > 1 else None
+        return min(found, key=lambda call: now is not None and call.switches != now, default=None)
+
+    def _repeated(self, call: _Call, forward: Callable[[], Any]) -> Any:
+        assert call.rewind is not None
+        call.rewind()
+        self._is_repeating = True
+        try:
+            return forward()
+        finally:
+            self._is_repeating = False

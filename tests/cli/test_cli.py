@@ -75,7 +75,7 @@ def test_help_loads_no_torch():
 
 @pytest.mark.sweep
 def test_the_package_loads_no_cli_or_report():
-    code = "import sys; from lightning_gnnstab import *; print([m for m in sys.modules if 'gnnstab.' in m])"
+    code = "import sys, lightning_gnnstab as gs; gs.examine; print([m for m in sys.modules if 'gnnstab.' in m])"
     loaded = run_script("-c", code)
     assert ".callbacks" in loaded and ".report" not in loaded and ".cli" not in loaded
 

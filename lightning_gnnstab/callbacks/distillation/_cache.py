@@ -6,12 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._checks import warn
 from ..._compat import collated_slices_of
+from ..._shortcuts import SpotChecks, shortcuts_allowed
 from ...identity import digest_of_batch, digests_of_graphs
 from ...model import ModelAdapter, locate
 
 _ENTRY_BYTES = 700  # a key, a view and their place in a dict
-_TOLERANCE = 1e-4
+_TOLERANCE, _HALF_TOLERANCE = 1e-4, 5e-2
+_FIRST_CHECK = 8
 
 
 class AnswerCache:
@@ -22,6 +25,7 @@ class AnswerCache:
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes, self._by_graph, self._is_verified = max_bytes, True, False
+        self._checks = SpotChecks(_FIRST_CHECK)
         self.clear()
 
     def clear(self) -> None:
@@ -31,7 +35,7 @@ class AnswerCache:
 
     def get(self, batch: Any, names: Container[str] | None, adapter: ModelAdapter, ask: Callable[[], Tensor]) -> Tensor:
         """What ``ask`` returns for this batch, of which it reads the attributes ``names``."""
-        if not self._max_bytes:
+        if not self._max_bytes or not shortcuts_allowed():
             return ask()
         keys = self._keys(batch, names)
         kept = [self._answers.get(key) for key in keys]
@@ -41,13 +45,20 @@ class AnswerCache:
             self._keep(keys, batch, names, adapter, answers)
             return answers
         answers = found[0] if len(found) == 1 else torch.cat(found)
-        if self._is_verified or hash(tuple(keys)) in self._first_batches:
+        is_regrouped = len(keys) > 1 and hash(tuple(keys)) not in self._first_batches
+        if not self._checks.is_due() and (self._is_verified or not is_regrouped):  # batch mates must not matter
             return answers
-        # The graphs meet other batch mates for the first time, which must not matter.
-        fresh, self._is_verified = ask(), True
-        if not _agree(fresh, answers):
-            self._by_graph = False
+        fresh, is_first = ask(), is_regrouped and not self._is_verified
+        self._is_verified |= is_regrouped
+        if not _agree(fresh, answers, _TOLERANCE):
+            self._max_bytes, self._by_graph = self._max_bytes * is_first, False
             self.clear()
+            if not is_first and not _agree(fresh, answers, _HALF_TOLERANCE):
+                warn(
+                    "The teacher no longer gives the answers that were kept, though nothing that can be seen of it or "
+                    "of the batch has changed. The last steps may have had old answers, and it is now asked at every "
+                    "step. Pass `cache_bytes=0` for that from the start."
+                )
         return fresh
 
     def _keys(self, batch: Any, names: Container[str] | None) -> list[bytes]:
@@ -82,6 +93,6 @@ def _rows_of_graphs(batch: Any, adapter: ModelAdapter, rows: int) -> list[int] |
     return starts.diff().tolist() if starts is not None and int(starts[-1]) == rows else None
 
 
-def _agree(fresh: Tensor, kept: Tensor) -> bool:
-    """Within rounding. A teacher in half precision may not, and is then merely asked more often."""
-    return fresh.shape == kept.shape and torch.allclose(fresh.cpu(), kept, _TOLERANCE, _TOLERANCE)
+def _agree(fresh: Tensor, kept: Tensor, tolerance: float) -> bool:
+    """Within rounding. A teacher in half precision may not, and is then merely asked at every step."""
+    return fresh.shape == kept.shape and torch.allclose(fresh.cpu(), kept, tolerance, tolerance)

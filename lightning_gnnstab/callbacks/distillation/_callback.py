@@ -22,8 +22,9 @@ class DistillationCallback(Callback):
 
     A step's loss becomes ``(task loss + weight * distillation) / (1 + weight)``. For classes and binary labels,
     distillation is ``T² * KL(teacher ‖ student)`` at the temperature T; for regression and for a ranking's scores it is
-    the squared difference. It is the mean over all rows of the output, labelled or not, and then over the inputs: the
-    batch, each copy of it, and the unlabelled batch. Each epoch's mean is logged as ``train/distillation``.
+    the squared difference, on the scale that the student is trained on. It is the mean over the ``rows`` of the output,
+    labelled or not, and then over the inputs: the batch, each copy of it, and the unlabelled batch. Each epoch's mean
+    is logged as ``train/distillation``.
 
     No validation or test label is read. On a transductive graph, validation and test nodes are among the inputs.
 
@@ -45,6 +46,8 @@ class DistillationCallback(Callback):
         teacher_adapter: For a teacher with another ``forward``, ``output``, ``output_index`` or ``class_names``.
         seed: Decides the dropped edges, the order of ``unlabelled``, and dropout on those inputs.
         cache_bytes: Host memory for the teacher's answers, which are computed once for an unchanged input.
+        rows: Which of a training batch and its copies are distilled: ``"all"``; ``"train"`` for those in ``train_mask``
+            and a sampled batch's seeds; or those in the mask of this name.
 
     Example:
         >>> from torch_geometric.nn import GCN
@@ -67,6 +70,7 @@ class DistillationCallback(Callback):
         teacher_adapter: ModelAdapter | None = None,
         seed: int = 0,
         cache_bytes: int = 2**29,
+        rows: str = "all",
     ) -> None:
         self._settings = Settings(
             teacher=read_teacher(teacher, teacher_adapter or adapter),
@@ -80,6 +84,7 @@ class DistillationCallback(Callback):
             teacher_adapter=teacher_adapter and or_default(teacher_adapter),
             seed=seed,
             cache_bytes=cache_bytes,
+            rows=rows,
         )
         self._teacher_digest = digest_of_teacher(self._settings.teacher)  # a `fit_seeds` folder notices another
         self._validates = log_validation

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from ...graph import as_one_graph
+from ...graph import as_one_graph, device_of_batch
 from ...model import ModelAdapter, Rows, evaluated, label_key, locate, read_rows, task_of, warn_if_unlike_classes
 
 _HELD_OUT = ("val_mask", "test_mask")
@@ -93,3 +93,18 @@ def settled(adapter: ModelAdapter, batch: Any, raw: Tensor) -> ModelAdapter:
     if adapter.task is None and adapter.output == "logits" and found.labels is None:
         warn_if_unlike_classes(raw)
     return found.adapter
+
+
+def chosen_rows(choice: str, adapter: ModelAdapter, batch: Any, num_rows: int) -> Tensor | None:
+    """``[rows]`` flags for the callback's ``rows``; ``None`` for all."""
+    if choice == "all":
+        return None
+    graph = graph_of(batch, adapter)
+    level, store = locate(graph, num_rows, adapter.level, adapter.target)
+    if choice != "train" and choice not in store:
+        raise ValueError(f"`rows` must be 'all', 'train' or a mask among {sorted(store.keys())}; got {choice!r}.")
+    has_mask = _has_mask(store, level, "train_mask", num_rows)
+    if choice == "train" and level == "node" and not has_mask and not _is_sampled(store, level):
+        raise ValueError("`rows='train'` needs a `train_mask` to tell the training nodes. Add one, or name your mask.")
+    every = torch.arange(num_rows, device=device_of_batch(graph))
+    return evaluated(store, level, every, "train", choice if choice != "train" else "train_mask" if has_mask else None)

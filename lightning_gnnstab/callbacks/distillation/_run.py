@@ -10,16 +10,17 @@ from lightning.pytorch import Trainer
 from torch import Tensor, nn
 
 from ..._checks import warn
-from ...model import device_of, isolated, method_replaced, raw_output, task_of
+from ...model import method_replaced, task_of
 from ...numerics import derive
 from ...predictions import Predictor, leading_adapter
 from ...training import call_with_arity, gathered
 from ._dropped_edges import with_dropped_edges
-from ._labels import settled
+from ._labels import chosen_rows, settled
 from ._objective import Objective
+from ._scale import Scale, output_of
 from ._settings import Settings
 from ._student import Student
-from ._teachers import teacher_for
+from ._teachers import Question, teacher_for
 from ._unlabelled import UnlabelledBatches
 
 
@@ -30,7 +31,7 @@ class Run:
         self._options, self._trainer = options, trainer
         self._objective = Objective(options.temperature, options.correct_weight)
         students = Predictor.of(models, "module", options.adapter)
-        teacher = students.other(options.teacher, "teacher", options.teacher_adapter, device=device_of(models[0]))
+        teacher = students.other(options.teacher, "teacher", options.teacher_adapter)
         self._teacher = teacher_for(teacher, students, options.cache_bytes)
         self._students = [Student(own.model, leading_adapter(own, [students, teacher])) for own in students.sources]
         self._settled: set[Student] = set()
@@ -82,10 +83,10 @@ class Run:
         """Add a validation batch to the sum. No label is read, and nothing of the students changes."""
         self._teacher.next_batch()
         for student in self._students:
-            with isolated(student.model) as running:
-                raw = raw_output(student.adapter, running, batch)
+            scale = student.scale
+            raw = output_of(student.model, student.adapter, batch, scale.classes or None)[0]
             adapter = student.adapter if student in self._settled else settled(student.adapter, batch, raw)
-            lesson = self._teacher.lesson(batch, raw, adapter, labels=False, recurs=True)
+            lesson = self._teacher.lesson(Question(batch, raw, adapter, scale))
             each = task_of(adapter).mismatch(lesson.outputs, lesson.goals, self._options.temperature)
             self._validated.append((each.sum(), each.numel()))
 
@@ -101,7 +102,7 @@ class Run:
         loss = result.get("loss") if isinstance(result, Mapping) else result
         if not isinstance(loss, Tensor):  # a skipped step, or a mistake that Lightning reports
             return result
-        term = self._term(number, *output())
+        term = self._term(number, *output(loss))
         self._terms.append(term.detach())
         loss = (loss + self._weight * term) / (1 + self._weight)
         return {**result, "loss": loss} if isinstance(result, Mapping) else loss
@@ -110,18 +111,45 @@ class Run:
         options, student = self._options, self._students[number]
         if student not in self._settled:
             self._settle(student, batch, raw)
-        lesson = partial(self._teacher.lesson, adapter=student.adapter)
-        lessons = [lesson(batch, raw, labels=bool(options.correct_weight), recurs=True)]
+        if student.is_checking:
+            student.scale = self._scale_of(student, batch)
+        ask, rows = (
+            partial(Question, adapter=student.adapter, scale=student.scale),
+            chosen_rows(options.rows, student.adapter, batch, len(raw)),
+        )
+        questions = [ask(batch, raw, rows=rows, needs_labels=bool(options.correct_weight))]
         further = [] if self._unlabelled_batch is None else [(self._unlabelled_batch, True)]
         if options.drop_edges:
             seeds = [derive(self._seed, "edges", copy) for copy in range(options.num_copies)]
             further += [(copy, False) for copy in with_dropped_edges(batch, student.adapter, options.drop_edges, seeds)]
-        for place, (inputs, recurs) in enumerate(further):
+        for place, (inputs, is_unlabelled) in enumerate(further):
             raw = student.output_on(inputs, derive(self._seed, "dropout", number, place))
-            lessons.append(lesson(inputs, raw, labels=False, recurs=recurs))
+            rows = None if is_unlabelled else chosen_rows(options.rows, student.adapter, inputs, len(raw))
+            questions.append(ask(inputs, raw, rows=rows, recurs=is_unlabelled))
+        lessons = list(map(self._teacher.lesson, questions))
         self._has_matched |= any(len(each.goals) for each in lessons)
         terms = [self._objective.of(each, student.adapter) for each in lessons]
         return terms[0] if len(terms) == 1 else torch.stack(terms).mean()
+
+    def _scale_of(self, student: Student, batch: Any) -> Scale:
+        """Where no line leads from one scale to the other, the teacher must answer on its own training scale."""
+        scale, described = Scale.of(student.model, student.adapter, batch), self._options.teacher_adapter
+        is_described = described is not None and (described.forward is not None or described.output == "probs")
+        if not scale.classes or (
+            not is_described and (scale.line or self._teacher.use_training_scale(batch, student.adapter))
+        ):
+            return scale
+        if not student.scale.classes and not task_of(student.adapter).has_classes:
+            why = (
+                "`teacher_adapter` has a `forward`"
+                if is_described
+                else "no slope and offset lead from one to the other"
+            )
+            warn(
+                f"The output of {type(student.model).__name__} has another scale in training than in evaluation, and "
+                f"{why}. The teacher's answers are taken as they are, so they must be on the training scale."
+            )
+        return Scale(scale.classes)
 
     def _settle(self, student: Student, batch: Any, raw: Tensor) -> None:
         if not raw.requires_grad:

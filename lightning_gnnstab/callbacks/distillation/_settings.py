@@ -29,6 +29,7 @@ class Settings:
     teacher_adapter: ModelAdapter | None
     seed: int
     cache_bytes: int
+    rows: str = "all"
 
     def __post_init__(self) -> None:
         if not callable(self.weight):
@@ -37,6 +38,8 @@ class Settings:
         _check_amount("`temperature`", self.temperature, allow_zero=False)
         check_share("drop_edges", self.drop_edges, allow_zero=True)
         check_count("num_copies", self.num_copies)
+        if not isinstance(self.rows, str):
+            raise TypeError(f"`rows` must be 'all', 'train' or the name of a mask; got {type(self.rows).__name__}.")
         check_count("seed", self.seed, 0)
         check_count("cache_bytes", self.cache_bytes, 0)
         if self.num_copies != 1 and not self.drop_edges:

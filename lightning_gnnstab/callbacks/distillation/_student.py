@@ -4,52 +4,73 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..._checks import warn
+from ..._shortcuts import SpotChecks, shortcuts_allowed
 from ...graph import private_copy
+from ...identity import SMALL, alike, kept_copy, leaves_of
 from ...model import ModelAdapter, StepCalls, Watched, device_of, leaving_no_trace, raw_output
 from ...numerics import forked_rng, rng_restorer
+from ._scale import Scale
 
 
 class Student:
-    """No pass made here moves the random generators or the model's running statistics."""
+    """No pass made here moves the random generators or the model's running statistics.
+
+    Attributes:
+        is_checking: Whether this step's shortcuts are compared with the plain way.
+    """
 
     def __init__(self, model: nn.Module, adapter: ModelAdapter) -> None:
         self.model, self.adapter, self._device = model, adapter, device_of(model)
+        self.scale, self.is_checking = Scale(), False
         self._is_compiled = "training_step" in vars(model)  # Lightning puts the compiled method there
-        self._changes_batches: bool | None = None
-        """Whether the step or the model writes into a batch's tensors. Only then are they worth cloning."""
+        self._checks, self._reuses, self._has_stepped = SpotChecks(), True, False
+        self._changes_batches = False
+        """Whether the step or the model writes into a batch's tensors. Only then does each pass get its own."""
 
-    def step(self, run: Callable[[], Any], batch: Any) -> tuple[Any, Callable[[], tuple[Any, Tensor]]]:
-        """Run the user's step. Beside its result, a function for the batch as it came and the raw output on that.
+    def step(self, run: Callable[[], Any], batch: Any) -> tuple[Any, Callable[[Tensor], tuple[Any, Tensor]]]:
+        """Run the user's step. Beside its result, a function from its loss to the batch as it came and the raw output.
 
-        What the step has computed from the same arguments is reused. The rest is computed with the random numbers
-        that the step began with, so that dropout is the same either way.
+        The step's training pass is reused. The rest is computed with the random numbers that the step began with, so
+        that dropout is the same either way.
         """
-        clone = self._changes_batches is not False
-        watched, before = Watched(batch), private_copy(batch, clone=clone)
-        calls, rewind = StepCalls(self.model), rng_restorer(self._device)
+        watched, shallow, before = Watched(batch), private_copy(batch, clone=False), kept_copy(batch)
+        rewind, may_reuse = rng_restorer(self._device), self._reuses and shortcuts_allowed()
+        self.is_checking = self._checks.is_due()
+        calls = StepCalls(self.model, "never" if not may_reuse else "check" if self.is_checking else "always")
         with nullcontext() if self._is_compiled else calls.recording():
             result = run()
 
-        def output() -> tuple[Any, Tensor]:
-            own = private_copy(before) if clone else before
-            also_watched = Watched(own) if clone else watched
-            with forked_rng(self._device), leaving_no_trace(self.model), calls.replaying():
+        def output(loss: Tensor) -> tuple[Any, Tensor]:
+            self._changes_batches |= watched.changed_in_place() or self._differ(shallow, before)
+            own = private_copy(before) if self._changes_batches or self.is_checking or not may_reuse else shallow
+            also_watched = Watched(own)
+            with forked_rng(self._device), leaving_no_trace(self.model), calls.replaying(loss):
                 rewind()
                 raw = raw_output(self.adapter, self.model, own, clone=False)
-            changed = watched.changed_in_place() or also_watched.changed_in_place()
-            if self._changes_batches is None and calls.had_other_inputs and self.adapter.forward is None:
+            if not self._has_stepped and calls.had_other_inputs and self.adapter.forward is None:
                 _warn_of_other_inputs(self.model)
-            self._changes_batches = bool(self._changes_batches or changed)
+            self._changes_batches |= also_watched.changed_in_place()
+            self._reuses, self._has_stepped = calls.reuse != "never" if may_reuse else self._reuses, True
             return before, raw
 
         return result, output
 
+    def _differ(self, batch: Any, before: Any) -> bool:
+        """A write through ``.data`` or NumPy shows in the values alone. Between checks, those that cost no wait."""
+        pairs = (pair for pair in zip(leaves_of(batch), leaves_of(before), strict=False) if type(pair[0]) is Tensor)
+        chosen = (pair for pair in pairs if self.is_checking or (pair[0].is_cpu and pair[0].numel() <= SMALL))
+        return not all(
+            own.layout != torch.strided or torch.equal(own, kept) or alike(own.detach(), kept.detach())
+            for own, kept in chosen
+        )
+
     def output_on(self, batch: Any, seed: int) -> Tensor:
         with forked_rng(self._device, seed), leaving_no_trace(self.model):
-            return raw_output(self.adapter, self.model, batch, clone=self._changes_batches is not False)
+            return raw_output(self.adapter, self.model, batch, clone=self._changes_batches or self.is_checking)
 
 
 def _warn_of_other_inputs(model: nn.Module) -> None:

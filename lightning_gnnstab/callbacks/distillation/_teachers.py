@@ -3,21 +3,41 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch_geometric.data import Data
 
 from ..._checks import warn
-from ..._compat import version_of
 from ...graph import is_sampled
 from ...measures import differ
-from ...model import ModelAdapter, Rows, attributes_read, isolated, locate, raw_output, task_of
-from ...predictions import Alignment, Meeting, Outputs, Predictor, Source
+from ...model import ModelAdapter, Rows, attributes_read, device_of, locate, task_of
+from ...predictions import Alignment, Meeting, Outputs, Predictor, Source, copy_of
 from ._cache import AnswerCache
 from ._labels import graph_of, rows_with_training_labels, training_labels
+from ._scale import Scale, output_of, scaling_classes
+from ._teacher_state import TeacherState
+
+_IF_GROWN = (
+    "If the graph has grown since the teacher was trained, pass its `record_predictions` on its own graph as the "
+    "teacher: new items are then skipped."
+)
+
+
+@dataclass(frozen=True)
+class Question:
+    """The student's raw output on a batch, and what is to be taught there."""
+
+    batch: Any
+    raw: Tensor
+    adapter: ModelAdapter
+    scale: Scale
+    rows: Tensor | None = None
+    """Flags, unless all are distilled."""
+    needs_labels: bool = False
+    recurs: bool = True
+    """Whether a later epoch may bring the same input."""
 
 
 @dataclass(frozen=True)
@@ -30,20 +50,18 @@ class Lesson:
     """``[rows, labels]``, if it was asked for: where the teacher's decision is a training label."""
 
     @classmethod
-    def of(cls, student: Outputs, teachers: Sequence[Outputs], alignment: Alignment, labelled: Rows | None) -> "Lesson":
-        outputs, task, is_right = alignment.outputs(student)[0], task_of(alignment.adapter(teachers[0])), None
-        each = [own for teacher in teachers for own in alignment.outputs(teacher).to(outputs)]
-        goals = each[0] if len(each) == 1 else task.average(torch.stack(each))
-        if labelled is not None:
-            is_right = ~differ(task.decide(goals), training_labels(labelled), task.decision.tolerance)
+    def of(cls, asked: Question, sides: Sequence[Outputs], alignment: Alignment, found: Rows | None) -> "Lesson":
+        """The first of the ``sides`` is the student."""
+        outputs, task, is_right = alignment.outputs(sides[0])[0], task_of(alignment.adapter(sides[1])), None
+        each = [own for teacher in sides[1:] for own in alignment.outputs(teacher).to(outputs)]
+        goals = asked.scale.in_training(each[0] if len(each) == 1 else task.average(torch.stack(each)), asked.adapter)
+        if asked.needs_labels and found is not None:
+            is_right = ~differ(task.decide(goals), training_labels(found), task.decision.tolerance)
         if (classes := alignment.shared_classes) is not None:
             outputs, goals = outputs[..., classes], goals[..., classes]
         if (columns := alignment.shared_columns) is not None:
-            outputs, goals, is_right = (
-                outputs[:, columns],
-                goals[:, columns],
-                None if is_right is None else is_right[:, columns],
-            )
+            outputs, goals = outputs[:, columns], goals[:, columns]
+            is_right = None if is_right is None else is_right[:, columns]
         return cls(outputs, goals, is_right)
 
 
@@ -53,16 +71,21 @@ class RecordedTeacher:
     def __init__(self, records: list[Source]) -> None:
         self._records, self._meeting, self._is_first_epoch = records, Meeting({}, once=False), True
 
-    def lesson(self, batch: Any, raw: Tensor, adapter: ModelAdapter, *, labels: bool, recurs: bool) -> Lesson:
-        found = rows_with_training_labels(adapter, batch, raw.shape)
+    def lesson(self, asked: Question) -> Lesson:
+        batch, adapter = asked.batch, asked.adapter
+        found = rows_with_training_labels(adapter, batch, asked.raw.shape)
+        found = found if asked.rows is None else found.keeping(asked.rows)
         if adapter.level == "node" and is_sampled(graph_of(batch, adapter)):  # the others lack neighbours
             found = found.keeping(found.rows < found.store["batch_size"])
-        sides = [[(Source("module", None, adapter), raw[None, found.rows])], [(each, None) for each in self._records]]
-        found, ((student,), teachers) = self._meeting.outputs(found, sides)  # type: ignore[arg-type]
-        alignment = Alignment([student, *teachers])
+        student = Source("module", None, adapter), asked.raw[None, found.rows]
+        found, (sides,) = self._meeting.outputs(found, [[student, *((each, None) for each in self._records)]])
+        alignment = Alignment(sides)
         if self._is_first_epoch and found.target is not None:
-            self._meeting.note_labels(alignment.labels(teachers[0], found.target), adapter)
-        return Lesson.of(student, teachers, alignment, found if labels else None)
+            self._meeting.note_labels(alignment.labels(sides[1], found.target), adapter)
+        return Lesson.of(asked, sides, alignment, found)
+
+    def use_training_scale(self, batch: Any, adapter: ModelAdapter) -> bool:
+        return False
 
     def next_batch(self) -> None:
         """Nothing is kept."""
@@ -76,40 +99,64 @@ class RecordedTeacher:
 
 
 class ModelTeacher:
-    """The mean of some models, which run isolated on the student's device."""
+    """The mean of some models, which run isolated on the student's device. One that is elsewhere runs as a copy."""
 
-    def __init__(self, teacher: Predictor, cache_bytes: int, num_students: int) -> None:
-        self._models = models = teacher.modules()
-        self._sources = teacher.sources
+    def __init__(self, teacher: Predictor, device: torch.device, cache_bytes: int, num_students: int) -> None:
+        self._given, self._sources, self._device = teacher.modules(), teacher.sources, device
+        self._state = TeacherState(self._given, [source.adapter.forward for source in self._sources])
+        self._place()
         self._cache, self._of_this_batch = AnswerCache(cache_bytes), AnswerCache(cache_bytes * (num_students > 1))
-        tensors = chain.from_iterable(chain(model.parameters(), model.buffers()) for model in models)
-        self._weights = [tensor for tensor in tensors if type(tensor) in (Tensor, nn.Parameter)]
-        self._weights = [tensor for tensor in self._weights if not tensor.is_inference()]
-        self._versions: list[int] = []
+        self._in_training: list[set[type]] = [set() for _ in self._given]
         self._read: dict[tuple[str, ...], set[str] | None] = {}
         self._has_answered = False
 
+    def _place(self) -> None:
+        device = self._device
+        self._models = [each if device_of(each, device) == device else copy_of(each).to(device) for each in self._given]
+        self._guard = self._state if self._models == self._given else TeacherState(self._models)
+
+    def _follow(self) -> None:
+        """As with a moving average."""
+        if self._state.changed():
+            self._place()
+            self._cache.clear()
+            self._of_this_batch.clear()
+
     def next_batch(self) -> None:
         self._of_this_batch.clear()
-        if (versions := [version_of(tensor) for tensor in self._weights]) != self._versions:  # as with a moving average
-            self._versions = versions
-            self._cache.clear()
 
-    def lesson(self, batch: Any, raw: Tensor, adapter: ModelAdapter, *, labels: bool, recurs: bool) -> Lesson:
-        """``recurs`` says whether a later epoch may bring the same input."""
-        cache = self._cache if recurs else self._of_this_batch
+    def use_training_scale(self, batch: Any, adapter: ModelAdapter) -> bool:
+        """Answer as the models do in training, but without chance. Returns whether that makes a difference."""
+        self._follow()
+        if not any(self._in_training):
+            with self._guard.kept():
+                pairs = zip(self._models, self._sources, strict=True)
+                self._in_training = [scaling_classes(model, source.beside(adapter), batch) for model, source in pairs]
+            if any(self._in_training):
+                self._cache.clear()
+        return any(self._in_training)
+
+    def lesson(self, asked: Question) -> Lesson:
+        self._follow()
+        batch, raw, adapter = asked.batch, asked.raw, asked.adapter
+        cache = self._cache if asked.recurs else self._of_this_batch
         goals = cache.get(batch, self._attributes_read(batch), adapter, partial(self._ask, batch, adapter))
         if len(goals) != len(raw):
             raise ValueError(
                 f"The teacher's output has {len(goals):,} rows, and the student's {len(raw):,}. Select the same part "
-                "of both with `adapter=` and `teacher_adapter=`."
+                f"of both with `adapter=` and `teacher_adapter=`. {_IF_GROWN}"
             )
-        student, teacher = (
-            Outputs.read("module", adapter, raw[None]),
-            Outputs("teacher", self._sources[0].beside(adapter), goals[None].to(raw.device)),
+        found, goals = (
+            rows_with_training_labels(adapter, batch, raw.shape) if asked.needs_labels else None,
+            goals.to(raw.device),
         )
-        found = rows_with_training_labels(adapter, batch, raw.shape) if labels else None
-        return Lesson.of(student, [teacher], Alignment([student, teacher]), found)
+        if asked.rows is not None:
+            raw, goals, found = raw[asked.rows], goals[asked.rows], found and found.keeping(asked.rows)
+        sides = [
+            Outputs.read("module", adapter, raw[None]),
+            Outputs("teacher", self._sources[0].beside(adapter), goals[None]),
+        ]
+        return Lesson.of(asked, sides, Alignment(sides), found)
 
     def end_first_epoch(self) -> None:
         """It has no labels of its own to check."""
@@ -126,10 +173,14 @@ class ModelTeacher:
 
     def _ask(self, batch: Any, student: ModelAdapter, seed: int = 0) -> Tensor:
         outputs = []
-        for model, source in zip(self._models, self._sources, strict=True):
+        for model, source, training in zip(self._models, self._sources, self._in_training, strict=True):
             adapter = source.beside(student)
-            with isolated(model, seed=seed) as running:
-                raw = raw_output(adapter, running, batch).detach()
+            try:
+                with self._guard.kept():
+                    raw = output_of(model, adapter, batch, training or None, seed=seed)[0]
+            except (IndexError, RuntimeError) as error:
+                error.add_note(f"That happened in the teacher, {type(model).__name__}. {_IF_GROWN}")
+                raise
             if not self._has_answered:
                 task_of(adapter).check(raw)
             outputs.append(Outputs.read("teacher", adapter, raw[None]).outputs[0])
@@ -168,4 +219,4 @@ def teacher_for(teacher: Predictor, students: Predictor, cache_bytes: int) -> Re
         raise ValueError("`teacher` shares weights with the module that is trained. Pass a `copy.deepcopy` of it.")
     if len({own.adapter.class_names for own in teacher.sources}) > 1:
         raise ValueError("The teacher's members differ in their `class_names`, so they have no average.")
-    return ModelTeacher(teacher, cache_bytes, students.num_models)
+    return ModelTeacher(teacher, device_of(students.sources[0].model), cache_bytes, students.num_models)

@@ -118,10 +118,10 @@ def test_held_out_labels_are_not_read():
     assert same_weights(*students)
 
 
-def test_shuffled_graphs_are_answered_once_and_one_batch_is_checked():
+def test_shuffled_graphs_are_answered_once_and_spot_checked():
     teacher, calls = counted(OLD)
     assert_trains_as_by_hand(Student, gs.DistillationCallback(teacher), graph_loss(OLD), max_epochs=5)
-    assert len(calls) == 3 + 1
+    assert len(calls) == 3 + 2
 
 
 def test_a_changed_input_or_teacher_is_asked_again():

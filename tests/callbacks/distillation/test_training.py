@@ -189,7 +189,8 @@ def test_a_compiled_module():
 def test_the_steps_own_forward_is_reused():
     student, calls = Student(), []
     student.first.lin_rel.register_forward_hook(lambda *_: calls.append(1))
-    assert fit(student, None, gs.DistillationCallback(OLD)).global_step == len(calls) == 6
+    assert fit(student, None, gs.DistillationCallback(OLD)).global_step == 6
+    assert len(calls) == 6 + 1 + 2  # the first step is checked, and two passes tell the scale
 
 
 def test_a_step_that_augments_its_batch_agrees_on_the_batch_as_it_came():
