@@ -22,6 +22,10 @@ T = TypeVar("T", bound=Tensor)
 
 COMPILED_PREFIX = "_orig_mod."
 """What ``torch.compile`` puts before the keys of a ``state_dict``."""
+HPARAMS_NAME = "_hparams_name"
+"""The argument that holds all of a LightningModule's hyperparameters, or ``"kwargs"``."""
+LAZY_HOOK = "_initialize_hook"
+"""A lazy layer of torch's has it until its first call, even with loaded weights. That call changes its class."""
 EDGE_MASK = "_edge_mask"
 """Where a ``MessagePassing`` layer keeps an explainer's mask: as an attribute, or as a parameter."""
 REGISTRIES = (

@@ -7,7 +7,7 @@ import lightning
 import pytest
 import torch
 from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.callbacks import ModelPruning
 from lightning.pytorch.utilities import CombinedLoader
 from support.graphs import batch_of, graph, loaders
@@ -255,3 +255,20 @@ def test_logging_like_the_first():
     done = []
     logged = make_trainer().validate(Logs(), loaders(val=12)[1], verbose=False)[0]
     assert done == [False, True, True] and logged == {"first": 9 / 12, "second": 18 / 12}
+
+
+def test_the_argument_that_holds_all_hyperparameters():
+    class ByNamespace(LightningModule):
+        def __init__(self, args):
+            super().__init__()
+            self.save_hyperparameters(args)
+
+    assert getattr(ByNamespace({"width": 3}), _compat.HPARAMS_NAME) == "args"
+
+
+def test_a_lazy_layer_has_its_hook_until_its_first_call():
+    layer = nn.LazyLinear(2)
+    layer.load_state_dict(nn.Linear(3, 2).state_dict())
+    assert _compat.LAZY_HOOK in vars(layer)
+    layer(torch.ones(3))
+    assert _compat.LAZY_HOOK not in vars(layer)

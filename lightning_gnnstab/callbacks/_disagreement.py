@@ -1,11 +1,13 @@
 """How far models that differ by chance disagree."""
 
+from dataclasses import replace
+
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
 from ..measures import Sums
-from ..model import ModelAdapter, Rows
+from ..model import ModelAdapter, Rows, settings_in
 from ..predictions import AnyModel, Lineup, Predictor, Raw, Reader, Run, opened
 from ..stability import item_instability, vote_counts
 from ..training import models_in
@@ -67,7 +69,10 @@ class DisagreementCallback(ComparingCallback):
 
     def _others(self, running: Predictor, module: LightningModule) -> list[Predictor]:
         further = self._further(module)
-        return [running.other(further, "members")] if further else []
+        if not further:
+            return []
+        others, threshold = running.other(further, "members"), settings_in(self.adapter, ["threshold"])
+        return [replace(others, sources=[replace(s, adapter=replace(s.adapter, **threshold)) for s in others.sources])]
 
     def _raw(self, reader: Reader, run: Run, found: Rows, loader: int) -> list[Raw]:
         return [[each for side in self._state.sides for each in reader.raw(run, side, found)]]

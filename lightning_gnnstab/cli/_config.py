@@ -84,6 +84,8 @@ def _option(name: str, node: yaml.Node) -> yaml.Node:
         return _as_text(node)
     if name in _LISTS_OF_TEXTS and isinstance(node, yaml.SequenceNode):
         return yaml.SequenceNode(node.tag, [_as_text(item) for item in node.value])
+    if name == "adapter" and isinstance(node, yaml.MappingNode):
+        node.value = [(key, _option(key.value, own) if key.value == "class_names" else own) for key, own in node.value]
     if name in _LISTS_OF_CHOICES and node.tag == _STR:
         return yaml.SequenceNode(_Loader.DEFAULT_SEQUENCE_TAG, [node])
     if name == "explainers" and node.tag == _NULL:

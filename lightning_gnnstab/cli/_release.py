@@ -44,6 +44,8 @@ def run_comparison(options: Any) -> ReleaseComparison:
     warn_of_unused_root(options)
     release, adapter = opened(options.dir, "dir"), adapter_in(options)
     retrainings = opened(options.retrainings, "retrainings") or None
+    if not all(isinstance(each, RecordedPredictions) for each in release) and options.candidate:
+        raise ValueError(f"{options.dir} is a checkpoint. Give the folder that `gnnstab record` made of it.")
     given = [name for name in _TO_RUN if options[name]]
     if len(given) != (0 if options.candidate else len(_TO_RUN)):
         raise ValueError("Give the candidate either as --model, --checkpoints and --data, or as --candidate alone.")

@@ -4,7 +4,6 @@ import pathlib
 from collections.abc import Iterator
 from typing import Any
 
-import lightning
 import torch
 from lightning.pytorch import Trainer
 from torch import nn
@@ -12,6 +11,7 @@ from torch import nn
 from .._checks import warn_ignored
 from .._files import expanded, replacing
 from ..data import same_split
+from ..model import checkpoint_of
 from ..study import StudyResult, stabilize
 from ._classes import Builder, split_spec
 from ._release import adapter_in, warn_of_unused_root
@@ -55,6 +55,5 @@ def _keep(model: nn.Module | None, path: pathlib.Path) -> None:
     if model is None:
         path.unlink(missing_ok=True)
         return
-    saved = {"state_dict": model.state_dict(), "pytorch-lightning_version": lightning.__version__}
     with replacing(path) as scratch:
-        torch.save(saved, scratch)
+        torch.save(checkpoint_of(model), scratch)

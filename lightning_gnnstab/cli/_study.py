@@ -129,7 +129,8 @@ def run_study(options: Any, ready: LightningDataModule | None = None) -> Iterato
         data = make_data()
     held_out_stage(data)
     factory = model_factory(options, data)
-    factory()  # wrong arguments fail now
+    if not options.checkpoints:
+        factory()  # wrong arguments fail now
     for argument, values in options.sweeps.items():
         for setting in sweep_settings(argument, values):
             factory.build_arguments(**split_setting(setting, factory, make_data)[0])

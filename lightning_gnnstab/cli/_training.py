@@ -1,8 +1,10 @@
 """Where the members of ``gnnstab study`` come from: checkpoints, an earlier run, or training."""
 
 import copy
+import inspect
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from lightning.pytorch import Callback, LightningDataModule, Trainer
@@ -11,8 +13,8 @@ from torch import nn
 
 from .._files import expanded
 from ..callbacks import DisagreementCallback
-from ..model import ModelAdapter
-from ..predictions import Predictor
+from ..model import OF_EACH_MEMBER, ModelAdapter
+from ..predictions import Checkpoint, Predictor, opened
 from ..study import fit_or_resume
 from ..training import EnsembleModule, fit_seeds
 from ._classes import Builder
@@ -20,9 +22,14 @@ from ._classes import Builder
 Factory = Callable[..., nn.Module]
 
 
-def models_in_files(paths: str | list[str], name: str, factory: Factory) -> list[Any]:
-    """Checkpoints as models of the factory's, each with its own hyperparameters; folders as records."""
-    return Predictor.of(paths, name, like=[factory()], build=factory).models()
+def models_in_files(paths: str | list[str], name: str, factory: Builder) -> list[Any]:
+    """Checkpoints as models of the factory's, with their own hyperparameters, required ones too; folders as records."""
+    entries, build = opened(paths, name), partial(factory)
+    for saved in [entry.saved for entry in entries if isinstance(entry, Checkpoint)][:1]:
+        held = next(iter(saved.get(OF_EACH_MEMBER, ())), saved).get("hyper_parameters", {})
+        required = (p.name for p in inspect.signature(factory.cls).parameters.values() if p.default is p.empty)
+        build = partial(factory, **{key: held[key] for key in required if key in held and key not in factory.arguments})
+    return Predictor.of(entries, name, like=[build()], build=build).models()
 
 
 class Training:
@@ -32,7 +39,7 @@ class Training:
         self._trainer = Builder(Trainer, trainer, "trainer").build_arguments()
         self._stopping = {name: options[name] for name in ("patience", "monitor", "mode")}
 
-    def of_study(self, factory: Factory, data: LightningDataModule) -> EnsembleModule:
+    def of_study(self, factory: Builder, data: LightningDataModule) -> EnsembleModule:
         options = self._options
         if options.checkpoints:
             return EnsembleModule.from_members(models_in_files(options.checkpoints, "checkpoints", factory))

@@ -81,6 +81,11 @@ def as_array(column: Column) -> np.ndarray:
     return np.array(column, dtype=np.uint64 if is_unsigned else object)
 
 
+def numbered(column: Column) -> Tensor:
+    """The same number for equal values, from 0 up."""
+    return torch.tensor(_as_index([column]).factorize()[0], dtype=torch.long)
+
+
 def _kinds(ids: Sequence[Column]) -> str:
     return _kind_of(ids[0]) if len(ids) == 1 else f"links from {_kind_of(ids[0])} to {_kind_of(ids[1])}"
 

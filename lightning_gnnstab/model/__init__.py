@@ -17,7 +17,15 @@ from ._adapter import (
 )
 from ._averaging import mean_output
 from ._binding import attributes_read, call_forward, parameter_names, takes_whole_batch
-from ._checkpoints import check_fit, load_weights, read_checkpoint, weights_in
+from ._checkpoints import (
+    OF_EACH_MEMBER,
+    check_fit,
+    checkpoint_of,
+    hyperparameters_of,
+    load_weights,
+    read_checkpoint,
+    weights_in,
+)
 from ._composite import Composite, check_single_network
 from ._depth import recorded_steps
 from ._isolation import Snapshot, device_of, dtype_of, has_lazy_weights, isolated, leaving_no_trace, unwrap, weights_of

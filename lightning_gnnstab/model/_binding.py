@@ -122,4 +122,10 @@ def call_forward(model: nn.Module, data: Any, target: str | None = None) -> Any:
         if required or (not takes_data and name != "y" and isinstance(value, Tensor | dict)):
             arguments[name] = value
     positional = [arguments.pop(p.name) for p in parameters[takes_data:] if p.kind == p.POSITIONAL_ONLY]
-    return model(data, *positional, **arguments) if takes_data else model(*positional, **arguments)
+    try:
+        return model(data, *positional, **arguments) if takes_data else model(*positional, **arguments)
+    except (KeyError, AttributeError) as error:
+        error.add_note(
+            f"{owner}.forward was called with {', '.join(['the batch'] * takes_data + list(arguments))}. {_REMEDY}"
+        )
+        raise

@@ -2,14 +2,19 @@
 
 import pickle
 from collections.abc import Mapping
+from types import NoneType
 from typing import Any
 
+import lightning
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
 
-from .._compat import COMPILED_PREFIX
+from .._compat import COMPILED_PREFIX, HPARAMS_NAME
 from .._files import AnyPath, expanded
+
+OF_EACH_MEMBER = "lightning_gnnstab.hyper_parameters"
+"""Where an ensemble's checkpoint lists its members' ``hyperparameters_of``."""
 
 
 def read_checkpoint(path: AnyPath) -> Mapping[str, Any]:
@@ -29,13 +34,38 @@ def read_checkpoint(path: AnyPath) -> Mapping[str, Any]:
     return saved
 
 
+def _is_loadable(value: Any) -> bool:
+    parts = [*value, *value.values()] if type(value) is dict else value if type(value) in (list, tuple) else None
+    return type(value) in (bool, int, float, str, NoneType) if parts is None else all(map(_is_loadable, parts))
+
+
+def hyperparameters_of(model: nn.Module) -> dict[str, Any]:
+    """As Lightning's checkpoints hold them; nothing if one is an object, which cannot be read without running code."""
+    values = dict(getattr(model, "hparams", {}))
+    name = getattr(model, HPARAMS_NAME, None) or "kwargs"
+    return {"hyper_parameters": values, "hparams_name": name} if values and _is_loadable(values) else {}
+
+
+def checkpoint_of(model: nn.Module) -> dict[str, Any]:
+    """What ``load_from_checkpoint`` needs."""
+    return {
+        "state_dict": model.state_dict(),
+        "pytorch-lightning_version": lightning.__version__,
+        **hyperparameters_of(model),
+    }
+
+
 def _plain(name: str) -> str:
     """As it would be if no part of the model were compiled."""
     return name.replace(COMPILED_PREFIX, "")
 
 
 def weights_in(saved: Mapping[str, Any]) -> dict[str, Tensor]:
-    return {_plain(name): value for name, value in saved.get("state_dict", saved).items()}
+    """Under ``state_dict``, or PyTorch's customary ``model_state_dict`` or ``model``, or else at the top."""
+    key = next(
+        (key for key in ("state_dict", "model_state_dict", "model") if isinstance(saved.get(key), Mapping)), None
+    )
+    return {_plain(name): value for name, value in (saved if key is None else saved[key]).items()}
 
 
 def _has_shape(value: Any) -> bool:

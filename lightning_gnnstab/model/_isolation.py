@@ -10,7 +10,15 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch_geometric.nn import MessagePassing
 
-from .._compat import EDGE_MASK, REGISTRIES, compiled_original, drop_mask_and_cache, own_buffers, own_parameters
+from .._compat import (
+    EDGE_MASK,
+    LAZY_HOOK,
+    REGISTRIES,
+    compiled_original,
+    drop_mask_and_cache,
+    own_buffers,
+    own_parameters,
+)
 from ..numerics import forked_rng, full_precision
 
 _STATISTICS_SIZE = 2**16  # a larger buffer is data, such as a stored graph, and is not copied at each call
@@ -39,7 +47,7 @@ def dtype_of(model: nn.Module) -> torch.dtype | None:
 
 def _is_lazy_layer(module: nn.Module) -> bool:
     tensors = chain(own_parameters(module).values(), own_buffers(module).values())
-    return any(tensor is not None and is_lazy(tensor) for tensor in tensors)
+    return LAZY_HOOK in vars(module) or any(tensor is not None and is_lazy(tensor) for tensor in tensors)
 
 
 def has_lazy_weights(model: nn.Module) -> bool:

@@ -120,13 +120,15 @@ def _feeds(call: _Call, module: nn.Module, loss: Tensor) -> bool:
 
 
 def _agrees(call: _Call, output: Any) -> bool:
-    """Within what sums in another order make of half precision."""
+    """Within what sums in another order make of each precision."""
+
+    def is_close(own: Tensor, other: Tensor) -> bool:
+        slack = 1e-3 if own.element_size() > 2 else 5e-2
+        is_compared = own.requires_grad and own.layout == torch.strided
+        return own.shape == other.shape and (not is_compared or torch.allclose(own, other, slack, slack, True))
+
     fresh = [leaf for leaf in leaves_of(output) if isinstance(leaf, Tensor)]
-    return [each.shape for each in fresh] == [each.shape for each in _tensors(call)] and all(
-        torch.allclose(own, other, *[1e-3 if own.element_size() > 2 else 5e-2] * 2, equal_nan=True)
-        for own, other in zip(_tensors(call), fresh, strict=True)
-        if own.requires_grad and own.layout == torch.strided
-    )
+    return len(fresh) == len(_tensors(call)) and all(map(is_close, _tensors(call), fresh))
 
 
 @lru_cache(maxsize=256)

@@ -1,8 +1,9 @@
 """Several models as one, which answers with their weighted mean."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -45,6 +46,7 @@ class Average(LightningModule, Composite):
 
     carries_adapter = True
     weights: Tensor
+    _orders: Mapping[int, list[int]] = MappingProxyType({})
 
     def __init__(self, models: Sequence[nn.Module], weights: Sequence[float], adapter: ModelAdapter | None) -> None:
         super().__init__()
@@ -53,6 +55,8 @@ class Average(LightningModule, Composite):
         shares = [weight / math.fsum(weights) for weight in weights]
         self.register_buffer("weights", torch.tensor(shares, dtype=dtype, device=device_of(self)))
         self.adapter = _shared_task(models, adapter)
+        if orders := _class_orders(models, self.adapter):
+            self._orders = orders
         self.training = any(model.training for model in models)
         self._checked: set[tuple[int, str]] = set()
 
@@ -127,6 +131,12 @@ class Average(LightningModule, Composite):
         )
 
     def _mean(self, raws: dict[int, Tensor], callers: list[ModelAdapter], adapter: ModelAdapter, data: Any) -> Tensor:
+        for index in raws.keys() & self._orders.keys():
+            if raws[index].size(1) != len(self._orders[index]):
+                raise ValueError(
+                    "The members' `class_names` differ in order, so their average needs a column for each."
+                )
+            raws[index] = raws[index][:, self._orders[index]]
         adapter = settle_task(adapter, data, next(iter(raws.values())))
         scales = [own.output for own in callers]
         for (index, raw), scale in zip(raws.items(), scales, strict=True):
@@ -150,6 +160,19 @@ class Average(LightningModule, Composite):
         return self._raw_output(ModelAdapter(output=scale), batch)
 
 
+def _class_orders(models: Sequence[nn.Module], shared: ModelAdapter) -> dict[int, list[int]]:
+    """For each member that has the classes in another order, its column for each of the average's."""
+    names, found = shared.class_names or (), {}
+    for index, own in enumerate(adapter_for(unwrap(model), None).class_names for model in models):
+        if own and sorted(own) != sorted(names):
+            raise ValueError(
+                f"The members differ in their classes, {list(names)} and {list(own)}, so they have no average."
+            )
+        if own and own != names:
+            found[index] = list(map(own.index, names))
+    return found
+
+
 def _shared_task(models: Sequence[nn.Module], given: ModelAdapter | None) -> ModelAdapter:
     """Without the way of calling, which must not pass on to a model that the average is compared with."""
     adapters = [adapter_for(unwrap(model), given) for model in models]
@@ -159,5 +182,6 @@ def _shared_task(models: Sequence[nn.Module], given: ModelAdapter | None) -> Mod
     shared = next((adapter for adapter in adapters if adapter.task is not None), adapters[0])
     if shared.task is None and shared.output == "probs":
         shared = replace(shared, task="classification")
+    shared = replace(shared, class_names=next(filter(None, (adapter.class_names for adapter in adapters)), None))
     depths = [adapter.num_hops for adapter in adapters if adapter.num_hops is not None]
     return replace(shared, forward=None, output="logits", num_hops=max(depths) if len(depths) == len(models) else None)

@@ -5,16 +5,20 @@ import inspect
 import io
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .._checks import warn
 from .._compat import TRAINER
 from .._files import AnyPath
-from ..model import check_fit, device_of, has_lazy_weights, load_weights, read_checkpoint, weights_in
+from .._numbers import listed
+from ..model import OF_EACH_MEMBER, check_fit, device_of, has_lazy_weights, load_weights, read_checkpoint, weights_in
 from ..numerics import forked_rng
 from ..training import overrides
 from ..training.members import build_missing_layers
@@ -68,11 +72,17 @@ def _models_in(
 ) -> list[Loaded]:
     def each_of(prefix: str, rest: Mapping[str, Any]) -> list[Loaded]:
         """A member is first tried in the module at its own place."""
-        parts = enumerate(_parts(weights, prefix))
-        return [each for at, own in parts for each in _models_in(rest, own, [*like[at:], *like[:at]], build, path)]
+        of_each: Iterable[Any] = chain(saved.get(OF_EACH_MEMBER, ()), repeat({}))
+        parts = enumerate(zip(_parts(weights, prefix), of_each, strict=False))
+        return [
+            each
+            for at, (own, entries) in parts
+            for each in _models_in({**rest, **entries, "state_dict": own}, own, [*like[at:], *like[:at]], build, path)
+        ]
 
     if not any(weights.keys() & weights_in(module.state_dict()).keys() for module in like):
-        if members := each_of("members", {key: value for key, value in saved.items() if key != "state_dict"}):
+        version = {key: value for key, value in saved.items() if key == "pytorch-lightning_version"}
+        if members := each_of("members", version):
             return members
         if "weights" in weights and (members := each_of("models", {})):
             return [(Average([as_module(*each) for each in members], weights["weights"].tolist(), None), None)]
@@ -86,6 +96,11 @@ def _models_in(
 
 
 def _loaded(saved: Mapping[str, Any], weights: Weights, like: nn.Module, build: Build | None, path: AnyPath) -> Loaded:
+    if "state_dict" in saved and "hyper_parameters" not in saved and getattr(like, "hparams", None) and build is None:
+        warn(
+            f"{path} holds no hyperparameters, so it runs with those of the {type(like).__name__} that it is compared "
+            "with. If it was trained with others, load the module yourself and pass that."
+        )
     if changed := _changed_hyperparameters(saved, like):
         takes_them = build is not None and saved.get("hparams_name", "kwargs") == "kwargs"
         model = (
@@ -123,20 +138,32 @@ def _changed_hyperparameters(saved: Mapping[str, Any], model: nn.Module) -> dict
 
 
 def _rebuilt(saved: Mapping[str, Any], like: Any, path: AnyPath, changed: Mapping[str, Any]) -> nn.Module:
-    """An argument that neither saves, such as a network, is ``like``'s attribute of that name."""
-    known = {*saved["hyper_parameters"], *like.hparams, saved.get("hparams_name")}
-    attributes = vars(like) | dict(like.named_children())
-    unsaved = [name for name in inspect.signature(type(like)).parameters if name in attributes and name not in known]
+    """An argument that neither saves, such as a network, is ``like``'s attribute of that name, or else its default."""
+    known, cls = {*saved["hyper_parameters"], *like.hparams, saved.get("hparams_name")}, type(like)
+    attributes, parameters = vars(like) | dict(like.named_children()), inspect.signature(cls).parameters.values()
+    unsaved = [p for p in parameters if p.name not in known and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     torch.save(saved, file := io.BytesIO())
-    file.seek(0)
-    try:
+
+    def built(names: list[str]) -> nn.Module:
+        file.seek(0)
         with warnings.catch_warnings(action="ignore"):  # the keys are checked when the weights are loaded
-            given = {name: copy.deepcopy(attributes[name]) for name in unsaved}
-            return type(like).load_from_checkpoint(file, "cpu", strict=False, weights_only=True, **given)
+            given = {name: copy.deepcopy(attributes[name]) for name in names}
+            model = cls.load_from_checkpoint(file, "cpu", strict=False, weights_only=True, **given)
+        if defaults := [f"`{p.name}`" for p in unsaved if p.name not in names]:
+            warn(
+                f"{path} does not hold {listed(defaults)}, so its {cls.__name__} is built with the default. If it was "
+                "trained with another, save that as a hyperparameter, or load the module yourself and pass that."
+            )
+        return model
+
+    with suppress(TypeError, RuntimeError, AttributeError):  # an attribute may be what was made of the argument
+        return built([p.name for p in unsaved if p.name in attributes])
+    try:
+        return built([p.name for p in unsaved if p.name in attributes and p.default is p.empty])
     except (TypeError, RuntimeError, AttributeError) as error:
         raise ValueError(
-            f"{path} was trained with another `{next(iter(changed))}`, and {type(like).__name__} cannot be built from "
-            f"it alone ({error}). Load the module yourself and pass that."
+            f"{path} was trained with another `{next(iter(changed))}`, and {cls.__name__} cannot be built from it "
+            f"alone ({error}). Load the module yourself and pass that."
         ) from error
 
 

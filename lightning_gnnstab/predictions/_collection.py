@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._checks import warn_ignored
-from ..data import Column, IdIndex, Items, concatenated
+from ..data import Column, IdIndex, Items, concatenated, numbered
 from ..model import QueryNumbers, Rows
 from ..numerics import forked_rng
 from ._ids import IdKey, candidate_ids, item_ids
@@ -122,6 +122,8 @@ class Recorder:
         ids = [places] if are_numbered else list(whole["ids"].values())
         for each in (each for each in (ids, [self._candidates]) if self._with_ids and each[0] is not None):
             IdIndex(each)  # type: ignore[arg-type]  # refuses duplicates
+        if "queries" in whole["labels"] and self._id_key and len(ids) == 2 and adapter.query is None:
+            whole["labels"]["queries"] = numbered(ids[0])  # a source is one query, in whichever graphs it stands
         shared: dict[str, Any] = {
             "ids": ids,
             "id_key": self._id_key,

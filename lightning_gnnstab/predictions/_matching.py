@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..data import Column, IdIndex
+from ..data import Column, IdIndex, numbered
 from ..model import ModelAdapter, Rows, chosen_column
 from ._alignment import Outputs
 from ._ids import item_ids
@@ -36,13 +36,19 @@ class Finder:
             )
         if (self.adapter.output, lead.output) == ("logits", "probs") and 0 <= self._raw.min() <= self._raw.max() <= 1:
             raise ValueError(
-                "The recorded outputs lie between 0 and 1 but were recorded as logits, while the model's are "
-                "probabilities. Record them again with `adapter=ModelAdapter(output='probs')`."
+                f"The outputs of `{self.name}` lie between 0 and 1 but count as logits, while the model's are "
+                "probabilities. Record them again with `adapter=ModelAdapter(output='probs')`, or say so in "
+                "`reference_adapter`."
             )
 
     @cached_property
     def _index(self) -> IdIndex:
         return IdIndex(self.recorded.ids)
+
+    @cached_property
+    def sources(self) -> Tensor:
+        """Of recorded links, a number for each one's source."""
+        return numbered(self.recorded.ids[0])
 
     def _find(self, ids: list[Column], statistics: Mapping[str, Tensor], target: Tensor | None) -> Tensor:
         """The recorded row of each id, or -1. The rest tells whether mere numbers still mean the same items."""

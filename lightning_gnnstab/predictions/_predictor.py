@@ -34,6 +34,7 @@ from ._recorded import RecordedPredictions, recorded_adapter
 OneModel = nn.Module | RecordedPredictions | AnyPath
 AnyModel = OneModel | Sequence[OneModel]
 Device = torch.device | str | int | None
+_CALLING = ("forward", "output")
 _STORED = {cls.__name__: cls for cls in (RecordedPredictions, Decision)}
 
 
@@ -157,6 +158,11 @@ class Predictor:
             )
             for model, own, weights in found
         ]
+        for place, (_, own, _) in enumerate(found):
+            if place and own and own.class_names:  # the caller's are those of the first
+                sources[place] = replace(
+                    sources[place], adapter=replace(sources[place].adapter, class_names=own.class_names)
+                )
         return cls(name, sources, given, adapter)
 
     def other(
@@ -171,14 +177,33 @@ class Predictor:
         """What this one is compared with. Without an ``adapter`` it keeps its own ways, or else is read as this one."""
         like = [*like, *(source.model for source in self.live)]
         if adapter is not None:
-            return self.of(given, name, adapter, like=like, device=device)
+            side = self.of(given, name, adapter, like=like, device=device)
+            return replace(side, sources=[self._called_alike(source) for source in side.sources])
         plain = replace(self.live[0].adapter if self.live else or_default(self.adapter), class_names=None)
         sources = []
         for model, own, weights in _sources(given, name, like, device, None):
             if own is not None and not isinstance(model, RecordedPredictions):
-                own = of_other_side(own, self.adapter)
+                is_wrapped_too = not self.live or carried_by(self.live[0].model) is not None
+                own = of_other_side(
+                    own,
+                    self.adapter
+                    if is_wrapped_too
+                    else replace(or_default(self.adapter), forward=None, output="logits"),
+                )
             sources.append(Source(name, model, own or plain, weights))
         return type(self)(name, sources, given)
+
+    def _called_alike(self, other: Source) -> Source:
+        """A model of this side's class is called as this side is, if its adapter has other things to say."""
+        twin = next((own for own in self.live if type(own.model) is type(other.model)), None)
+        if (
+            twin is None
+            or carried_by(other.model)
+            or not settings_in(other.adapter)
+            or settings_in(other.adapter, _CALLING)
+        ):
+            return other
+        return replace(other, adapter=replace(other.adapter, **settings_in(twin.adapter, _CALLING)))
 
     @property
     def live(self) -> list[Source]:

@@ -109,7 +109,9 @@ class Meeting:
         if records:
             kept = self._first_meetings(places, records[0])
             candidates = candidate_ids(found, ran[0].size(2), records[0].model.id_key)
-            found = found.keeping(kept.to(device))
+            found, first = found.keeping(kept.to(device)), records[0].model
+            if found.queries is not None and len(first.ids) == 2 and first.id_key and not found.adapter.query:
+                found = replace(found, queries=self._finders[records[0]].sources[places[records[0]][kept]].to(device))
 
         def read(source: Source, raw: Tensor | None) -> Outputs:
             if raw is None:

@@ -57,6 +57,10 @@ class Verdict:
     passed: bool
     reason: str = ""
 
+    def __bool__(self) -> bool:
+        """So that ``all(verdicts)`` is false if one has failed."""
+        return bool(self.passed)
+
 
 @dataclass(frozen=True)
 class Limit:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import lightning
 import torch
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_only
@@ -28,7 +27,7 @@ from ..identity import (
     fingerprint_of_trainer,
     training_options,
 )
-from ..model import check_fit, read_checkpoint
+from ..model import check_fit, checkpoint_of, read_checkpoint
 from ..training import EnsembleModule, overrides
 from ._fitting import fit_with_bar
 from ._old_members import agrees_with_version_1
@@ -150,9 +149,8 @@ class _Keeper(Callback):
                 fingerprint = self._lasting()
         folder = next(path for n in itertools.count() if not (path := self._folder / f"version_{n}").exists())
         for seed, member in enumerate(members):
-            checkpoint = {"state_dict": member.state_dict(), "pytorch-lightning_version": lightning.__version__}
             with replacing(folder / f"seed_{seed}.ckpt") as scratch:
-                torch.save(checkpoint | {"attributes": learned[seed]}, scratch)
+                torch.save(checkpoint_of(member) | {"attributes": learned[seed]}, scratch)
         write_versioned(folder / _FINGERPRINT, _VERSION, fingerprint=fingerprint)
         write_versioned(folder / _MANIFEST, _VERSION)
 

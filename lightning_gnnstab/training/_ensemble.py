@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from .._checks import check_choice, check_count, warn_ignored
 from .._files import AnyPath, check_version
 from ..measures import MAX_MEMBERS
-from ..model import RunnerName, read_checkpoint, unwrap, weights_of
+from ..model import OF_EACH_MEMBER, RunnerName, hyperparameters_of, read_checkpoint, unwrap, weights_of
 from ..numerics import derive, reseed
 from .lockstep import (
     LOADER_HOOKS,
@@ -334,6 +334,7 @@ class EnsembleModule(LightningModule):
         weights = checkpoint["state_dict"]
         states = [stopping.save(weights, f"members.{index}.") for index, stopping in enumerate(self._stopping)]
         checkpoint[_STATE_KEY] = {"version": _STATE_VERSION, "members": states}
+        checkpoint[OF_EACH_MEMBER] = list(map(hyperparameters_of, self.members))
         if "callbacks" in checkpoint:
             checkpoint["callbacks"] = self._callback_states | checkpoint["callbacks"]
 

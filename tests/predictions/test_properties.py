@@ -194,3 +194,17 @@ def test_no_model_runs_twice_for_one_answer(recorded):
         calls.clear()
         door()
         assert [calls.count(number) for number in range(4)] == [3, 3, 3, 0 if recorded else 3]
+
+
+def test_a_querys_links_may_stand_in_several_graphs():
+    new, old, adapter, whole = net("ranking", 0), net("ranking", 1), PROBLEMS["ranking"].adapter, graphs("ranking")
+    parts = [
+        g.clone().update({"edge_label_index": g.edge_label_index[:, at::2], "edge_label": g.edge_label[at::2]})
+        for at in (0, 1)
+        for g in whole
+    ]
+    expected = pytest.approx(gs.compare_release(new, old, whole, adapter=adapter).summary["top_k_overlap"].mean)
+    record = gs.record_predictions(old, whole, id_key="uid", adapter=adapter)
+    assert gs.compare_release(new, record, parts).summary["top_k_overlap"].mean == expected
+    (found,) = make_trainer(gs.ChurnCallback(record)).test(new, DataLoader(parts, 3), verbose=False)
+    assert found["test/churn_top_k_overlap"] == expected

@@ -170,3 +170,64 @@ def test_a_checkpoint_is_read_when_the_callback_is_made():
     callback = gs.ChurnCallback("last.ckpt")
     torch.save(new.state_dict(), "last.ckpt")
     assert logged(callback, new, graph)["test/churn"] == 1
+
+
+class Plain(torch.nn.Module):
+    def __init__(self, out):
+        super().__init__()
+        self.out = out
+
+    forward = Fixed.forward
+
+
+def wrapped(model, **adapter):
+    return gs.SupervisedModule(Plain(model.out), F.cross_entropy, adapter=gs.ModelAdapter(**adapter))
+
+
+def test_members_keep_their_own_names_and_an_average_aligns_them():
+    truth = [ANIMALS[n % 3] for n in range(NODES)]
+    (first, graph, adapter), (second, _, _) = release(["eel", "cat", "dog"], truth), release(ANIMALS[:3], truth)
+    members, aligned = (
+        [wrapped(first, class_names=adapter.class_names), wrapped(second, class_names=ANIMALS[:3])],
+        second.out[:, [2, 0, 1]],
+    )
+    mean = (first.out.softmax(1) + aligned.softmax(1)) / 2
+    torch.testing.assert_close(gs.average(members)(graph.x, graph.edge_index).exp(), mean)
+    differ = float((first.out.argmax(1) != aligned.argmax(1)).float().mean())
+    assert gs.analyze_stability([first, members[1]], graph, adapter=adapter).summary[
+        "disagreement"
+    ].mean == pytest.approx(differ)
+    term = distilled(gs.DistillationCallback(members, adapter=adapter), Fixed(first.out.detach().clone()), graph)
+    assert term == pytest.approx(float((mean * (mean.log() - first.out.log_softmax(1))).sum(1).mean()), rel=1e-4)
+    with pytest.raises(ValueError, match="differ in their classes"):
+        gs.average([members[0], wrapped(second, class_names=ANIMALS[1:4])])
+
+
+def test_a_reference_is_called_as_its_like_and_a_wrapped_one_as_itself():
+    old, new, graph = Fixed(torch.rand(NODES)), Fixed(torch.rand(NODES)), graph_with(torch.arange(NODES) % 2)
+    options = {
+        "adapter": gs.ModelAdapter(output="probs", threshold=0.3),
+        "reference_adapter": gs.ModelAdapter(threshold=0.6),
+    }
+    churn = pytest.approx(float(((old.out >= 0.6) != (new.out >= 0.3)).float().mean()))
+    assert gs.compare_release(new, old, graph, **options).summary["churn"].mean == churn
+    assert logged(gs.ChurnCallback(old, **options), new, graph)["test/churn"] == churn
+    of_logits = wrapped(Fixed(old.out.detach().logit()), threshold=0.6)
+    assert gs.compare_release(new, of_logits, graph, adapter=options["adapter"]).summary["churn"].mean == churn
+
+
+def test_members_share_the_threshold_that_is_given():
+    old, new, graph = Fixed(3 * torch.randn(NODES)), Fixed(3 * torch.randn(NODES)), graph_with(torch.arange(NODES) % 2)
+    record, adapter = (
+        gs.record_predictions(old, graph, id_key="uid", adapter=gs.ModelAdapter(threshold=0.1)),
+        gs.ModelAdapter(threshold=0.6),
+    )
+    differ = pytest.approx(float(((old.out.sigmoid() >= 0.6) != (new.out.sigmoid() >= 0.6)).float().mean()))
+    assert gs.analyze_stability([new, record], graph, adapter=adapter).summary["disagreement"].mean == differ
+    assert logged(gs.DisagreementCallback([record], adapter=adapter), new, graph)["test/disagreement"] == differ
+
+
+def test_a_failed_verdict_is_false():
+    old, graph, _ = release(ANIMALS[:3], [ANIMALS[n % 3] for n in range(NODES)])
+    change = gs.compare_release(Fixed(-old.out.detach()), old, graph)
+    assert all(gs.check_release(change, max_churn=1)) and not all(gs.check_release(change, max_churn=0.5))

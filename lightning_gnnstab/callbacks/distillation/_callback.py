@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from ..._checks import warn_ignored
 from ..._files import check_version
 from ...graph import private_copy
 from ...model import ModelAdapter, or_default
@@ -93,6 +94,8 @@ class DistillationCallback(Callback):
         self._validation_batch: Any = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage == "validate" and self._validates:
+            warn_ignored("log_validation", "nothing is distilled outside `fit`")
         if stage != "fit":
             return
         check_strategy(trainer, "DistillationCallback")

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 import cloudpickle
-import lightning
 import torch
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
@@ -51,11 +50,11 @@ def _try_seed(
             start = time.perf_counter()
             if isinstance(job, bytes):
                 with _able_to_start_loaders(start_method):
-                    weights = pickle.loads(job).fit(streams, pickle.loads(job).factory)
+                    checkpoint = pickle.loads(job).fit(streams, pickle.loads(job).factory)
             else:
-                weights = job.fit(streams, job.factory)
+                checkpoint = job.fit(streams, job.factory)
         file = io.BytesIO()
-        torch.save({"state_dict": weights, "pytorch-lightning_version": lightning.__version__}, file)
+        torch.save(checkpoint, file)
         return seed, Trained(file.getvalue(), time.perf_counter() - start)
     except SharedStateError:
         raise  # every later seed would start from what this one left

@@ -17,6 +17,8 @@ from ._record import STREAMS, loaders_of, without_hardware
 from ._run import ONE_AT_A_TIME, SeedRun
 from ._trial import if_possible
 
+_ADDED_SINCE = {"rows": "all", "class_names": None, "target_key": None, "mask": None, "ignore_index": -100}
+"""The later fields of a distillation's settings, an adapter and a record, with what they were then."""
 _IN_TODAYS_FORM = re.compile(r"vary|base_seed|folds|\w+ data( of fold \d+)?")
 
 
@@ -41,7 +43,8 @@ def upgraded(saved: Fingerprint, settings: Fingerprint, now: Fingerprint, path: 
         if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
             return [converted(*pair, key) for pair in zip(old, new, strict=True)]
         if isinstance(old, dict) and isinstance(new, dict):
-            return {name: converted(part, new.get(name), key) for name, part in old.items()}
+            added = {name: default for name, default in _ADDED_SINCE.items() if name in new}
+            return added | {name: converted(part, new.get(name), key) for name, part in old.items()}
         return old
 
     found = {key: UNKNOWN for key in settings if not key.startswith("model")}

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 
 from ..._compat import attach_data, without_workers_running
 from ...data import same_split
-from ...model import load_weights, read_checkpoint, weights_in, weights_of
+from ...model import checkpoint_of, load_weights, read_checkpoint, weights_in, weights_of
 from ...numerics import derive, forked_rng, reseed
 from ..members import (
     BUILDING_HOOKS,
@@ -189,7 +189,7 @@ class SeedRun:
         return _apart(streams.build(self.factory), streams.build(self.factory))
 
     def fit(self, streams: RandomStreams, next_factory: Callable[[], nn.Module]) -> dict[str, Any]:
-        """The trained weights. ``next_factory`` is the one that this process would build the next seed with."""
+        """The trained checkpoint. ``next_factory`` is the one that this process would build the next seed with."""
         other = streams.build(next_factory)
         module = _apart(streams.build(self.factory), other)
         shared, stopping = SharedObjects([module, other]), _StoppingCallback(self.rule)
@@ -201,7 +201,7 @@ class SeedRun:
             fit_quietly(module, copy.deepcopy(self.trainer_options), callbacks, **data)
         shared.check_unchanged(before, "a seed's training")
         keep_final_weights(module, stopping.final)
-        return module.cpu().state_dict()
+        return checkpoint_of(module.cpu())
 
     def set_up(self, streams: RandomStreams) -> tuple[Any, list[str]]:
         """An untrained module with all its layers, and the names of the parameters that its hooks built.

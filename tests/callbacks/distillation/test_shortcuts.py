@@ -184,7 +184,9 @@ def test_the_chosen_rows_alone_are_distilled(rows, is_sampled, recorded):
 
     def loss(model, data):
         chosen = torch.arange(data.batch_size) if is_sampled else data["train_mask" if rows == "train" else rows]
-        whole = answers(old, lambda own: own(graph.x, graph.edge_index)[data.uid // 7] if recorded else own(data.x, data.edge_index))
+        whole = answers(
+            old, lambda own: own(graph.x, graph.edge_index)[data.uid // 7] if recorded else own(data.x, data.edge_index)
+        )
         return 16 * kl(model(data.x, data.edge_index)[chosen], whole[chosen]).mean() / 17
 
     loader = sampled(graph, graph.train_mask) if is_sampled else DataLoader([graph])
