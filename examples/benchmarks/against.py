@@ -1,4 +1,4 @@
-"""Scoring and members of this checkout against another one, both in one process and in turns.
+"""Scoring, members, callbacks and comparisons of this checkout against another one, in one process and in turns.
 
 git worktree add ../release e21cc8e && python examples/benchmarks/against.py ../release
 """
@@ -77,3 +77,37 @@ compare("Ten CiteSeer GCNs", partial(members, gcn, lambda p: [DataLoader([p.Spar
 gin = partial(GraphModel, 1, 3)
 compare("Ten TR3 GINs", partial(members, gin, lambda p: [tr3.train_dataloader(), tr3.val_dataloader()]), 5)
 compare("A Mutagenicity fit with both callbacks", partial(watched, modules["Mutagenicity"]), 5)
+
+
+def disagreeing(data, package):
+    ensemble = package.EnsembleModule(partial(GraphModel, 14, 2), 10)
+    callbacks = package.DisagreementCallback(), package.ChurnCallback(ensemble.members[0])
+    return lambda: trainer(DEVICE, 1, *callbacks).validate(ensemble, data.val_dataloader(), verbose=False)
+
+
+def analysis(data, package):
+    models = [GraphModel(14, 2).to(DEVICE) for _ in range(10)]
+    return lambda: package.analyze_stability(models, data.train).summary
+
+
+def release(data, package):
+    record, candidate = package.study.record_predictions(GraphModel(14, 2), data, id_key="name"), GraphModel(14, 2)
+    return lambda: package.study.compare_release(candidate.to(DEVICE), record, data).summary
+
+
+def distilled(build, loader_of, package):
+    teacher, loader = build(), loader_of(package)
+    return lambda: trainer(DEVICE, 20, package.DistillationCallback(teacher)).fit(build(), loader)
+
+
+molecules = modules["Mutagenicity"]
+named = [graph.clone().update({"name": f"molecule {number}"}) for number, graph in enumerate(molecules.train)]
+compare("Validating ten GINs with disagreement and churn", partial(disagreeing, molecules), 9)
+compare("The analysis of ten GINs", partial(analysis, molecules), 5)
+compare("A candidate against a record", partial(release, named), 9)
+for name, build, loader_of in (
+    ("Mutagenicity GIN", partial(GraphModel, 14, 2), lambda p: DataLoader(molecules.train[:1024], 64, shuffle=True)),
+    ("CiteSeer GCN", gcn, lambda p: DataLoader([citeseer])),
+    ("CiteSeer GCN with SparseFeatures", gcn, lambda p: DataLoader([p.SparseFeatures()(citeseer)])),
+):
+    compare(f"Distilling a {name} for 20 epochs", partial(distilled, build, loader_of), 9 if "Sparse" in name else 3)

@@ -19,7 +19,7 @@ from ..numerics import rng_restorer
 from ._isolation import device_of
 
 _SWITCHES = {bool, int, float, str, type(None)}
-Switches = dict[nn.Module, dict[str, Any]]
+Attributes = dict[nn.Module, dict[str, Any]]
 
 
 class _Replacement:
@@ -73,18 +73,19 @@ class _Call:
     arguments: Watched
     output: Any
     returned: Watched
-    switches: Switches
+    attributes: Attributes
+    """Of each of its layers, when it began."""
     rewind: Callable[[], None] | None
     """Brings back the buffers, switches and random numbers with which it began."""
 
 
-def _switches_of(module: nn.Module) -> Switches:
-    """The plain attributes of all its layers, ``training`` among them."""
-    return {each: {k: v for k, v in vars(each).items() if type(v) in _SWITCHES} for each in module.modules()}
+def _switches(attributes: Attributes) -> Attributes:
+    """The plain ones, ``training`` among them."""
+    return {layer: {k: v for k, v in own.items() if type(v) in _SWITCHES} for layer, own in attributes.items()}
 
 
-def _rewinder(module: nn.Module, switches: Switches) -> Callable[[], None]:
-    rewind_rng = rng_restorer(device_of(module))
+def _rewinder(module: nn.Module, attributes: Attributes) -> Callable[[], None]:
+    rewind_rng, switches = rng_restorer(device_of(module)), _switches(attributes)
     buffers = [(own_buffers(each), *entry) for each in switches for entry in each.named_buffers(recurse=False)]
     kept = [
         (owner, name, value.clone()) for owner, name, value in buffers if not is_lazy(value) and value.numel() <= SMALL
@@ -155,7 +156,8 @@ class StepCalls:
     def __init__(self, model: nn.Module, reuse: Literal["always", "check", "never"]) -> None:
         self.reuse, self._is_repeating = reuse, False
         parts = [part for part in model.children() if not isinstance(part, torch.jit.ScriptModule)]
-        self._model = model
+        self._model, self._layers = model, {part: list(part.modules()) for part in parts}
+        self._layers[model] = [model, *(layer for layers in self._layers.values() for layer in layers)]
         self._calls: dict[nn.Module, list[_Call]] = {module: [] for module in (model, *parts)}
         self.had_other_inputs = False
         """Whether the model itself was called, but only with other arguments than in the replay."""
@@ -167,6 +169,11 @@ class StepCalls:
                 stack.enter_context(method_replaced(module, "forward", partial(function, module)))
             yield
 
+    @property
+    def has_whole_pass(self) -> bool:
+        """Whether the model itself was called, and left its arguments as they were."""
+        return bool(self._calls[self._model])
+
     def recording(self) -> Any:
         return self._intercepted(list(self._calls), self._record)
 
@@ -177,11 +184,14 @@ class StepCalls:
         )
 
     def _record(self, module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        named, switches = _by_name(forward, args, kwargs), _switches_of(module)
-        arguments, rewind = Watched(named), None if self.reuse == "always" else _rewinder(module, switches)
+        named, attributes = (
+            _by_name(forward, args, kwargs),
+            {layer: vars(layer).copy() for layer in self._layers[module]},
+        )
+        arguments, rewind = Watched(named), None if self.reuse == "always" else _rewinder(module, attributes)
         output = forward(*args, **kwargs)
         if torch.is_grad_enabled() and arguments.equals(named):  # else it has side effects, which a replay would skip
-            self._calls[module].append(_Call(arguments, output, Watched(output), switches, rewind))
+            self._calls[module].append(_Call(arguments, output, Watched(output), attributes, rewind))
         return output
 
     def _replay(
@@ -213,12 +223,14 @@ class StepCalls:
         found = [
             call
             for call in equal
-            if all(layer.training == own.get("training", layer.training) for layer, own in call.switches.items())
+            if all(layer.training == own.get("training", layer.training) for layer, own in call.attributes.items())
             and call.returned.equals(call.output)
             and _feeds(call, module, loss)
         ]
-        now = _switches_of(module) if len(found) > 1 else None
-        return min(found, key=lambda call: now is not None and call.switches != now, default=None)
+        if len(found) > 1:
+            now = _switches({layer: vars(layer) for layer in self._layers[module]})
+            found.sort(key=lambda call: _switches(call.attributes) != now)
+        return next(iter(found), None)
 
     def _repeated(self, call: _Call, forward: Callable[[], Any]) -> Any:
         assert call.rewind is not None

@@ -192,7 +192,7 @@ def test_members_keep_their_own_names_and_an_average_aligns_them():
         second.out[:, [2, 0, 1]],
     )
     mean = (first.out.softmax(1) + aligned.softmax(1)) / 2
-    torch.testing.assert_close(gs.average(members)(graph.x, graph.edge_index).exp(), mean)
+    torch.testing.assert_close(gs.average(members)(graph).exp(), mean)
     differ = float((first.out.argmax(1) != aligned.argmax(1)).float().mean())
     assert gs.analyze_stability([first, members[1]], graph, adapter=adapter).summary[
         "disagreement"

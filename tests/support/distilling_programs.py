@@ -131,7 +131,7 @@ class Program:
         self.seed, self.step, self.change = seed, STEPS[seed % len(STEPS)], CHANGES[seed % len(CHANGES)]
         self.write, self.from_step = rng.choice([*WRITES, *[None] * 6]), rng.choice([0, 1, 3])
         self.dtype, self.batch_size = rng.choice(DTYPES), rng.choice([2, 4])
-        self.is_regression, self.is_double = rng.random() < 0.4, rng.random() < 0.2
+        self.is_regression, self.is_single = rng.random() < 0.4, rng.random() < 0.2
         self.units = (
             [(rng.uniform(2, 50), rng.uniform(-400, 400)) for _ in range(2)]
             if self.is_regression and rng.random() < 0.6
@@ -157,7 +157,7 @@ class Program:
         torch.manual_seed(self.seed)
         teacher, module = Net(self.teacher_habits, self.dtype), Student(self, Net(self.student_habits, self.dtype))
         module.net.unit, teacher.unit = self.units
-        teacher = teacher.double() if self.is_double else teacher
+        teacher = teacher.float() if self.is_single else teacher
         labels = (lambda n: torch.randn(n, 3)) if self.is_regression else (lambda n: torch.randint(3, (n,)))
         data = [
             Data(x=torch.randn(n, 4), edge_index=torch.randint(n, (2, 2 * n)), kind=torch.randint(5, (n,)), y=labels(n))
@@ -177,9 +177,10 @@ class Program:
         return module.state_dict(), teacher.state_dict(), len(teacher.history)
 
     def check(self, plain=False):
+        """In float64 as the default, where rounding cannot grow into a difference."""
         with gs.no_shortcuts() if plain else nullcontext():
             found = self.run(by_hand=False)
-        torch.testing.assert_close(found, self.run(by_hand=True), atol=2e-4, rtol=2e-3)
+        torch.testing.assert_close(found, self.run(by_hand=True), atol=1e-6, rtol=1e-6)
 
 
 class Student(L.LightningModule):
@@ -203,7 +204,7 @@ class Student(L.LightningModule):
             out = self(came.x, came.edge_index, came.kind) if program.write else out
             with torch.no_grad():
                 goal = copy.deepcopy(teacher).eval()(came.x.clone().to(teacher.head.weight), came.edge_index, came.kind)
-            goal = (goal if self.net.unit is None else (goal - self.net.unit[1]) / self.net.unit[0]).float()
+            goal = (goal if self.net.unit is None else (goal - self.net.unit[1]) / self.net.unit[0]).to(out)
             kl = F.kl_div(out.log_softmax(1), goal.log_softmax(1), reduction="batchmean", log_target=True)
             loss = (loss + 2 * (F.mse_loss(out, goal) if program.is_regression else kl)) / 3
         return loss
@@ -216,6 +217,7 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    torch.set_default_dtype(torch.float64)
     differing = []
     for seed in range(int(sys.argv[1])):
         try:

@@ -45,8 +45,9 @@ class Student:
             result = run()
 
         def output(loss: Tensor) -> tuple[Any, Tensor]:
-            self._changes_batches |= watched.changed_in_place() or self._differ(shallow, before)
-            own = private_copy(before) if self._changes_batches or self.is_checking or not may_reuse else shallow
+            self._changes_batches |= watched.changed_in_place() or self._differ(watched.leaves, before)
+            may_write = self._changes_batches or not may_reuse or (self.is_checking and not calls.has_whole_pass)
+            own = private_copy(before) if may_write else shallow
             also_watched = Watched(own)
             with forked_rng(self._device), leaving_no_trace(self.model), calls.replaying(loss):
                 rewind()
@@ -59,9 +60,9 @@ class Student:
 
         return result, output
 
-    def _differ(self, batch: Any, before: Any) -> bool:
+    def _differ(self, leaves: list[Any], before: Any) -> bool:
         """A write through ``.data`` or NumPy shows in the values alone. Between checks, those that cost no wait."""
-        pairs = (pair for pair in zip(leaves_of(batch), leaves_of(before), strict=False) if type(pair[0]) is Tensor)
+        pairs = (pair for pair in zip(leaves, leaves_of(before), strict=False) if type(pair[0]) is Tensor)
         chosen = (pair for pair in pairs if self.is_checking or (pair[0].is_cpu and pair[0].numel() <= SMALL))
         return not all(
             own.layout != torch.strided or torch.equal(own, kept) or alike(own.detach(), kept.detach())

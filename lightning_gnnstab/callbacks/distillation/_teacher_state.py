@@ -25,13 +25,16 @@ def _functions_of(layers: list[nn.Module]) -> list[Any]:
 
 def _are_equal(tensors: list[Tensor], kept: list[Tensor]) -> bool:
     """With one wait for an accelerator."""
-    if any(own.shape != other.shape or own.device != other.device for own, other in zip(tensors, kept, strict=True)):
-        return False
-    flags = [(own == other).all() for own, other in zip(tensors, kept, strict=True) if not own.is_cpu]
-    on_host = (torch.equal(own, other) for own, other in zip(tensors, kept, strict=True) if own.is_cpu)
-    return (all(on_host) and (not flags or bool(torch.stack(flags).all()))) or alike(
-        [t.detach() for t in tensors], kept
-    )
+    flags = []
+    for own, other in zip(tensors, kept, strict=True):
+        if own.is_cpu and other.is_cpu:
+            if not torch.equal(own, other) and not alike(own.detach(), other):  # NaN is equal to itself
+                return False
+        elif own.shape != other.shape or own.device != other.device:
+            return False
+        else:
+            flags.append(own.isclose(other, 0, 0, equal_nan=True).all())
+    return not flags or bool(torch.stack(flags).all())
 
 
 class TeacherState:

@@ -23,7 +23,7 @@ OLD, SIGN = seeded(Student, 7), 1
 
 @pytest.mark.filterwarnings("ignore:.*on other inputs than the batch holds")
 @pytest.mark.parametrize("seed", sample_of(range(120), range(13)))
-def test_generated_programs_train_as_their_hand_written_loss(seed):
+def test_generated_programs_train_as_their_hand_written_loss(seed, float64):
     Program(seed).check(plain=seed % 4 == 3)
 
 
