@@ -6,7 +6,6 @@ import io
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
@@ -17,8 +16,17 @@ from torch import Tensor, nn
 from .._checks import warn
 from .._compat import TRAINER
 from .._files import AnyPath
-from .._numbers import listed
-from ..model import OF_EACH_MEMBER, check_fit, device_of, has_lazy_weights, load_weights, read_checkpoint, weights_in
+from ..identity import describe
+from ..model import (
+    OF_EACH_MEMBER,
+    check_fit,
+    device_of,
+    has_lazy_weights,
+    hyperparameters_of,
+    load_weights,
+    read_checkpoint,
+    weights_in,
+)
 from ..numerics import forked_rng
 from ..training import overrides
 from ..training.members import build_missing_layers
@@ -138,33 +146,57 @@ def _changed_hyperparameters(saved: Mapping[str, Any], model: nn.Module) -> dict
 
 
 def _rebuilt(saved: Mapping[str, Any], like: Any, path: AnyPath, changed: Mapping[str, Any]) -> nn.Module:
-    """An argument that neither saves, such as a network, is ``like``'s attribute of that name, or else its default."""
+    """An argument that neither saves, such as a network, is ``like``'s attribute of that name, or else its default.
+
+    That holds only if ``like`` itself can be built again so.
+    """
     known, cls = {*saved["hyper_parameters"], *like.hparams, saved.get("hparams_name")}, type(like)
     attributes, parameters = vars(like) | dict(like.named_children()), inspect.signature(cls).parameters.values()
     unsaved = [p for p in parameters if p.name not in known and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    torch.save(saved, file := io.BytesIO())
 
-    def built(names: list[str]) -> nn.Module:
+    def built(checkpoint: Mapping[str, Any], names: list[str]) -> nn.Module:
+        torch.save(checkpoint, file := io.BytesIO())
         file.seek(0)
         with warnings.catch_warnings(action="ignore"):  # the keys are checked when the weights are loaded
             given = {name: copy.deepcopy(attributes[name]) for name in names}
-            model = cls.load_from_checkpoint(file, "cpu", strict=False, weights_only=True, **given)
-        if defaults := [f"`{p.name}`" for p in unsaved if p.name not in names]:
-            warn(
-                f"{path} does not hold {listed(defaults)}, so its {cls.__name__} is built with the default. If it was "
-                "trained with another, save that as a hyperparameter, or load the module yourself and pass that."
-            )
-        return model
+            return cls.load_from_checkpoint(file, "cpu", strict=False, weights_only=True, **given)
 
-    with suppress(TypeError, RuntimeError, AttributeError):  # an attribute may be what was made of the argument
-        return built([p.name for p in unsaved if p.name in attributes])
-    try:
-        return built([p.name for p in unsaved if p.name in attributes and p.default is p.empty])
-    except (TypeError, RuntimeError, AttributeError) as error:
-        raise ValueError(
-            f"{path} was trained with another `{next(iter(changed))}`, and {cls.__name__} cannot be built from it "
-            f"alone ({error}). Load the module yourself and pass that."
-        ) from error
+    held, why = [p for p in unsaved if p.name in attributes], ""
+    # An attribute may be what was made of the argument, and not the argument.
+    for names in ([p.name for p in held], [p.name for p in held if p.default is p.empty]):
+        try:
+            model = built(saved, names)
+            twin = (
+                built({**saved, "state_dict": {}, **hyperparameters_of(like)}, names) if unsaved[len(names) :] else like
+            )
+            if not (other := _first_difference(twin, like, [p.name for p in unsaved])):
+                return model
+            why = f"`{other}` comes from an argument that is not saved"
+        except (TypeError, RuntimeError, AttributeError) as error:
+            why = why or str(error)
+    raise ValueError(
+        f"{path} was trained with another `{next(iter(changed))}`, and {cls.__name__} cannot be built from it alone "
+        f"({why}). Load the module yourself and pass that."
+    )
+
+
+def _first_difference(twin: nn.Module, like: nn.Module, arguments: list[str]) -> str | None:
+    """In the kinds of their layers, in those layers' functions and texts, or in an attribute of an argument's name."""
+
+    def build_of(model: nn.Module) -> dict[str, Any]:
+        found = {}
+        for prefix, layer in model.named_modules():
+            found[prefix] = (getattr(layer, "cls_to_become", None) or type(layer)).__name__
+            own = (
+                each
+                for each in vars(layer).items()
+                if each[0] in arguments or (isinstance(each[1], str) or inspect.isroutine(each[1]))
+            )
+            found |= {f"{prefix}.{name}".lstrip("."): describe(value) for name, value in own if name[0] != "_"}
+        return found
+
+    ours, theirs = build_of(twin), build_of(like)
+    return next((name for name in ours if name in theirs and ours[name] != theirs[name]), None)
 
 
 def _placed_as(model: nn.Module, like: nn.Module) -> nn.Module:

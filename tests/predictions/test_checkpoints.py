@@ -83,8 +83,10 @@ def test_a_lazy_layer_and_an_argument_that_was_not_saved():
     old, new, graph = Lazy(6), Lazy(9), graphs(PROBLEM)[0]
     old(graph), new(graph)
     path = saved_by_trainer(old)
-    with pytest.warns(gs.GNNStabWarning, match="does not hold `act`, so its Lazy is built with the default"):
-        assert_runs_as(path, new, [old])
+    assert_runs_as(path, new, [old])
+    (other := Lazy(9, "relu"))(graph)
+    with pytest.raises(ValueError, match="`act` comes from an argument that is not saved"):
+        gs.compare_release(other, path, graphs(PROBLEM))
     with warnings.catch_warnings(action="ignore"):
         loaded = Lazy.load_from_checkpoint(path)
     gs.record_predictions(loaded, graphs(PROBLEM))
