@@ -19,7 +19,7 @@ from .._compat import (
     own_buffers,
     own_parameters,
 )
-from ..numerics import forked_rng, full_precision
+from ..numerics import ONE_AT_A_TIME, forked_rng, full_precision
 
 _STATISTICS_SIZE = 2**16  # a larger buffer is data, such as a stored graph, and is not copied at each call
 
@@ -56,7 +56,7 @@ def has_lazy_weights(model: nn.Module) -> bool:
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:
     """A copy of the parameters and persistent buffers, for ``isolated(weights=...)``."""
-    with torch.inference_mode(False), torch.no_grad():
+    with ONE_AT_A_TIME, torch.inference_mode(False), torch.no_grad():
         state = unwrap(model).state_dict()
         return {name: v.clone() for name, v in state.items() if isinstance(v, Tensor) and not is_lazy(v)}
 
@@ -73,11 +73,11 @@ def isolated(
     """Yield the model in evaluation mode, frozen, eager, without caches, masks, autocast or TF32.
 
     Random generators are private, and ``weights`` stand in for the model's own. Modes, attributes, hooks,
-    gradients and running statistics are restored on leaving, after an exception too.
+    gradients and running statistics are restored on leaving, after an exception too. One thread at a time is inside.
     """
     model = unwrap(model)
-    device = device_of(model, device)
-    with ExitStack() as stack:
+    with ONE_AT_A_TIME, ExitStack() as stack:
+        device = device_of(model, device)
         stack.enter_context(forked_rng(device, seed))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.set_grad_enabled(grad))
@@ -106,7 +106,7 @@ def leaving_no_trace(model: nn.Module) -> Iterator[None]:
     Caches are off meanwhile, as in :func:`isolated`, since the pass may be on another graph.
     """
     modules = list(model.modules())
-    with _attributes_restored(modules):
+    with ONE_AT_A_TIME, _attributes_restored(modules):
         for module in modules:
             _clear(module)
         yield
@@ -180,15 +180,16 @@ class Snapshot:
 
     def __init__(self, model: nn.Module, earlier: "Snapshot | None") -> None:
         self._model = unwrap(model)
-        self._attributes = {module: dict(vars(module)) for module in self._model.modules()}
-        self._weights = weights_of(model)
+        with ONE_AT_A_TIME:
+            self._attributes = {module: dict(vars(module)) for module in self._model.modules()}
+            self._weights = weights_of(model)
         for name, weight in earlier._weights.items() if earlier else ():
             if name in self._weights and torch.equal(self._weights[name], weight):
                 self._weights[name] = weight
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
-        with _attributes_restored(list(self._attributes)):
+        with ONE_AT_A_TIME, _attributes_restored(list(self._attributes)):
             for module, attributes in self._attributes.items():
                 vars(module).update({} if _is_lazy_layer(module) else attributes)
             _stand_in(self._model, self._weights)

@@ -27,7 +27,7 @@ from ..model import (
     read_checkpoint,
     weights_in,
 )
-from ..numerics import forked_rng
+from ..numerics import ONE_AT_A_TIME, forked_rng
 from ..training import overrides
 from ..training.members import build_missing_layers
 from ._average import Average
@@ -221,7 +221,8 @@ def copy_of(model: nn.Module) -> nn.Module:
     kept += [item for value in kept if isinstance(value, list | tuple) for item in value]
     detached = {id(value): value.detach() for value in kept if isinstance(value, Tensor) and not value.is_leaf}
     try:
-        own = copy.deepcopy(model, detached)
+        with ONE_AT_A_TIME:  # another thread may have it isolated
+            own = copy.deepcopy(model, detached)
     except (TypeError, RuntimeError) as error:
         raise ValueError(
             f"{type(model).__name__} cannot be copied ({error}). Load or move a second module yourself, and pass that."

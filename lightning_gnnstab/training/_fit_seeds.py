@@ -8,10 +8,10 @@ from torch import nn
 
 from .._checks import warn_ignored
 from .._files import AnyPath, expanded
+from ..numerics import ONE_AT_A_TIME
 from ._ensemble import EnsembleModule
 from .members import StoppingRule, may_reset_weights, read_vary, warn_if_built_alike, warn_if_identical
 from .seeds import (
-    ONE_AT_A_TIME,
     SeedFolder,
     SeedRun,
     check_one_device,

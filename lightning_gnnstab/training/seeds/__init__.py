@@ -3,4 +3,4 @@
 from ._folder import SeedFolder, train_missing
 from ._folds import read_folds
 from ._recipe import Fitted, Recipe, Variant
-from ._run import ONE_AT_A_TIME, SeedRun, check_one_device, fit_quietly
+from ._run import SeedRun, check_one_device, fit_quietly

@@ -15,11 +15,12 @@ from tqdm.auto import tqdm
 from ..._checks import warn
 from ..._files import read_versioned, replacing, write_versioned
 from ...identity import CODE, UNKNOWN, Fingerprint, differences
+from ...numerics import ONE_AT_A_TIME
 from ..members import RandomStreams
 from ._jobs import Trained, train_seeds
 from ._old_folders import changed_settings, check_without_model, upgraded
 from ._record import of_all_folds, recorder
-from ._run import ONE_AT_A_TIME, SeedRun
+from ._run import SeedRun
 from ._trial import has_trial_step
 
 _VERSION = 3

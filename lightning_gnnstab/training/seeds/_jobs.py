@@ -15,8 +15,9 @@ from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
 from ..._checks import warn_ignored
+from ...numerics import ONE_AT_A_TIME
 from ..members import RandomStreams, SharedStateError
-from ._run import ONE_AT_A_TIME, SeedRun
+from ._run import SeedRun
 
 Key = TypeVar("Key")
 

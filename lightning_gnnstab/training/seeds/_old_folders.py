@@ -13,8 +13,9 @@ from ..._checks import warn
 from ...data import same_split
 from ...identity import OPTIONAL, UNKNOWN, Fingerprint, differences, short_hash, training_options
 from ...model import read_checkpoint, weights_in
+from ...numerics import ONE_AT_A_TIME
 from ._record import STREAMS, loaders_of, without_hardware
-from ._run import ONE_AT_A_TIME, SeedRun
+from ._run import SeedRun
 from ._trial import if_possible
 
 _ADDED_SINCE = {"rows": "all", "class_names": None, "target_key": None, "mask": None, "ignore_index": -100}

@@ -9,9 +9,10 @@ from lightning.pytorch import Callback
 from torch import nn
 
 from ..._checks import warn_ignored
+from ...numerics import ONE_AT_A_TIME
 from ..members import SOURCES, RandomStreams, StoppingRule, as_list
 from ._folder import SeedFolder, train_missing
-from ._run import ONE_AT_A_TIME, SeedRun, check_one_device
+from ._run import SeedRun, check_one_device
 
 
 @dataclass(frozen=True)

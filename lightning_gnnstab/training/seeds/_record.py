@@ -16,8 +16,9 @@ from ...identity import (
     fingerprint_of_trainer,
 )
 from ...model import ModelAdapter
+from ...numerics import ONE_AT_A_TIME
 from ..members import RandomStreams, SharedObjects, check_trainable, overrides
-from ._run import ONE_AT_A_TIME, SeedRun
+from ._run import SeedRun
 from ._trial import fingerprint_of_behaviour
 
 STREAMS = RandomStreams.of(0, (), 0)

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -36,8 +35,6 @@ from ..members import (
     public_numbers,
 )
 
-ONE_AT_A_TIME = threading.RLock()
-"""Held by whoever seeds the random generators, which belong to the process and not to a thread."""
 _QUIET_TRAINER: dict[str, Any] = {
     "logger": False,
     "enable_progress_bar": False,
