@@ -31,6 +31,7 @@ from .lazy import (
     Uses,
     dense,
     gather_rows,
+    is_gathered_lazily,
     is_wide,
     reusing_products,
     sparse_if_faster,

@@ -2,23 +2,30 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from threading import RLock
 from typing import Any, TypeVar
 
 from torch import Tensor
 
 from .._compat import version_of
+from .._shortcuts import shortcuts_allowed
 from ..graph import LazyMatrix, stored_tensors
-from ._walk import contents_of, is_opaque, walk
+from ._walk import Parts, contents_of, is_opaque, walk
 
 MAX_CACHED_BYTES = 2**28
 _BYTES_OF_AN_ENTRY = 2**14  # so that entries without tensors are bounded too
 T = TypeVar("T")
 
 
+def _contents(value: Any) -> Parts:
+    """The quick test comes first, since nearly all that is kept is made of plain containers and dataclasses."""
+    is_plain = isinstance(value, dict | list | tuple) or is_dataclass(type(value))
+    return contents_of(value) if is_plain or not is_opaque(value) else None
+
+
 def _tensors_in(value: Any) -> Iterator[Tensor]:
-    for _, part, _ in walk([("", value)], lambda part: None if is_opaque(part) else contents_of(part)):
+    for _, part, _ in walk([("", value)], _contents):
         if isinstance(part, Tensor):
             yield from _tensors_in(vars(part)) if isinstance(part, LazyMatrix) else stored_tensors(part)
 
@@ -78,7 +85,7 @@ def recall(key: Hashable, tag: Hashable = None) -> Any:
     """What :func:`remember` was given with this key and tag, or ``None``."""
     with _CACHE.lock:
         entry = _CACHE.entries.get(key)
-        if entry is None or entry.tag != tag or not entry.is_intact():
+        if entry is None or entry.tag != tag or not entry.is_intact() or not shortcuts_allowed():
             return None
         _CACHE.entries.move_to_end(key)
         return entry.value
@@ -86,7 +93,7 @@ def recall(key: Hashable, tag: Hashable = None) -> Any:
 
 def remember(key: Hashable, value: Any, tag: Hashable = None) -> None:
     """It replaces the key's value of any other tag. The key ``None`` stands for what cannot be known again."""
-    if key is not None:
+    if key is not None and shortcuts_allowed():
         with _CACHE.lock:
             _CACHE.add(key, _Entry(value, tag))
 

@@ -40,7 +40,17 @@ from ._predictions import (
     settle_task,
 )
 from ._queries import QueryNumbers, link_ends
-from ._recognition import Recognition, has_wide_features, key_of_batch, settings_of, with_cheaper_features
+from ._recognition import (
+    Course,
+    Recognition,
+    cheaper_features,
+    has_wide_features,
+    key_of_batch,
+    last_check,
+    settings_of,
+    try_features,
+    with_cheaper_features,
+)
 from ._rows import evaluated, label_key, locate
 from ._step_calls import StepCalls, Watched, method_replaced
 from ._task_inference import warn_if_unlike_classes

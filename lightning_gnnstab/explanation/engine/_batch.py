@@ -1,14 +1,17 @@
 """What scores and explainers work on: graphs, their explanations, and the model's answers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self, TypeVar
 
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
+from ..._checks import warn
 from ..masks import MaskSpace
-from ._caller import ModelCaller
+from ._caller import LostTrustError, ModelCaller
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class ExplainedBatch(MaskSpace):
     """The model's, on the intact graphs."""
     decisions: Tensor
     """``[graphs, labels]``: what is explained."""
+    follows_labels: bool = False
 
     _PER_GRAPH: ClassVar[tuple[str, ...]] = ("keys", "rows", "outputs", "decisions")
 
@@ -54,6 +58,35 @@ class ExplainedBatch(MaskSpace):
 
     def logit(self, data: Data) -> Tensor:
         return self.caller.task.evidence(self.caller.outputs(self.graphs, data), self.decisions)
+
+    def as_trusted(self) -> list[Self]:
+        """In parts that take no shortcut which is switched off or has failed, with outputs that took none either."""
+        trust = self.caller.trust
+        if (self.caller.lazy, self.caller.stacks) == (trust.lazy, trust.stacks):
+            return [self]
+        caller, parts = replace(self.caller, lazy=trust.lazy, stacks=trust.stacks), []
+        for part in [self] if trust.stacks else self.one_by_one():
+            outputs = caller.outputs(part.graphs.keeping(caller.needs(part.graphs)))
+            decisions = part.decisions if self.follows_labels else caller.task.decide(outputs)
+            parts.append(replace(part, caller=caller, outputs=outputs, decisions=decisions))
+        return parts
+
+    def giving_way(self, work: Callable[[Self], T]) -> list[T]:
+        """The results for consecutive parts. If a shortcut fails meanwhile, all are worked out again without it."""
+        try:
+            return [work(part) for part in self.as_trusted()]
+        except LostTrustError:
+            if not self.caller.trust.stacks:
+                warn_that_graphs_run_alone()
+        return self.giving_way(work)
+
+
+def warn_that_graphs_run_alone() -> None:
+    warn(
+        "The model's output for a graph depends on the other graphs in the batch, as with normalisation by batch "
+        "statistics or without `batch`, or top-k pooling of tied nodes. Each graph is therefore run alone, which is "
+        "slow."
+    )
 
 
 Importances = Callable[[ExplainedBatch], Tensor]

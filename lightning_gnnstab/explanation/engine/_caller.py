@@ -1,6 +1,8 @@
 """Calling an isolated model on graphs of our own making."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,15 +12,18 @@ from torch.nn.functional import pad
 from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data
 
-from ...graph import HOP, LINK, NODE_TYPE, WRAPPER, Graphs, Links, SamplerLayout
-from ...model import ModelAdapter, Recognition, attributes_read, dtype_of, raw_output, task_of
-from ...numerics import mix, uniform
+from ..._shortcuts import shortcuts_allowed
+from ...graph import HOP, LINK, NODE_TYPE, WRAPPER, Graphs, LazyMatrix, Links, SamplerLayout, dense, with_tensors
+from ...model import ModelAdapter, Recognition, attributes_read, dtype_of, last_check, raw_output, task_of
+from ...numerics import is_out_of_memory, mix, uniform
 from ...tasks import Task
 from ..masks import AnchoredGraphs
+from ._attempts import attempt
 
 _RANKINGS = {getattr(owner, name) for owner in (torch, Tensor) for name in ("sort", "argsort", "topk")}
 _TOLERANCE = {torch.float64: 1e-7, torch.float32: 1e-4}
 _HALF_TOLERANCE = 5e-2
+_MOST_COMPARED, _MOST_VALUES = 16, 2**18
 
 
 class JitteredRankings(TorchFunctionMode):
@@ -37,6 +42,24 @@ class JitteredRankings(TorchFunctionMode):
             noise = uniform(mix(torch.arange(values.numel(), device=values.device), 7)).view(values.shape) - 0.5
             args = (values + values * (self._roundings * torch.finfo(values.dtype).eps * noise).to(values), *args[1:])
         return func(*args, **(kwargs or {}))
+
+
+def _has_lazy(values: Iterable[Any]) -> bool:
+    return any(isinstance(value, LazyMatrix) for value in values)
+
+
+@dataclass
+class Trust:
+    """The shortcuts that have not changed a model's answers on a batch so far."""
+
+    lazy: bool = field(default_factory=shortcuts_allowed)
+    """Shared rows, fused messages and cheaper features."""
+    stacks: bool = field(default_factory=shortcuts_allowed)
+    uses: Counter[str] = field(default_factory=Counter)
+
+
+class LostTrustError(Exception):
+    """A shortcut has changed an answer. ``ExplainedBatch.giving_way`` does the work again without it."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +85,19 @@ class ModelCaller:
     """If the model's rows are links."""
     output_type: int | None = None
     """If its rows are the nodes of one type among several, that type's number."""
+    trust: Trust = field(default_factory=Trust)
+    lazy: bool = field(default_factory=shortcuts_allowed)
+    """The model may get tensor subclasses."""
+    stacks: bool = True
+    """It may get several graphs in one call, unless it goes ``one_by_one``."""
 
     @cached_property
     def task(self) -> Task:
         return task_of(self.adapter)
+
+    @property
+    def runs_alone(self) -> bool:
+        return self.one_by_one or not self.stacks
 
     @property
     def chunk_cells(self) -> int:
@@ -74,13 +106,47 @@ class ModelCaller:
 
     def outputs(self, graphs: AnchoredGraphs, data: Data | None = None) -> Tensor:
         """One row for each graph, in the task's form. ``data`` is a variation of ``graphs.to_data()``."""
-        if data is None and self.one_by_one and len(graphs) > 1:
+        if data is None and self.runs_alone and len(graphs) > 1:
             return torch.cat([self.outputs(graphs.part(slice(place, place + 1))) for place in range(len(graphs))])
         outputs = self.task.read(graphs.anchor_rows(self.raw(graphs, data)))
         if data is None and self.ranks and len(graphs) > 1:
             for place in self.hangs_on_ties(graphs, outputs).nonzero().flatten().tolist():
                 outputs[place] = self.outputs(graphs.part(slice(place, place + 1)))[0]
         return outputs
+
+    def checked(self, stack: AnchoredGraphs, outputs: Tensor | None = None, shortcut: str | None = None) -> Tensor:
+        """The outputs on a stack of copies, which are computed here unless a ``shortcut`` has given them.
+
+        At growing intervals a seeded choice of the copies also runs on ordinary tensors: some together, and one alone.
+        """
+        outputs = self.outputs(stack) if outputs is None else outputs
+        if self.lazy and _has_lazy([*stack.node.values(), *stack.edge.values()]):
+            shortcut = shortcut or "cheaper features"
+        if shortcut is None and (self.runs_alone or len(stack) < 2):
+            return outputs
+        self.trust.uses[shortcut or "stacks"] += 1
+        if (uses := self.trust.uses[shortcut or "stacks"]) == last_check(uses):
+            self._compare(stack, outputs, uses, is_lazy=shortcut is not None)
+        return outputs
+
+    def _compare(self, stack: AnchoredGraphs, outputs: Tensor, seed: int, is_lazy: bool) -> None:
+        values = sum(value.numel() for value in stack.node.values())  # ordinary wide features are dear
+        count = max(2, min(_MOST_COMPARED, len(stack) // _MOST_COMPARED, len(stack) * _MOST_VALUES // max(values, 1)))
+        order = torch.randperm(len(stack), generator=torch.Generator().manual_seed(seed), device="cpu")
+        plain = replace(self, lazy=False)
+
+        def plainly(graphs: AnchoredGraphs) -> Tensor | Exception:
+            return attempt(lambda: plain.outputs(graphs), stack.device, needed=False)
+
+        for chosen in (order[:count].to(stack.device), order[-1:].to(stack.device)):
+            expected = plainly(stack.select(chosen))  # a model that squeezes its rows may fail on one graph
+            if isinstance(expected, Tensor) and not self.agree(outputs[chosen], expected):
+                if not is_lazy:
+                    self.trust.stacks = False
+                else:
+                    self.trust.lazy, again = False, plainly(stack)
+                    self.trust.stacks &= isinstance(again, Exception) or self.agree(again[chosen], expected)
+                raise LostTrustError
 
     def own_logits(self, graphs: AnchoredGraphs, data: Data, decisions: Tensor) -> Tensor:
         """``[graphs]``: the evidence on the model's own scale. The task splits a binary logit between two classes."""
@@ -102,18 +168,29 @@ class ModelCaller:
         """All that the model returns, from one call. Nodes of types that it does not return get rows of zeros."""
         if self.sampler is not None and self.sampler.trims and data is None:
             data, place = self.sampler.by_hop(graphs)
-            raw = raw_output(self.adapter, self.model, data)
+            raw = self._call(data)
             return pad(raw, (0, 0, 0, len(place) - len(raw)))[place]
         data = graphs.to_data() if data is None else data
         if self.sampler is not None:
             data = self.sampler.untrimmed(data, graphs.data_class)
-        raw = raw_output(self.adapter, self.model, data)
+        raw = self._call(data)
         if self.output_type is None:
             return raw
         nodes = (graphs.node[NODE_TYPE] == self.output_type).nonzero().flatten()
         if len(raw) != len(nodes):
             raise ValueError(f"The model returned {len(raw)} rows for {len(nodes)} nodes of the explained type.")
         return raw.new_zeros(graphs.num_nodes, raw.size(1)).index_copy(0, nodes, raw)
+
+    def _call(self, data: Data) -> Tensor:
+        if self.lazy and self.trust.lazy:
+            try:
+                return raw_output(self.adapter, self.model, data)
+            except Exception as error:  # compiled code may need a tensor's own memory
+                if is_out_of_memory(error) or not any(_has_lazy(store.values()) for store in data.stores):
+                    raise
+        raw = raw_output(self.adapter, self.model, with_tensors(data, dense))
+        self.trust.lazy &= not self.lazy
+        return raw
 
     def needs(self, graphs: Graphs) -> set[str]:
         """The attributes that a call of the model can depend on."""

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from ...graph import WIDE, Graphs
-from ...identity import recall, remember
 from ..masks import AnchoredGraphs
 from ._caller import ModelCaller
 from ._executor import Executor, OODLoss
@@ -31,11 +30,11 @@ def _is_shared(graphs: Graphs) -> bool:
 
 
 class CpuExecutor(Executor):
-    """It gives those up for a model that fails on them, or that answers differently for the first copy."""
+    """It gives those up for a model that fails on them. The caller compares their answers with the plain ones."""
 
     def __init__(self, caller: ModelCaller, ood: OODLoss | None, drop_isolated: bool) -> None:
         super().__init__(caller, ood, drop_isolated)
-        self._may_share, self._verified = not (caller.one_by_one or caller.ranks), False
+        self._may_share = caller.lazy and not (caller.runs_alone or caller.ranks)
         self._growth = 1 if caller.chunk_size_is_fixed else _GROWTH
         # Freeing one large block, never touched, makes glibc keep each chunk's memory for the next instead of handing
         # it back to the system. Page faults otherwise take up to half of the time.
@@ -53,21 +52,15 @@ class CpuExecutor(Executor):
         return _mapped(stack, unshare_rows) if _is_shared(stack) else stack
 
     def _outputs(self, stack: AnchoredGraphs) -> Tensor:
-        caller = self.caller
-        size, key = stack.num_nodes + stack.num_edges, caller.known.of_both("takes lazy rows", _is_shared(stack))
+        caller, size, outputs = self.caller, stack.num_nodes + stack.num_edges, None
         grown = self.chunker.growth > 1 and size > caller.chunk_size
         with at_most(min(caller.chunk_size, stack.num_nodes - 1) if grown else math.inf):
             if self._may_share and (_is_shared(stack) or size >= _MIN_FUSED_SIZE):
                 # Compiled code may need a tensor's own memory. Any other fault shows again on ordinary tensors.
-                with suppress(RuntimeError, TypeError):
-                    with FusedMessages():
-                        outputs = caller.outputs(stack)
-                    if self._verified or recall(key) or caller.agree(outputs[:1], self._first_alone(stack)):
-                        remember(key, True)
-                        self._verified = True
-                        return outputs
-                self._may_share = False
-            return caller.outputs(self._ordinary(stack))
-
-    def _first_alone(self, stack: AnchoredGraphs) -> Tensor:
-        return self.caller.outputs(self._ordinary(stack.part(slice(0, 1))))
+                with suppress(Exception), FusedMessages():
+                    outputs = caller.outputs(stack)
+                self._may_share = outputs is not None
+            ordinary = self._ordinary(stack) if outputs is None else None
+        if ordinary is not None:
+            return caller.checked(ordinary)
+        return caller.checked(stack, outputs, "shared rows" if _is_shared(stack) else "fused messages")

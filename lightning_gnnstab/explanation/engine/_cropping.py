@@ -9,9 +9,11 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..._checks import warn
+from ..._shortcuts import shortcuts_allowed
 from ...graph import HOP, Cropper, Graphs, is_plain, literally, other_edges, take_rows, with_hops
 from ...identity import cached, digest_of_batch, recall, remember
-from ...numerics import Chunker
+from ...model import last_check
+from ...numerics import Chunker, mix, uniform
 from ..masks import LinkCrops, NodeCrops
 from ._attempts import attempt, describe
 from ._caller import ModelCaller
@@ -20,6 +22,7 @@ from ._stacking import StackingCheck, check_repeatable, unstackable
 
 _CHUNKS_IN_A_GROUP = 4
 _CHECKED_AGAIN = 8  # of the crops that have all passed before, with other weights
+_CHECKED_PERTURBED = 4
 Group = tuple[ModelCaller, NodeCrops, slice]
 
 
@@ -31,6 +34,18 @@ def _with_another_rim(crops: NodeCrops) -> NodeCrops:
     return crops.with_attributes("node", **{name: take_rows(crops.node[name], donors) for name in plain})
 
 
+def _thinned(crops: NodeCrops, draws: Tensor) -> NodeCrops:
+    """Without a seeded third of the user's edges, and those of the first target if its draw is 0.
+
+    ``draws`` has a number for each crop, which loses the same edges however far it reaches.
+    """
+    assert crops.node_ids is not None
+    draw = draws[crops.edge_batch]
+    goes = uniform(mix(draw, *crops.node_ids[crops.edge_index].aminmax(dim=0))) < 1 / 3
+    goes |= (crops.edge_index == crops.anchor_nodes.flatten()[0]).any(0) & (draw == 0)
+    return crops.with_edges((~goes).nonzero().flatten())
+
+
 @dataclass(frozen=True)
 class _Targets:
     nodes: Tensor
@@ -38,8 +53,16 @@ class _Targets:
     rows: Tensor
     outputs: Tensor
 
-    def part(self, run: slice) -> "_Targets":
+    def part(self, run: slice | Tensor) -> "_Targets":
         return _Targets(self.nodes[run], self.rows[run], self.outputs[run])
+
+
+def _outputs(caller: ModelCaller, crops: NodeCrops) -> Tensor:
+    return torch.cat(Chunker(caller.chunk_size).map(lambda run: caller.outputs(crops.part(run)), crops.sizes))
+
+
+def _shifted(groups: Iterator[Group], start: int) -> Iterator[Group]:
+    return ((caller, crops, slice(start + run.start, start + run.stop)) for caller, crops, run in groups)
 
 
 class NodeCropping:
@@ -47,6 +70,7 @@ class NodeCropping:
 
     def __init__(self, caller: ModelCaller, graphs: Graphs, data: Data, steps: list[str]) -> None:
         self._caller, self._steps, self._given_hops = caller, steps, caller.adapter.num_hops
+        self._given = graphs, data, steps
         if caller.sampler is not None and caller.sampler.num_hops is not None:
             graphs = with_hops(graphs, data)
         graphs = graphs.keeping(graphs.names - caller.unread)
@@ -58,6 +82,7 @@ class NodeCropping:
             self._ways.append((replace(caller, sampler=replace(caller.sampler, trims=True)), self._ways[0][1]))
         self._croppers: dict[int, Cropper] = {}
         self._can_stack: dict[int, bool] = {}
+        self._groups_checked, self._reads_further = 0, False
 
     @cached_property
     def _measured(self) -> ReceptiveField | None:
@@ -93,9 +118,13 @@ class NodeCropping:
         for run, found in Chunker(_CHUNKS_IN_A_GROUP * self._caller.chunk_size).stream(cropped, sizes):
             if isinstance(found, tuple):
                 yield *found, run
-            else:
-                for caller, crops, part in self._uncropped(every.part(run), found):
-                    yield caller, crops, slice(run.start + part.start, run.start + part.stop)
+            elif self._caller.known.is_fresh:
+                yield from _shifted(self._uncropped(every.part(run), found), run.start)
+            else:  # the depth is from an earlier call, and may no longer hold
+                again = NodeCropping(replace(self._caller, known=self._caller.known.anew()), *self._given)
+                rest = every.part(slice(run.start, None))
+                yield from _shifted(again.groups(rest.nodes, rest.rows, rest.outputs, inserting), run.start)
+                return
 
     def _key(self, what: str, targets: Tensor | list[Tensor], *numbers: int) -> Hashable:
         return self._caller.known.of_both(what, digest_of_batch(targets), self.field, *numbers)
@@ -130,8 +159,13 @@ class NodeCropping:
             lambda: self._anchored(targets, *self._cropper(way).crop(targets.nodes, hops, reach)),
         ).afresh()
         needed, passed = crops.keeping(caller.needs(crops)), self._key("crops agree", *which)
-        run = slice(0, min(len(crops), _CHECKED_AGAIN) if recall(passed) else len(crops))
-        if not self._agree(caller, needed.part(run), outputs[run]):
+        has_passed, seed = recall(passed), torch.Generator().manual_seed(caller.known.calls)
+        order = torch.randperm(len(crops), generator=seed, device="cpu").to(crops.device)
+        if has_passed and len(crops) > _CHECKED_AGAIN:
+            agrees = self._agree(caller, needed.select(order[:_CHECKED_AGAIN]), outputs[order[:_CHECKED_AGAIN]])
+        else:
+            agrees = self._agree(caller, needed, outputs)
+        if not agrees or not (has_passed or self._agree_perturbed(way, targets, needed, order, hops, reach)):
             return None
         remember(passed, True)
         # The ladder has shown that no node reads its mates, which leaves the attributes that belong to no node.
@@ -142,8 +176,38 @@ class NodeCropping:
 
     def _agree(self, caller: ModelCaller, crops: NodeCrops, outputs: Tensor) -> bool:
         tested = _with_another_rim(crops) if self._given_hops is None else crops
-        found = Chunker(caller.chunk_size).map(lambda run: caller.outputs(tested.part(run)), tested.sizes)
-        return caller.agree(torch.cat(found), outputs)
+        return caller.agree(_outputs(caller, tested), outputs)
+
+    def _agree_perturbed(
+        self, way: int, targets: _Targets, crops: NodeCrops, order: Tensor, hops: int, reach: int
+    ) -> bool:
+        """Whether the first crops of this ``order`` answer as wider ones do, once both have lost the same edges.
+
+        Without shortcuts every crop is compared, and with all of its graph.
+        """
+        caller, cropper = self._ways[way][0], self._cropper(way)
+
+        def agree(chosen: Tensor, draws: Tensor) -> bool:
+            own = targets.part(chosen)
+            around = cropper.crop(own.nodes, hops, reach + 1) if shortcuts_allowed() else cropper.whole(own.nodes, hops)
+            wider = self._anchored(own, *around)
+            both = crops.select(chosen), wider.keeping(caller.needs(wider))
+            return caller.agree(*(_outputs(caller, _thinned(each, draws)) for each in both))
+
+        self._groups_checked += 1
+        if not shortcuts_allowed():
+            trials = [(one, torch.full_like(one, draw)) for one in order.unsqueeze(1) for draw in range(3)]
+        elif self._groups_checked == last_check(self._groups_checked):
+            room = caller.chunk_size * len(crops) // (16 * (crops.num_nodes + crops.num_edges))  # wider ones are larger
+            chosen = order[: min(max(1, room), _CHECKED_PERTURBED)]
+            trials = [(chosen, torch.arange(len(chosen), device=crops.device))]
+        else:
+            trials = []
+        # A model that fails once edges are deleted does so again when it is scored.
+        self._reads_further |= any(
+            attempt(partial(agree, *each), crops.device, needed=False) is False for each in trials
+        )
+        return not self._reads_further
 
     def _uncropped(self, targets: _Targets, error: Exception | None) -> Iterator[Group]:
         """Each target with all of its graph, which is exact for any model once it is settled what G is."""
@@ -160,7 +224,7 @@ class NodeCropping:
             if isinstance(found, Exception):
                 raise unstackable(graphs, found) from found
             check_repeatable(caller, caller.outputs(first), found)
-            if self._given_hops is None and not bool(crops.in_field.all()):
+            if self._given_hops is None and not self._reads_further and not bool(crops.in_field.all()):
                 raise self._refusal(error) from error
             if len(graphs) == 1 and not caller.agree(found, targets.outputs[run][:1]):
                 raise unstackable(graphs)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..._checks import check_tensor, warn
+from ..._shortcuts import shortcuts_allowed
 from ...identity import digest_of_batch, recall, remember
 from ...numerics import Chunker, is_out_of_memory, segment_sum
 from ..masks import Copies
@@ -113,7 +114,8 @@ def _evaluate_whole(
 ) -> Tensor:
     caller, reads = batch.caller, executor.ood and sorted(executor.ood.reads or batch.graphs.names)
     how = batch.on, batch.perturb, num_samples, executor.drop_isolated, seed, caller.chunk_size, *(reads or ())
-    key = None if name is None or batch.perturb == "features" else caller.known.of_both("copies", name, *how)
+    is_kept = name is not None and batch.perturb != "features" and caller.lazy and caller.stacks
+    key = caller.known.of_both("copies", name, *how) if is_kept else None
     tag = key and digest_of_batch([batch.keys, batch.rows, *batch.graphs.origins, batch.explanation])
     if (kept := recall(key, tag)) is not None:
         try:
@@ -154,9 +156,10 @@ def _draw(batch: ExplainedBatch, sampler: Sampler, samples: range, seed: int) ->
     if batch.perturb == "features":
         donors, probability = draw_donors(batch, changed, drawn.donor_ways, seed, samples)
         weight = weight * probability.to(weight)
-        graph, sample, copy_of = _each(weight > 0)
-    else:
+    if donors is None and shortcuts_allowed():
         graph, sample, copy_of = _distinct(batch, Perturbations(changed, drawn.valid))
+    else:
+        graph, sample, copy_of = _each(weight > 0)
     return _Drawn(Copies(changed == batch.absent, graph, sample, donors), copy_of, weight)
 
 

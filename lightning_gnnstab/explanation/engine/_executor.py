@@ -52,7 +52,7 @@ def _joined(batch: ExplainedBatch, results: list[Tensor]) -> Tensor:
 class Executor:
     def __init__(self, caller: ModelCaller, ood: OODLoss | None, drop_isolated: bool) -> None:
         self.caller, self.ood, self.drop_isolated = caller, ood, drop_isolated
-        self.chunker = Chunker(caller.chunk_size)
+        self.chunker = Chunker(caller.chunk_size if caller.stacks else 1)
 
     def run(self, batch: ExplainedBatch, copies: Copies, stacks: list[Stack] | None = None) -> Tensor:
         """``[copies, NUM_RESULTS]``, the first fields of ``Outcomes``. It adds what it has built to ``stacks``."""
@@ -104,4 +104,4 @@ class Executor:
 
     def _outputs(self, stack: AnchoredGraphs) -> Tensor:
         with checked_indices(stack.device):  # an inserted edge may overrun a table of degrees, say
-            return self.caller.outputs(stack)
+            return self.caller.checked(stack)

@@ -2,9 +2,10 @@
 
 import copy
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain, islice
 from typing import Any, Literal, Self
 from weakref import WeakKeyDictionary
 
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from ..._checks import check_choice, check_count, warn
 from ..._compat import edge_type_of
+from ..._shortcuts import shortcuts_allowed
 from ...graph import (
     Features,
     Graphs,
@@ -22,6 +24,7 @@ from ...graph import (
     count_graphs,
     device_of_batch,
     explainable,
+    is_gathered_lazily,
     is_sampled,
     named_as_edges,
     reusing_products,
@@ -29,9 +32,11 @@ from ...graph import (
 from ...identity import cached, kept_copy, recall, remember
 from ...measures import UNLABELLED
 from ...model import (
+    Course,
     ModelAdapter,
     Recognition,
     adapter_for,
+    cheaper_features,
     device_of,
     has_wide_features,
     interpret,
@@ -39,19 +44,24 @@ from ...model import (
     raw_output,
     recorded_steps,
     task_of,
+    try_features,
     unwrap,
-    with_cheaper_features,
 )
 from ...numerics import Chunker
 from ..masks import AnchoredGraphs, EdgeUnits, MaskLayout, On, units_and_keys
 from ._attempts import attempt
-from ._batch import ExplainedBatch
-from ._caller import ModelCaller
+from ._batch import ExplainedBatch, warn_that_graphs_run_alone
+from ._caller import ModelCaller, Trust
 from ._cropping import NodeCropping
 from ._stacking import StackingCheck, outputs_one_by_one, unstackable, warn_that_edges_do_nothing
 
 ExplainedClass = Literal["predicted", "label"]
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**22
+
+
+def _observed(model: nn.Module, adapter: ModelAdapter, data: Any) -> tuple[Tensor, list[str], Course]:
+    with recorded_steps(model) as steps, Course(data) if shortcuts_allowed() else nullcontext(Course(data)) as course:
+        return raw_output(adapter, model, data), steps, course
 
 
 class ForwardPass:
@@ -60,15 +70,27 @@ class ForwardPass:
     def __init__(
         self, model: nn.Module, data: Any, adapter: ModelAdapter, likely_level: str | None, chunk_size: int | None
     ) -> None:
-        self.data = data = kept_copy(data) if has_wide_features(data) else data
-        known = Recognition.of(model, adapter, data)
-        cheaper = with_cheaper_features(model, adapter, data, known)
-        self.graphs = cached(
-            known.of_batch("graphs", adapter.edge_keys, adapter.target, cheaper is data),
-            lambda: Graphs.from_data(kept_copy(cheaper), adapter.edge_keys, adapter.target),
-        ).afresh()
-        with recorded_steps(model) as self._steps:
-            self.raw = raw_output(adapter, model, cheaper)
+        self.data = kept_copy(data) if has_wide_features(data) else data
+        self.index: Tensor | None = None
+        self._given = model, adapter, likely_level, chunk_size
+        self._run(*self._given, lazy=shortcuts_allowed())
+
+    def _run(
+        self, model: nn.Module, adapter: ModelAdapter, likely_level: str | None, chunk_size: int | None, *, lazy: bool
+    ) -> None:
+        data = self.data
+        known = Recognition.of(model, adapter, data) if lazy else Recognition(None, None)
+
+        def taken_apart(batch: Any) -> Graphs:
+            key = known.of_batch("graphs", adapter.edge_keys, adapter.target, batch is data)
+            return cached(key, lambda: Graphs.from_data(kept_copy(batch), adapter.edge_keys, adapter.target)).afresh()
+
+        cheaper, run = cheaper_features(data, known), partial(_observed, model, adapter)
+        self.graphs = taken_apart(cheaper)  # it checks the batch, before the model gets it
+        ran, gains = (None, True) if cheaper is data else try_features(cheaper, run)
+        self.graphs = self.graphs if gains else taken_apart(data)
+        self.raw, self._steps, course = ran or run(data)
+        known = known.after(course)
         self.answer = interpret(self._with_level(adapter, likely_level), data, self.raw, None)
         self.level, store, types = self.answer.adapter.level, self.answer.store, self.graphs.types
         links = Links.of(store, self.graphs, len(self.raw)) if self.level == "edge" else None
@@ -79,9 +101,9 @@ class ForwardPass:
         default = _CPU_CHUNK if self.graphs.device.type == "cpu" else _ACCELERATOR_CHUNK
         self.caller = ModelCaller(model, self.answer.adapter, chunk_size or default, chunk_size is not None, known)
         self.caller = replace(self.caller, links=links, output_type=output_type)
+        self.caller = replace(self.caller, lazy=lazy, trust=cached(known.lasting("trust"), partial(Trust, lazy)))
         unread = cached(known.of_both("unread"), self._unread)
         self.caller = replace(self.caller, sampler=SamplerLayout.of(data), unread=unread)
-        self.index: Tensor | None = None
         is_guessed = adapter.edge_keys is None and types is None
         if is_guessed and cached(known.of_both("guessed wrong"), self._guessed_edge_attributes_wrong):
             self.graphs = Graphs.from_data(kept_copy(data), (), adapter.target)
@@ -174,13 +196,26 @@ class ForwardPass:
             raise ValueError(
                 "`target='label'` needs classes. In regression and ranking, the output itself is followed."
             )
-        for caller, graphs, rows, outputs in (
-            self._graphs() if self.index is None else self._crops(self.index, inserting, on)
-        ):
+        for caller, graphs, rows, outputs in self._groups(inserting, on):
+            if not caller.trust.stacks and shortcuts_allowed():  # as an earlier call has found
+                warn_that_graphs_run_alone()
             output_rows = rows if self.index is None else self.index[rows]
             decisions = caller.task.decide(outputs) if target == "predicted" else self._labels(output_rows)
             for batch in self._in_parts(caller, graphs, on, rows=rows, outputs=outputs, decisions=decisions):
-                yield from batch.one_by_one() if caller.one_by_one else [batch]
+                for part in replace(batch, follows_labels=target == "label").as_trusted():
+                    yield from part.one_by_one() if caller.one_by_one else [part]
+
+    def _groups(self, inserting: bool, on: On) -> Iterator[tuple[ModelCaller, AnchoredGraphs, Tensor, Tensor]]:
+        """A model is not refused for what it does on cheaper features."""
+        groups = self._graphs() if self.index is None else self._crops(self.index, inserting, on)
+        try:
+            return chain(list(islice(groups, 1)), groups)
+        except ValueError:
+            if not (self.caller.lazy and any(map(is_gathered_lazily, self.graphs.node.values()))):
+                raise
+        vars(self).pop("_cropping", None)
+        self._run(*self._given, lazy=False)
+        return self._groups(inserting, on)
 
     def _in_parts(
         self, caller: ModelCaller, graphs: AnchoredGraphs, on: On, **per_graph: Tensor
@@ -211,6 +246,8 @@ class ForwardPass:
         if not graphs.num_nodes or recall(key) or check.holds():
             caller = replace(caller, ranks=check.ranks)
             remember(key, not check.ranks)  # ties depend on the weights
+            if not caller.trust.stacks and graphs.num_nodes:
+                caller.trust.stacks = check.fails_on_one  # for such a model there is no plainer way
         else:
             rebuilt = attempt(lambda: caller.outputs(needed), graphs.device)
             caller = replace(caller, one_by_one=True)
@@ -218,11 +255,7 @@ class ForwardPass:
             if isinstance(rebuilt, Exception) or not caller.agree(rebuilt, outputs):
                 raise unstackable(needed, rebuilt if isinstance(rebuilt, Exception) else None)
             outputs = alone
-            warn(
-                "The model's output for a graph depends on the other graphs in the batch, as with normalisation by "
-                "batch statistics or without `batch`, or top-k pooling of tied nodes. Each graph is therefore run "
-                "alone, which is slow."
-            )
+            warn_that_graphs_run_alone()
         yield caller, graphs, torch.arange(len(graphs), device=graphs.device), outputs
 
     def _crops(

@@ -80,7 +80,7 @@ class StackingCheck:
         return torch.stack([edges.argmax(), edges.masked_fill(edges == 0, self._graphs.num_edges + 1).argmin()])
 
     @cached_property
-    def _fails_on_one(self) -> bool:
+    def fails_on_one(self) -> bool:
         return isinstance(self._rows(self._graphs.part(slice(0, 1))), Exception)
 
     def _alone(self, graph: AnchoredGraphs) -> Tensor | Exception:
@@ -88,7 +88,7 @@ class StackingCheck:
         with JitteredRankings(sign=0) as rankings:
             found = self._rows(graph)
         self.ranks |= rankings.has_ranked
-        if isinstance(found, Exception) and self._fails_on_one:
+        if isinstance(found, Exception) and self.fails_on_one:
             twice = self._rows(graph.concat([graph]))
             return found if isinstance(twice, Exception) else twice[: len(twice) // 2]
         return found

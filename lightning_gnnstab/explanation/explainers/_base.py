@@ -107,15 +107,15 @@ class BatchedExplainer(ExplainerAlgorithm):
         return values
 
     def _importances(self, batch: ExplainedBatch, seed: int) -> Tensor:
-        def attribute_chunk(run: slice) -> Tensor | None:
-            chunk = batch.part(run)
-            if not len(chunk.units):
+        def attribute_part(part: ExplainedBatch) -> Tensor | None:
+            if not len(part.units):
                 return None
-            with isolated(batch.caller.model, seed=seed, grad=True, device=chunk.graphs.device):
-                return self._attribute(chunk, seed).detach()
+            with isolated(batch.caller.model, seed=seed, grad=True, device=part.graphs.device):
+                return self._attribute(part, seed).detach()
 
-        chunks = Chunker(batch.caller.chunk_size).map(attribute_chunk, batch.graphs.sizes)
-        found = [values for values in chunks if values is not None]
+        chunker = Chunker(batch.caller.chunk_size)
+        chunks = chunker.map(lambda run: batch.part(run).giving_way(attribute_part), batch.graphs.sizes)
+        found = [values for chunk in chunks for values in chunk if values is not None]
         return torch.cat(found) if found else batch.confidence.new_zeros(batch.units.shape)
 
     def forward(

@@ -46,7 +46,7 @@ class CXPlain(TrainedExplainer):
 
     def _fit(self, batch: ExplainedBatch, seed: int) -> None:
         with torch.no_grad():
-            goals = leave_one_out(batch)
+            goals = torch.cat(batch.giving_way(leave_one_out))
         self._network = EdgeNetwork(batch, 1)
         optimizer = torch.optim.Adam(self._network.parameters(), self.lr)
         for chosen in minibatches(len(batch), _BATCH_SIZE, self.epochs, goals.device):

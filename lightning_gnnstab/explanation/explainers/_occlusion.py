@@ -58,7 +58,7 @@ def _without_edge(batch: ExplainedBatch, units: Tensor) -> Tensor:
     graphs, graph = batch.graphs.keeping(batch.caller.needs(batch.graphs)), batch.units.graph[units]
     edges, copy = graphs.edges_in(graph)
     kept = batch.edges.of_edge[edges] != units[copy]
-    return batch.caller.outputs(graphs.select(graph, (edges[kept], copy[kept])))
+    return batch.caller.checked(graphs.select(graph, (edges[kept], copy[kept])))
 
 
 def _in_copies(batch: ExplainedBatch, nodes: Tensor, copies_ptr: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ def _without_node(stays: Tensor, batch: ExplainedBatch, nodes: Tensor) -> Tensor
     keep = torch.ones_like(copies.batch, dtype=torch.bool).index_fill_(0, places, False)
     copies = copies.with_edges(keep[copies.edge_index].all(0).nonzero().flatten())
     keep[places] = stays[nodes] | (copies.ptr.diff() == 1)
-    return batch.caller.outputs(copies.with_nodes(keep))
+    return batch.caller.checked(copies.with_nodes(keep))
 
 
 def _without_feature(batch: ExplainedBatch, units: Tensor) -> Tensor:

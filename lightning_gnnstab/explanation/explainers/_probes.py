@@ -67,4 +67,4 @@ def in_chunks(batch: ExplainedBatch, graph: Tensor, work: Callable[[slice], T], 
     caller, graphs = batch.caller, batch.graphs
     cells = graphs.ptr.diff() * batch.features.width * of_features
     costs = graphs.sizes + cells * caller.chunk_size // caller.chunk_cells
-    return Chunker(1 if caller.one_by_one or caller.ranks else caller.chunk_size).map(work, costs[graph])
+    return Chunker(1 if caller.runs_alone or caller.ranks else caller.chunk_size).map(work, costs[graph])

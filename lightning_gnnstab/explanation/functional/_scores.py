@@ -9,7 +9,7 @@ from torch import Tensor
 from ..._checks import check_count
 from ..._frames import Tabular, frame_of, frame_of_rows
 from ...model import ModelAdapter
-from ...numerics import Estimate, estimate_mean
+from ...numerics import Estimate, estimate_mean, joined
 from ...predictions import AnyModel, Device
 from ..engine import ExplainedBatch, ExplainedClass, ForwardPass
 from ..masks import On, Perturb, TopK
@@ -402,7 +402,9 @@ def minimum_perturbation(
         part = part.perturbed_by(scorer.options._perturbing(part.on))
         return vars(fewest_changes(part, budget, max_steps, insertions, edge_fill))
 
-    found = Question(model, batch, edge_mask, node_mask, feature_mask, index).answer(scorer, search, check)
+    found = Question(model, batch, edge_mask, node_mask, feature_mask, index).answer(
+        scorer, lambda part: joined(part.giving_way(search)), check
+    )
     return MinimumPerturbation(found["changes"], found["lower_bound"])
 
 

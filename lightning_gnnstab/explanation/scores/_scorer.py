@@ -1,6 +1,7 @@
 """The one loop that computes any score, and its baseline of random explanations."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Self
 
 import torch
@@ -54,6 +55,9 @@ class Scorer:
 
     def columns(self, name: str, batch: ExplainedBatch) -> dict[str, Tensor]:
         """One score under the key ``score``, with whatever else its reduction gives."""
+        return joined(batch.giving_way(partial(self._columns, name)))
+
+    def _columns(self, name: str, batch: ExplainedBatch) -> dict[str, Tensor]:
         score = self.scores[name]
         options = ScoreOptions(**{option: getattr(self.options, option) for option in score._takes(self.options)})
         batch = batch.perturbed_by(options._perturbing(batch.on), options.donors) if score.num_samples else batch

@@ -6,16 +6,17 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ..._shortcuts import shortcuts_allowed
 from ._matrix import WIDE, LazyMatrix, dense, gather_rows
 
 _FEWEST_VALUES = 2**18
 
 
 def is_wide(value: Any) -> bool:
-    """Whether copying these features, or taking their gradient, costs more than a graph layer."""
+    """Whether copying these features, or taking their gradient, costs more than a graph layer, and may be spared."""
     if not isinstance(value, Tensor) or value.layout != torch.strided or not value.is_floating_point():
         return False
-    return value.dim() == 2 and value.size(1) >= WIDE and value.numel() >= _FEWEST_VALUES
+    return value.dim() == 2 and value.size(1) >= WIDE and value.numel() >= _FEWEST_VALUES and shortcuts_allowed()
 
 
 @dataclass

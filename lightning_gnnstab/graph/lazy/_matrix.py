@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._compat import tensor_without_storage, tree_map_only, version_of, without_subclass_rules
+from ..._shortcuts import shortcuts_allowed
 
 _METADATA = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim", "layout")),
@@ -106,7 +107,7 @@ class LazyMatrix(Tensor):
         if func in _METADATA and getattr(first, "_dense", None) is None:  # dense values can change their shape
             with without_subclass_rules():
                 return func(*args, **kwargs)
-        if isinstance(first, LazyMatrix) and func in first._shortcuts and first._intact():
+        if isinstance(first, LazyMatrix) and func in first._shortcuts and first._intact() and shortcuts_allowed():
             result = getattr(first, first._shortcuts[func])(*args[1:], **kwargs)
             if result is not NotImplemented:
                 return result
@@ -161,13 +162,21 @@ def used_rows(source: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
     return source.index_select(0, used.nonzero().flatten()), (used.cumsum(0) - 1).index_select(0, index)
 
 
+def _is_wide_matrix(value: Tensor) -> bool:
+    return value.dim() == 2 and value.is_floating_point() and value.size(1) >= WIDE
+
+
+def is_gathered_lazily(value: Tensor) -> bool:
+    return isinstance(value, LazyMatrix) or _is_wide_matrix(value)
+
+
 def gather_rows(value: Tensor, index: Tensor) -> Tensor:
     """``value[index]``, without copying wide features until something needs the copy."""
+    if not shortcuts_allowed():
+        return value.index_select(0, index)
     if isinstance(value, LazyMatrix) and value._intact():
         return value._rows(index)
-    if value.dim() == 2 and value.is_floating_point() and value.size(1) >= WIDE:
-        return Gathered.of(value, index)
-    return value.index_select(0, index)
+    return Gathered.of(value, index) if _is_wide_matrix(value) else value.index_select(0, index)
 
 
 def take_rows(value: Tensor, index: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from xxhash import xxh3_128_digest
 
 from ..._checks import check_share
 from ..._compat import in_one_vmap, stacked_values
+from ..._shortcuts import shortcuts_allowed
 from ...numerics import pointers, ranges
 from ._matrix import LazyMatrix, dense
 
@@ -218,7 +219,12 @@ class _SparseMatrix(LazyMatrix):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.cat and args and all(isinstance(p, cls) and p._intact() for p in args[0]):
+        if (
+            func is torch.cat
+            and args
+            and all(isinstance(p, cls) and p._intact() for p in args[0])
+            and shortcuts_allowed()
+        ):
             options = dict(kwargs or {})
             dim = args[1] if len(args) > 1 else options.get("dim", 0)
             # A loader's worker offers shared memory as `out`, and uses only what is returned.
@@ -282,7 +288,8 @@ class SparseFeatures(BaseTransform):
 
     ``x`` keeps its shape and values, but dropout and linear layers work on the non-zeros alone. Any other
     operation gets the dense values. Dropout draws fewer random numbers, so a seed gives another, equally
-    distributed, run than it gives on dense features. Apply it once, last of the transforms.
+    distributed, run than it gives on dense features. Apply it once, last of the transforms. Under
+    ``no_shortcuts`` every operation gets the dense values.
 
     Args:
         max_density: Features with a larger share of non-zeros stay dense, which is then as fast.

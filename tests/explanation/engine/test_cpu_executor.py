@@ -51,6 +51,7 @@ def assert_exact(model, items, **options):
 def both_ways(monkeypatch, work):
     shared = work()
     monkeypatch.setattr(_cpu_executor, "_MIN_SIZE", 10**9)
+    explanation.clear_cache()  # or else the stacks with shared rows would serve again
     return shared, work()
 
 
