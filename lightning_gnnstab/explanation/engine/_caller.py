@@ -23,7 +23,7 @@ from ._attempts import attempt
 _RANKINGS = {getattr(owner, name) for owner in (torch, Tensor) for name in ("sort", "argsort", "topk")}
 _TOLERANCE = {torch.float64: 1e-7, torch.float32: 1e-4}
 _HALF_TOLERANCE = 5e-2
-_MOST_COMPARED, _MOST_VALUES = 16, 2**18
+_COMPARED_COPIES, _COMPARED_SIZE, _COMPARED_VALUES = 16, 2**11, 2**18  # at most, so that a check costs a small call
 
 
 class JitteredRankings(TorchFunctionMode):
@@ -55,7 +55,8 @@ class Trust:
     lazy: bool = field(default_factory=shortcuts_allowed)
     """Shared rows, fused messages and cheaper features."""
     stacks: bool = field(default_factory=shortcuts_allowed)
-    uses: Counter[str] = field(default_factory=Counter)
+    uses: Counter[str | None] = field(default_factory=Counter)
+    """How many stacks have run with each lazy shortcut, and with none."""
 
 
 class LostTrustError(Exception):
@@ -120,19 +121,34 @@ class ModelCaller:
         At growing intervals a seeded choice of the copies also runs on ordinary tensors: some together, and one alone.
         """
         outputs = self.outputs(stack) if outputs is None else outputs
-        if self.lazy and _has_lazy([*stack.node.values(), *stack.edge.values()]):
-            shortcut = shortcut or "cheaper features"
-        if shortcut is None and (self.runs_alone or len(stack) < 2):
-            return outputs
-        self.trust.uses[shortcut or "stacks"] += 1
-        if (uses := self.trust.uses[shortcut or "stacks"]) == last_check(uses):
-            self._compare(stack, outputs, uses, is_lazy=shortcut is not None)
+        shortcut = shortcut or self._cheaper_features(stack)
+        if self._is_due(stack, shortcut):
+            self._compare(stack, outputs, shortcut)
         return outputs
 
-    def _compare(self, stack: AnchoredGraphs, outputs: Tensor, seed: int, is_lazy: bool) -> None:
-        values = sum(value.numel() for value in stack.node.values())  # ordinary wide features are dear
-        count = max(2, min(_MOST_COMPARED, len(stack) // _MOST_COMPARED, len(stack) * _MOST_VALUES // max(values, 1)))
-        order = torch.randperm(len(stack), generator=torch.Generator().manual_seed(seed), device="cpu")
+    @torch.no_grad()
+    def check(self, stack: AnchoredGraphs) -> None:
+        """As :meth:`checked`, for copies that are going to run with masks or with scaled features."""
+        shortcut = self._cheaper_features(stack)
+        if self._is_due(stack, shortcut):
+            self._compare(stack, self.outputs(stack), shortcut)
+
+    def _cheaper_features(self, stack: AnchoredGraphs) -> str | None:
+        return "cheaper features" if self.lazy and _has_lazy([*stack.node.values(), *stack.edge.values()]) else None
+
+    def _is_due(self, stack: AnchoredGraphs, shortcut: str | None) -> bool:
+        if shortcut is None and (self.runs_alone or len(stack) < 2):
+            return False
+        self.trust.uses[shortcut] += 1
+        return self.trust.uses[shortcut] == last_check(self.trust.uses[shortcut])
+
+    def _compare(self, stack: AnchoredGraphs, outputs: Tensor, shortcut: str | None) -> None:
+        size, values = stack.num_nodes + stack.num_edges, sum(value.numel() for value in stack.node.values())
+        share = min(0.5, _COMPARED_SIZE / max(size, 1), _COMPARED_VALUES / max(values, 1))
+        count = max(2, min(_COMPARED_COPIES, int(share * len(stack))))
+        seed = torch.Generator().manual_seed(self.trust.uses[shortcut])
+        order = torch.randperm(len(stack) - 1, generator=seed, device="cpu")
+        order = pad(order, (1, 0), value=len(stack) - 1)  # a fault that grows with the place shows most in the last
         plain = replace(self, lazy=False)
 
         def plainly(graphs: AnchoredGraphs) -> Tensor | Exception:
@@ -141,7 +157,7 @@ class ModelCaller:
         for chosen in (order[:count].to(stack.device), order[-1:].to(stack.device)):
             expected = plainly(stack.select(chosen))  # a model that squeezes its rows may fail on one graph
             if isinstance(expected, Tensor) and not self.agree(outputs[chosen], expected):
-                if not is_lazy:
+                if shortcut is None:
                     self.trust.stacks = False
                 else:
                     self.trust.lazy, again = False, plainly(stack)

@@ -51,7 +51,9 @@ class IntegratedGradients(BatchedExplainer):
             rows, copy = ranges(ptr[graph[run]], ptr.diff()[graph[run]])
             if len(rows):
                 at = step[run][copy].view(-1, *[1] * len(width))
-                total.index_add_(0, rows, gradient(batch.select(graph[run]), (points[at] + 1) / 2) * weights[at] / 2)
+                copies = batch.select(graph[run])
+                batch.caller.check(copies.graphs)
+                total.index_add_(0, rows, gradient(copies, (points[at] + 1) / 2) * weights[at] / 2)
 
         in_chunks(batch, graph, add, of_features=bool(width))
         return total

@@ -77,6 +77,7 @@ def _without_node(stays: Tensor, batch: ExplainedBatch, nodes: Tensor) -> Tensor
 
 def _without_feature(batch: ExplainedBatch, units: Tensor) -> Tensor:
     copies, width = batch.select(batch.units.graph[units]), batch.features.width
+    batch.caller.check(copies.graphs)
     inputs = FeatureInputs(copies)
     scale = inputs.full(1)
     scale[_in_copies(batch, units // width, copies.graphs.ptr), units % width] = 0
@@ -85,5 +86,6 @@ def _without_feature(batch: ExplainedBatch, units: Tensor) -> Tensor:
 
 def _without_column(batch: ExplainedBatch, units: Tensor) -> Tensor:
     copies = batch.select(batch.units.graph[units])
+    batch.caller.check(copies.graphs)
     inputs, column = FeatureInputs(copies), (units % batch.features.width)[copies.graphs.batch]
     return batch.caller.outputs(copies.graphs, inputs.scaled(inputs.full(1).scatter_(1, column.unsqueeze(1), 0)))

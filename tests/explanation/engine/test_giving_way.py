@@ -17,9 +17,9 @@ from support.sweeps import crossed, sample_of
 from support.targets import TARGETS
 from torch import nn
 from torch.testing import assert_close
-from torch_geometric.data import Batch
+from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GraphConv, global_mean_pool
-from torch_geometric.utils import degree, scatter
+from torch_geometric.utils import degree, scatter, to_undirected
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation
@@ -292,22 +292,32 @@ def test_stacks_of_copies_give_way(style, work):
             assert_close(WORKS[work](model, Batch.from_data_list(items)), expected)
 
 
+@pytest.mark.parametrize(
+    ("name", "on"), [("integrated_gradients", "edges"), ("occlusion", "features"), ("occlusion", "columns")]
+)
+def test_stacks_with_masks_or_scaled_features_give_way(name, on):
+    model, batch = Stepped(ONLY_IN_A_STACK_OF_COPIES["a table for some graphs"], pools=True), batch_of(2)
+    with pytest.warns(UserWarning, match="run alone"):
+        found = gs.explain(model, batch, name, on=on)
+    model.step = lambda x, data: x  # which is what the other does to a graph alone
+    assert_close(found, gs.explain(model, batch, name, on=on))
+
+
 def lonely_nodes_read_their_graph(x, data):
     """In the intact graph no node is lonely."""
-    is_lonely = degree(data.edge_index[1], len(x)) == 0
+    is_lonely = (degree(data.edge_index[1], len(x)) == 0) & data.is_end
     return torch.where(is_lonely.unsqueeze(1), 5 * global_mean_pool(x, data.batch)[data.batch], x)
 
 
-def test_crops_that_are_wrong_only_once_edges_are_deleted_give_way():
-    data, nodes = node_graph(), torch.arange(40)
-    data.edge_index, data.edge_attr = torch.stack([nodes[:-1], nodes[1:]]), None
-    data.edge_index, data.edge_truth = torch.cat([data.edge_index, data.edge_index.flip(0)], 1), None
-    data, model = Batch.from_data_list([data]), Stepped(lonely_nodes_read_their_graph, pools=False)
-    mask = torch.zeros(2, data.num_edges).bool()
-    options = {"index": [0, 39], "adapter": ModelAdapter(num_hops=1), **EVERY_DELETION}
+@pytest.mark.parametrize("num_hops", [None, 1])
+def test_crops_that_are_wrong_only_once_edges_are_deleted_give_way(num_hops):
+    nodes, ends = torch.arange(400), [0, 399]
+    path = Data(torch.randn(400, 4), to_undirected(torch.stack([nodes[:-1], nodes[1:]])), is_end=nodes % 399 == 0)
+    data, model = Batch.from_data_list([path]), Stepped(lonely_nodes_read_their_graph, pools=False)
+    options = {"index": ends, "adapter": ModelAdapter(num_hops=num_hops), **EVERY_DELETION}
     with pytest.warns(UserWarning, match="run whole"):
-        found = gs.score_explanations(model, data, mask, **options).score
-    assert_close(found, of_each_node(model, data, [0, 39], 1))
+        found = gs.score_explanations(model, data, torch.zeros(2, data.num_edges).bool(), **options).score
+    assert_close(found, of_each_node(model, data, ends, 1))
 
 
 def wide_graph(density):
