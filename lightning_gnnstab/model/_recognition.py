@@ -106,6 +106,8 @@ class Course(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        if type(result) in (int, bool):  # most calls ask for a size
+            return result
         made = args[0] if func is Tensor.__setitem__ else result
         if isinstance(made, Tensor) or (isinstance(made, tuple | list) and made and isinstance(made[0], Tensor)):
             self._note(func, (*args, *kwargs.items()) if kwargs else args, made)
@@ -125,7 +127,7 @@ class Course(TorchFunctionMode):
                 own += [] if is_of_batch else [operand]
                 step.append((origin,))
             else:
-                step.append(repr(operand) if isinstance(operand, (*CONSTANTS, slice)) else type(operand).__name__)
+                step.append(repr(operand) if isinstance(operand, CONSTANTS) else type(operand).__name__)
         self._own += own if reads_batch else []
         for each in _leaves([made]):
             if isinstance(each, Tensor):
