@@ -68,7 +68,8 @@ class ComparingCallback(EvaluationCallback):
         """Not in ``setup``, before which a module may lack its layers."""
         if self._known is None:
             running = Predictor.of(module, "module", self.adapter)
-            self._known = _Known([running, *self._others(running, module)], Stacker(running.runner))
+            others = [side.placed(module.device) for side in self._others(running, module)]
+            self._known = _Known([running, *others], Stacker(running.runner))
 
     @property
     def _state(self) -> _Known:
@@ -104,6 +105,8 @@ class ComparingCallback(EvaluationCallback):
     def _pass(self, module: LightningModule, loader: int) -> Pass:
         if not self._passes:  # after the first step, which creates any lazy weights
             self._prepare(module)
+            for side in self._state.sides:
+                side.follow()
             self._passes = tuple(self._new_pass(module.trainer, each) for each in range(len(self._loaders)))
         return self._passes[loader]
 

@@ -48,6 +48,8 @@ class Source:
     adapter: ModelAdapter
     weights: Weights | None = None
     """They stand in for the module's own."""
+    original: nn.Module | None = None
+    """The user's module, if this one is its copy on another device."""
 
     @property
     def is_recorded(self) -> bool:
@@ -204,6 +206,25 @@ class Predictor:
         ):
             return other
         return replace(other, adapter=replace(other.adapter, **settings_in(twin.adapter, _CALLING)))
+
+    def placed(self, device: torch.device) -> Self:
+        """With all that runs on this device. :meth:`follow` keeps copies up to date."""
+
+        def moved(source: Source) -> Source:
+            model, weights = (
+                _on(source.model, device),
+                source.weights and {k: v.to(device) for k, v in source.weights.items()},
+            )
+            return replace(
+                source, model=model, weights=weights, original=None if model is source.model else source.model
+            )
+
+        return replace(self, sources=[source if source.is_recorded else moved(source) for source in self.sources])
+
+    def follow(self) -> None:
+        for source in self.sources:
+            if source.original is not None:
+                source.model.load_state_dict(source.original.state_dict())
 
     @property
     def live(self) -> list[Source]:

@@ -82,6 +82,8 @@ def digest_of_teacher(teacher: Any) -> str:
     def content(entry: Any) -> Any:
         if isinstance(entry, RecordedPredictions):
             return [entry.outputs, *entry.ids]
-        return weights_of(entry) if isinstance(entry, nn.Module) else expanded(entry).read_bytes()
+        if isinstance(entry, nn.Module):  # on the host, since a device has digests of its own
+            return {name: weight.cpu() for name, weight in weights_of(entry).items()}
+        return expanded(entry).read_bytes()
 
     return "".join((digest_of_batch(content(entry)) or b"").hex() for entry in _each(teacher))
