@@ -320,6 +320,56 @@ def test_crops_that_are_wrong_only_once_edges_are_deleted_give_way(num_hops):
     assert_close(found, of_each_node(model, data, ends, 1))
 
 
+def degrees(x, data):
+    return degree(data.edge_index[1], len(x)).unsqueeze(1)
+
+
+def changes_its_index(x, data):
+    messages = x.index_select(0, sources := data.edge_index[0].clone())
+    sources.zero_()
+    return scatter(messages, data.edge_index[1], dim_size=len(x))
+
+
+@torch.enable_grad()
+def forces(x, data):
+    x = x.detach().requires_grad_()
+    return torch.autograd.grad(spread(x, data).square().sum(), x)[0]
+
+
+def until_it_settles(x, data):
+    for _ in range(3):
+        x, before = (x + spread(x, data)) / (1 + degrees(x, data)), x
+        if (x - before).abs().max() < 0.6:
+            break
+    return x
+
+
+STYLES = {
+    "a write through a view": lambda x, data: (x[:, :2].mul_(degrees(x, data)), x)[1],
+    "a write through an alias": lambda x, data: x + spread(x.detach().relu_(), data),
+    "an index that changes": changes_its_index,
+    "a gradient inside": forces,
+    "iteration until it settles": until_it_settles,
+    "a way around NaN": lambda x, data: x if (mean := spread(x, data) / degrees(x, data)).isnan().any() else mean,
+    "the lowest degree": lambda x, data: x * degrees(x, data).min(),
+    "numbered degrees": lambda x, data: x * degrees(x, data).unique(return_inverse=True)[1],
+    "a running sum": lambda x, data: x.cumsum(0) / 9,
+    "vmap": lambda x, data: torch.vmap(torch.sin)(x),
+    "Python lists": lambda x, data: torch.tensor(spread(x, data).tolist()),
+    "nested tensors": lambda x, data: torch.nested.as_nested_tensor([x]).to_padded_tensor(0)[0],
+}
+
+
+@pytest.mark.filterwarnings("ignore:The model.*slow", "ignore:.*nested tensors")
+@pytest.mark.parametrize(("style", "make"), crossed(STYLES, [graphs, rings]))
+def test_other_styles_equal_brute_force_with_and_without_shortcuts(style, make):
+    model, items = Stepped(STYLES[style], pools=True).requires_grad_(False), one_hot(make(3))
+    expected = of_each_graph(model, items)
+    assert_close([of_graphs(model, items), of_graphs(model, items)], [expected] * 2)
+    with gs.no_shortcuts():
+        assert_close(of_graphs(model, items, num_samples=12), expected)
+
+
 def wide_graph(density):
     data = node_graph()
     return data.update({"x": (torch.rand(data.num_nodes, 2**13) < density).float()})
