@@ -241,6 +241,17 @@ def mark_as_parameter(tensor: Tensor) -> None:
     tensor._is_param = True
 
 
+def gradient_hooks(tensor: Tensor) -> dict[int, Any] | None:
+    """The live registry of ``register_hook``."""
+    return tensor._backward_hooks
+
+
+def has_aliases(tensor: Tensor) -> bool:
+    """Whether another tensor lies in its memory, or autograd has saved it."""
+    memory = tensor.untyped_storage()
+    return tensor._use_count() > 1 or torch._C._storage_Use_Count(memory._cdata) > 2  # type: ignore[attr-defined]
+
+
 def has_gradient_hooks(tensor: Tensor) -> bool:
     return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
 

@@ -29,8 +29,15 @@ def no_shortcuts() -> Iterator[None]:
         >>> with no_shortcuts():
         ...     pass  # fit, compare or score here
     """
+    with shortcuts_set(False):
+        yield
+
+
+@contextmanager
+def shortcuts_set(allowed: bool) -> Iterator[None]:
+    """A worker takes its caller's choice in this way. Its own environment is that of the time when it was started."""
     before = os.environ.get(_VARIABLE)
-    os.environ[_VARIABLE] = "1"
+    os.environ[_VARIABLE] = "0" if allowed else "1"
     try:
         yield
     finally:

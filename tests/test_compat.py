@@ -232,6 +232,25 @@ def test_marks_and_hooks():
     assert isinstance(weight, nn.Parameter) and _compat.has_gradient_hooks(weight) and _compat.has_step_hooks(optimizer)
 
 
+def test_gradient_hooks_can_be_set_aside():
+    weight = torch.ones(1, requires_grad=True)
+    weight.register_hook(torch.neg)
+    assert torch.autograd.grad(2 * weight, weight)[0] == -2
+    _compat.gradient_hooks(weight).clear()
+    assert torch.autograd.grad(2 * weight, weight)[0] == 2
+
+
+@pytest.mark.parametrize(
+    "use", [torch.detach, lambda own: own[:1], lambda own: own * torch.ones(2, requires_grad=True)]
+)
+def test_aliases_of_a_tensor_are_seen(use):
+    tensor = torch.ones(2)
+    held = [use(tensor)]
+    assert _compat.has_aliases(tensor)
+    held.clear()
+    assert not _compat.has_aliases(tensor)
+
+
 @pytest.mark.filterwarnings("error:.*lr_scheduler.step")
 def test_a_noted_step_keeps_the_scheduler_from_warning():
     optimizers = [torch.optim.SGD(nn.Linear(1, 1).parameters(), 1.0) for _ in range(2)]

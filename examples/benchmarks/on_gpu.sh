@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../.."
 python -c "import torch; print(torch.cuda.get_device_name(), 'with torch', torch.__version__)" || exit 1
 status=0
 python -m pytest -q tests/test_cuda.py tests/test_cuda_sweeps.py || status=1
-for name in members scoring masks same_seed overhead explainers measures distillation; do
+for name in members stacked_checks scoring masks same_seed overhead explainers measures distillation; do
     echo "== $name"
     python "examples/benchmarks/$name.py" --device cuda || status=1
 done

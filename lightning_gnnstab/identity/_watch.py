@@ -50,7 +50,8 @@ class Watch:
             return {"__dict__": vars(value)} if is_own_dict else inside
 
         found = {id(each): each for _, each, _ in walk((("", v) for v in values), parts) if id(each) not in outside}
-        self._tensors = [each for each in found.values() if isinstance(each, Tensor) and not each.is_inference()]
+        self.tensors = [each for each in found.values() if isinstance(each, Tensor)]
+        self._tensors = [each for each in self.tensors if not each.is_inference()]  # the others have no version
         self._arrays = [each for each in found.values() if isinstance(each, np.ndarray)]
 
     def _marks_now(self) -> list[Any]:

@@ -1,6 +1,6 @@
 """Float32 with all its digits, whatever has been switched on to speed training up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -16,6 +16,17 @@ def _put_back(precisions: dict[Any, str]) -> None:
         backend.fp32_precision = "none"  # it may have followed a more general switch
         if backend.fp32_precision != precision:
             backend.fp32_precision = precision
+
+
+def rounding_of(device: torch.device, dtypes: Iterable[torch.dtype], convolves: bool) -> float:
+    """The relative error of one product of weights of these types, as autocast and TF32 are set now."""
+    types = list(dtypes) or [torch.float32]
+    if torch.float32 in types:
+        types += [torch.get_autocast_dtype(device.type)] if torch.is_autocast_enabled(device.type) else []
+        product, convolution, _ = _OF_A_CPU if device.type == "cpu" else _OF_A_GPU
+        for backend in (product, convolution) if convolves else (product,):  # TF32 has the digits of float16
+            types += {"tf32": [torch.float16], "bf16": [torch.bfloat16]}.get(backend.fp32_precision, [])
+    return max(torch.finfo(dtype).eps for dtype in types)
 
 
 @contextmanager

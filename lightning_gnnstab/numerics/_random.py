@@ -64,6 +64,12 @@ def rng_restorer(device: torch.device) -> Callable[[], None]:
     return restore
 
 
+def torch_rng_state(device: torch.device) -> list[bytes]:
+    """It changes when torch draws on the CPU or on this device."""
+    states = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
+    return [state.numpy().tobytes() for state in (torch.get_rng_state(), *states)]
+
+
 @contextmanager
 def forked_rng(device: torch.device, seed: int | None = None) -> Iterator[None]:
     """Put the generators that :func:`reseed` seeds back as they were on leaving. Other threads wait for their turn."""

@@ -11,6 +11,7 @@ from support.models import EdgeFeatureNet, GraphNet, Reporting, make_trainer, sa
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
+from lightning_gnnstab._shortcuts import shortcuts_allowed
 
 
 def run(folder, factory=GraphNet, data=None, **options):
@@ -139,6 +140,13 @@ def test_on_cores_and_on_a_cluster(backend, tmp_path, monkeypatch, request):
         tried = gs.study.stabilize(GraphNet, data, reference=release, max_epochs=1, progress=False, **options)
         return {name: model.state_dict() for name, model in tried.models.items()}
 
+    class Switched(GraphNet):
+        def on_train_start(self):
+            self.head.bias.data.fill_(100 if shortcuts_allowed() else -100)
+
+    def had_shortcuts(name):
+        return {bool(member.head.bias[0] > 0) for member in run(tmp_path / name, Switched, seeds=2, n_jobs=2).members}
+
     release = GraphNet()
     folds = [(DataLoader(graphs(8, start), 8), None) for start in (0, 8)]
     if backend == "dask":
@@ -155,6 +163,9 @@ def test_on_cores_and_on_a_cluster(backend, tmp_path, monkeypatch, request):
             run(tmp_path / "lost", partial(Reporting, lr=Unloadable(0.1)), n_jobs=2)
         wrapped = run(tmp_path / "wrapped", plain, [None], folds=folds, seeds=2, n_jobs=2)
         steadied = stabilized(n_jobs=2)
+        with gs.no_shortcuts():  # the workers are running already
+            assert had_shortcuts("without") == {False}
+        assert had_shortcuts("with") == {True}
     torch.testing.assert_close(steadied, stabilized(), atol=1e-4, rtol=1e-3)
     expected = run(tmp_path / "wrapped here", plain, [None], folds=folds, seeds=2)
     torch.testing.assert_close(wrapped.state_dict(), expected.state_dict(), atol=1e-4, rtol=1e-3)

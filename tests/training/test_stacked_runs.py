@@ -1,5 +1,6 @@
 """What goes with stacked members: checkpoints, noise, memory, precision, the callbacks, and the count of operations."""
 
+import copy
 import warnings
 from functools import partial
 from pathlib import Path
@@ -130,7 +131,8 @@ def test_auto_stacks_only_where_that_is_faster():
     with calls_of(styles.Net) as calls, warnings.catch_warnings():
         warnings.filterwarnings("error", ".*in turn")
         fit(GIN, "auto", size=4, max_epochs=1)
-    assert len(calls) == len(DATA[0]) + len(DATA[1])
+    checks = 2  # one member takes the first training step and the first validation step on its own too
+    assert len(calls) == len(DATA[0]) + len(DATA[1]) + checks
 
 
 @in_float64
@@ -143,7 +145,8 @@ def test_the_callbacks_and_the_analysis_predict_with_stacked_members():
     assert_alike(found["stacked"][0], found["sequential"][0])
     assert found["stacked"][0][2][-1]["val/churn"] > 0
     torch.testing.assert_close(found["stacked"][1].probs, found["sequential"][1].probs)
-    assert counts["sequential"] == 4 * counts["stacked"]
+    checks = 5  # the first call of the two steps, the two callbacks and the analysis
+    assert counts["sequential"] == 4 * (counts["stacked"] - checks)
     assert same_weights(found["stacked"][0][0], fit(GIN, "stacked", size=4)[0])
 
 
@@ -160,11 +163,23 @@ def test_distillation_is_named():
         trainer.fit(gs.EnsembleModule(GraphNet, 2, runner="stacked"), *loaders())
 
 
-@pytest.mark.parametrize("name", sample_of(STOCK, ["GCNConv", "GATv2Conv", "RGCNConv", "PNAConv", "GIN", "GraphUNet"]))
+@pytest.mark.parametrize(
+    "name", sample_of(STOCK, ["GCNConv", "GATv2Conv", "RGCNConv", "PNAConv", "GPSConv", "GraphUNet"])
+)
 def test_a_stock_model_is_stacked_rightly_or_refused(name):
     items = [stock_graph(seed, STOCK[name].nodes or 6, 7) for seed in range(1 if STOCK[name].nodes else 2)]
 
     class Member(Classifier):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.first, self.of_edges = nn.Linear(4, 4), nn.Linear(2, 2)
+
+        def forward(self, data):
+            """The stock model's inputs are learned, and so differ between members."""
+            return super().forward(
+                copy.copy(data).update({"x": self.first(data.x), "edge_attr": self.of_edges(data.edge_attr)})
+            )
+
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.01)
 
@@ -181,7 +196,7 @@ def test_a_stock_model_is_stacked_rightly_or_refused(name):
         return ensemble.state_dict()
 
     if f"`{name}`" in UNSTACKABLE:
-        with pytest.raises(NotImplementedError, match="cannot stack"):
+        with pytest.raises(NotImplementedError, match="cannot stack(?!.*on its own differs)"):
             fitted("stacked")
     else:
         torch.testing.assert_close(fitted("stacked"), fitted("sequential"), atol=1e-5, rtol=1e-4)

@@ -1,6 +1,7 @@
 """How many members are stacked at a time, and whether stacking them pays."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Literal, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -9,6 +10,7 @@ from torch import nn
 
 from ...graph import reusing_products
 from ...numerics import Chunker
+from ._refusal import StackMore
 from ._stack import MemberStack
 
 RunnerName = Literal["sequential", "stacked", "auto"]
@@ -37,8 +39,10 @@ class Groups:
         def on_group(part: slice) -> T:
             key = tuple(map(id, members[part]))
             stack = used[key] = self._stacks.get(key) or MemberStack(members[part])
-            stack.update()
-            return work(stack, part)
+            while True:
+                stack.update()
+                with suppress(StackMore):
+                    return work(stack, part)
 
         with reusing_products(self._products):
             results = self._chunker.map_alike(on_group, len(members))

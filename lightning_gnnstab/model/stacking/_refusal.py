@@ -16,6 +16,10 @@ class NotBuiltYet(CannotStack):
     """A lazy layer is about to get its weights, which each member draws for itself. Later calls can be stacked."""
 
 
+class StackMore(CannotStack):
+    """The call writes to a tensor that was taken as common to the members. It is stacked from now on: call again."""
+
+
 def located(error: BaseException, layers: Mapping[str, nn.Module]) -> CannotStack:
     """The reason, with the innermost layer and the last line of the user's code. ``layers`` are by their paths."""
     reason = str(error)

@@ -1,10 +1,12 @@
 """One call of the first member's code, under ``torch.func.vmap``, with the tensors of all members."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
-from itertools import chain
+from functools import cache, partial
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from ..._compat import BUFFERS, CHILDREN, copy_each, mark_as_parameter, own_buffers, own_parameters, version_of
-from ...identity import difference
+from ...identity import alike, difference, kind_of
 from ...numerics import is_out_of_memory
 from ._layer import Column, StackedLayer, is_metric
-from ._refusal import CannotStack, NotBuiltYet, located
-from ._rules import StackedRules
+from ._refusal import CannotStack, NotBuiltYet, StackMore, located
+from ._rules import StackedRules, memory_of
 from ._stand_ins import Effect
 
 _NEVER_STACKED = (torch.jit.ScriptModule, nn.SyncBatchNorm)
@@ -31,6 +33,8 @@ class StackedCall:
         effects: What is left to do for each member, in order.
         trained: Each stacked tensor that needs a gradient, with the members' own.
         largest: The values in one member's largest intermediate tensor.
+        columns: The members' own tensors that were stacked.
+        path: The functions of torch that were called, and the kinds of change that are left.
     """
 
     result: Any = None
@@ -38,12 +42,15 @@ class StackedCall:
     trained: list[tuple[Tensor, Column]] = field(default_factory=list)
     largest: int = 0
     written: list[tuple[Tensor, Column]] = field(default_factory=list)
+    columns: list[Column] = field(default_factory=list)
+    path: list[Hashable] = field(default_factory=list)
 
-    def write_back(self) -> None:
-        """Give each member its running statistics, and whatever else was changed in place."""
+    def write_back(self, place: int | None = None) -> None:
+        """Give each member, or the one at ``place``, its running statistics and whatever else was changed in place."""
+        part = slice(None) if place is None else slice(place, place + 1)
         with torch.inference_mode():
             for stacked, column in self.written:
-                copy_each(column, stacked.unbind())
+                copy_each(column[part], stacked.unbind()[part])
 
 
 class MemberStack:
@@ -62,6 +69,7 @@ class MemberStack:
     def update(self) -> None:
         """Compare whatever has changed in the members since the last call."""
         outdated = [layer for layer in self._layers if layer.is_outdated()]
+        outdated += _parted([layer for layer in self._layers if layer.alike and layer not in outdated])
         if not self._layers or (outdated and self._children != self._children_now()):
             self._layers, trees = [], _aligned(self.members)
             self._number(list(trees.values()))
@@ -103,6 +111,8 @@ class MemberStack:
         call, first = StackedCall(), self.members[0]
 
         def run(tensors: Sequence[Tensor], _: Tensor) -> tuple[()]:
+            for tensor, column in zip(tensors, columns, strict=True):
+                vars(tensor).update(vars(column[0]))  # such as a mark that exempts it from weight decay
             with ExitStack() as standing_in:
                 for layer, numbers in zip(self._layers, numbers_by_layer, strict=True):
                     own = {name: tensors[number] for name, number in numbers.items()}
@@ -110,30 +120,75 @@ class MemberStack:
                         mark_as_parameter(own[name])
                     own |= (lent or {}) if layer is self._layers[0] else {}
                     standing_in.enter_context(layer.standing_in(own, call.effects))
-                with StackedRules(len(self.members)) as rules:
+                marks = _attributes_of(tensors)
+                with rules:
                     call.result = act(first, call.effects)
-            call.largest = rules.largest
+                if _attributes_of(tensors) != marks:
+                    raise CannotStack("an attribute of a parameter or a buffer is set")
             return ()
+
+        @cache
+        def holders() -> dict[int | None, list[tuple[StackedLayer, str, bool]]]:
+            """By memory, the attributes whose tensors serve all members, and whether the call has a copy of them."""
+            found = defaultdict(list)
+            for layer, numbers in zip(self._layers, numbers_by_layer, strict=True):
+                for name, tensor in [*layer.held, *((name, stacked[numbers[name]]) for name in layer.copied)]:
+                    found[memory_of(tensor)].append((layer, name, name in layer.copied))
+            return {memory: own for memory, own in found.items() if memory}
+
+        def before_write(tensor: Tensor, differs: bool) -> None:
+            held = holders().get(memory_of(tensor), ())
+            if refusals := [layer.refusal_to_write(name, differs) for layer, name, copy in held if differs or not copy]:
+                raise next((each for each in refusals if not isinstance(each, StackMore)), refusals[0])
 
         try:
             with around(first):
                 columns, numbers_by_layer, buffers = self._columns(weights)
-                stacked = list(map(_stack, columns))
+                copies = {
+                    own[name]
+                    for layer, own in zip(self._layers, numbers_by_layer, strict=True)
+                    for name in layer.copied
+                }
+                # A `state_dict` that stands in may differ where the members do not.
+                dims = [None if number in copies and weights is None else 0 for number in range(len(columns))]
+                stacked = list(map(_stack, columns, dims))
                 versions, drawn = list(map(version_of, stacked)), _other_generators()
+                rules = StackedRules(len(self.members), stacked, before_write)
                 size = torch.empty(len(self.members), 0)  # vmap needs one input, also for members without any tensor
-                torch.func.vmap(run, randomness="different" if own_noise else "same")(stacked, size)
+                torch.func.vmap(run, (dims, 0), randomness="different" if own_noise else "same")(stacked, size)
         except (CannotStack, Exception) as error:
-            if isinstance(error, NotBuiltYet) or is_out_of_memory(error):
+            if isinstance(error, NotBuiltYet | StackMore) or is_out_of_memory(error):
                 raise
             raise located(error, dict(first.named_modules())) from error
         if own_noise and _other_generators() != drawn:
             raise CannotStack("Python's `random` or NumPy's is drawn from, which would give all members one draw")
+        changed = [version_of(tensor) != version for tensor, version in zip(stacked, versions, strict=True)]
+        if any(changed):
+            self._check_no_views(columns, changed)
         for number, (tensor, column) in enumerate(zip(stacked, columns, strict=True)):
             if tensor.requires_grad:
                 call.trained.append((tensor, column))
-            if number in buffers or version_of(tensor) != versions[number]:  # BatchNorm's kernel leaves no mark
+            if id(tensor) in rules.flagged:
+                call.effects.append(partial(_set_flag, column, tensor.requires_grad))
+            if dims[number] is None:
+                call.written.append((tensor.expand(len(column), *tensor.shape), column))
+            elif number in buffers or changed[number]:  # BatchNorm's kernel leaves no mark
                 call.written.append((tensor, column))
+        call.largest, call.columns, call.path = rules.largest, columns, rules.path
+        call.path += [*(layer.modules[0].training for layer in self._layers), *map(_kind_of_effect, call.effects)]
+        call.path += [tuple(changed), tuple(tensor.requires_grad for tensor in stacked)]
         return call
+
+    def _check_no_views(self, columns: list[Column], changed: list[bool]) -> None:
+        """Stacking parts a tensor from its views, so that a write to one would not reach the others."""
+        held = {id(tensor): tensor for layer in self._layers for _, tensor in layer.held}
+        memories = list(map(memory_of, (*(column[0] for column in columns), *held.values())))
+        for column, memory in compress(zip(columns, memories, strict=False), changed):
+            if memory and memories.count(memory) > 1:
+                names = (
+                    f"{each.path}.{n}" for each in self._layers for n, c in each.columns.items() if c[0] is column[0]
+                )
+                raise CannotStack(f"`{next(names, '').lstrip('.')}` is written to, and another tensor is a view of it")
 
     def _columns(
         self, weights: Sequence[Mapping[str, Tensor]] | None
@@ -153,6 +208,8 @@ class MemberStack:
                     raise CannotStack(f"`{layer.path}.{name}` is frozen in some members only".replace("`.", "`"))
                 if len({tensor.dtype for tensor in column}) > 1:
                     raise CannotStack(f"`{layer.path}.{name}` differs in type between members".replace("`.", "`"))
+                if any(map(vars, column)) and not all(alike(vars(column[0]), vars(other)) for other in column[1:]):
+                    raise CannotStack(f"`{layer.path}.{name}` has other attributes in some members".replace("`.", "`"))
                 if name in vars(layer.modules[0])[BUFFERS]:
                     buffers.add(number)
         return columns, by_layer, buffers
@@ -169,10 +226,33 @@ def _given(layer: StackedLayer, weights: Sequence[Mapping[str, Tensor]]) -> dict
     return columns
 
 
-def _stack(column: Column) -> Tensor:
-    needs_gradient = torch.is_grad_enabled() and column[0].requires_grad
+def _stack(column: Column, dim: int | None) -> Tensor:
     with torch.inference_mode(False), torch.no_grad():
-        return torch.stack(column).requires_grad_(needs_gradient)
+        return column[0].clone() if dim is None else torch.stack(column).requires_grad_(column[0].requires_grad)
+
+
+def _attributes_of(tensors: Sequence[Tensor]) -> list[Any]:
+    return [(name, id(value)) for tensor in tensors for name, value in vars(tensor).items()]
+
+
+def _set_flag(column: Column, requires_grad: bool, place: int) -> None:
+    column[place].requires_grad = requires_grad
+
+
+def _kind_of_effect(effect: Any) -> Hashable:
+    """With the name of the attribute or the logged value, if it has one."""
+    name = effect.args[0] if isinstance(effect, partial) else getattr(effect, "name", None)
+    return name if isinstance(name, str) else None
+
+
+def _parted(layers: list[StackedLayer]) -> list[StackedLayer]:
+    """Those whose equal tensors are so no longer. A hook's write through ``.data`` or NumPy leaves no other mark."""
+    columns = [(layer, column) for layer in layers for column in layer.alike if len(column) > 1]
+    if any(len(set(map(kind_of, column))) > 1 for _, column in columns):
+        return layers
+    flags = [(torch.stack(column) != column[0]).any().to(columns[0][1][0].device) for _, column in columns]
+    parted = torch.stack(flags).tolist() if flags else []
+    return [layer for (layer, _), has_parted in zip(columns, parted, strict=True) if has_parted]
 
 
 def _other_generators() -> tuple[Any, ...]:

@@ -85,6 +85,10 @@ class MetricStandIn(nn.Module):
     def reset(self) -> None:
         self._later("reset")
 
+    def train(self, mode: bool = True) -> "MetricStandIn":
+        self._later("train", mode)
+        return super().train(mode)
+
     def __getitem__(self, key: str) -> "MetricStandIn":
         if not isinstance(self.metrics[0], MetricCollection):
             raise CannotStack(f"the metric `{self.path}` is indexed")

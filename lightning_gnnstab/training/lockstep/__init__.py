@@ -5,3 +5,4 @@ from ._logs import MemberLogs, member_key
 from ._optimizers import due_plateaus
 from ._refusals import LOADER_HOOKS, PASSED_ON_HOOKS, WHOLE_RUN_HOOKS, check_member, check_trainer, unsupported
 from ._runner import SequentialRunner
+from ._trainer import TrainerView

@@ -10,7 +10,7 @@ from ._logs import own_values
 from ._refusals import unsupported
 
 
-class _View:
+class TrainerView:
     """Stands for an object, but for some attributes, each of which a function gives."""
 
     def __init__(self, target: Any, **own: Callable[[], Any]) -> None:
@@ -48,7 +48,7 @@ class MemberOptimization:
         return _MemberOptimizer(self.optimizer) if use_pl_optimizer else self.optimizer
 
 
-class MemberTrainer(_View):
+class MemberTrainer(TrainerView):
     """A member's ``self.trainer``.
 
     Args:
@@ -78,7 +78,7 @@ class MemberTrainer(_View):
         }
         super().__init__(
             trainer,
-            strategy=lambda: _View(trainer.strategy, setup_optimizers=refuse_setup, **own),
+            strategy=lambda: TrainerView(trainer.strategy, setup_optimizers=refuse_setup, **own),
             callback_metrics=lambda: own_values(trainer.callback_metrics, index),
             logged_metrics=lambda: own_values(trainer.logged_metrics, index),
             progress_bar_metrics=lambda: trainer.progress_bar_metrics | own_values(trainer.callback_metrics, index),

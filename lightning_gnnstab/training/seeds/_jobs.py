@@ -15,6 +15,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
 from ..._checks import warn_ignored
+from ..._shortcuts import shortcuts_allowed, shortcuts_set
 from ...numerics import ONE_AT_A_TIME
 from ..members import RandomStreams, SharedStateError
 from ._run import SeedRun
@@ -37,20 +38,20 @@ def train_seeds(
         warn_ignored("n_jobs", "threads share one random generator, so the seeds train in turn; use joblib's processes")
     runs = {id(run): run for run, _ in seeds.values()}  # seeds on the same data share one
     sent = {key: cloudpickle.dumps(run) if parallel and not in_threads else run for key, run in runs.items()}
-    start_method = multiprocessing.get_start_method(allow_none=True)
-    jobs = (delayed(_try_seed)(sent[id(run)], seed, streams, start_method) for seed, (run, streams) in seeds.items())
+    as_here = multiprocessing.get_start_method(allow_none=True), shortcuts_allowed()
+    jobs = (delayed(_try_seed)(sent[id(run)], seed, streams, *as_here) for seed, (run, streams) in seeds.items())
     return Parallel(n_jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)(jobs)
 
 
 def _try_seed(
-    job: SeedRun | bytes, seed: Key, streams: RandomStreams, start_method: str | None
+    job: SeedRun | bytes, seed: Key, streams: RandomStreams, start_method: str | None, shortcuts: bool
 ) -> tuple[Key, Trained | str]:
     """A pickled run is loaded in here, since joblib waits for ever on a Dask task that a worker cannot unpickle."""
     try:
         with ONE_AT_A_TIME:
             start = time.perf_counter()
             if isinstance(job, bytes):
-                with _able_to_start_loaders(start_method):
+                with _able_to_start_loaders(start_method), shortcuts_set(shortcuts):
                     checkpoint = pickle.loads(job).fit(streams, pickle.loads(job).factory)
             else:
                 checkpoint = job.fit(streams, job.factory)

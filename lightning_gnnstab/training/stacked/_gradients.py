@@ -19,7 +19,7 @@ class KnownGradients:
     """Of ``losses``, ``[members]``, for each stacked tensor in ``trained``, which come with the members' own."""
 
     def __init__(self, losses: Tensor, trained: Sequence[tuple[Tensor, Sequence[Tensor]]]) -> None:
-        stacked, first_members = [tensor for tensor, _ in trained], [column[0] for _, column in trained]
+        stacked, first_members = [tensor for tensor, _ in trained], [c[0] for _, c in trained if c[0].requires_grad]
         total = losses.sum()
         try:
             with torch.autocast(losses.device.type, enabled=False):
@@ -36,7 +36,12 @@ class KnownGradients:
         if any(gradient.layout != torch.strided for gradient, _ in used):
             raise CannotStack("a gradient is sparse")
         self._total, self._stacked = total.detach(), [gradient.contiguous() for gradient, _ in used]
-        self._columns = [column for _, column in used]
+        self._losses, self._columns = losses.detach(), [column for _, column in used]
+
+    def of_member(self, place: int) -> tuple[Tensor, dict[int, Tensor]]:
+        """Its loss, and its gradients by the id of their parameter."""
+        pairs = zip(self._columns, self._stacked, strict=True)
+        return self._losses[place], {id(column[place]): stacked[place] for column, stacked in pairs}
 
     def as_loss(self, through_autograd: bool) -> Tensor:
         """The sum of the losses. Its ``backward`` adds to the members' ``.grad``.

@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from ...model.stacking import Deferred, MetricStandIn, Stacked, capture, of_member
+from ...model.stacking import Deferred, MetricStandIn, Stacked, capture, is_metric, named_parts, of_member
 from ..lockstep import MemberLogs
 
 _OPTIONS = list(inspect.signature(LightningModule.log).parameters)[3:]
@@ -25,8 +25,8 @@ class _Logged:
     options: dict[str, Any]
 
     def __call__(self, place: int) -> None:
-        member, is_metric = self.members[place], isinstance(self.value, MetricStandIn)
-        value = self.value.metrics[place] if is_metric else of_member(self.value, place)
+        member, stands_in = self.members[place], isinstance(self.value, MetricStandIn)
+        value = self.value.metrics[place] if stands_in else of_member(self.value, place)
         if self.name is None:
             member.log_dict(value, **self.options)
         else:
@@ -58,7 +58,7 @@ class StackedLogs:
         self.effects: list[Any] = []
 
     def log(self, name: str | None, value: Any, *args: Any, **options: Any) -> None:
-        kept = value if isinstance(value, MetricStandIn) else capture(value, f"the logged `{name}`")
+        kept = value if isinstance(value, MetricStandIn) or is_metric(value) else capture(value, f"the logged `{name}`")
         options = dict(zip(_OPTIONS, args, strict=False)) | options
         if isinstance(size := options.get("batch_size"), Tensor):
             options["batch_size"] = int(size)
@@ -70,6 +70,14 @@ class StackedLogs:
         else:
             for name, value in dictionary.items():
                 self.log(name, value, *args, **options)
+
+    def outcome(self) -> dict[str, Any]:
+        """What a member that ran on its own has logged, in the form in which a check compares it."""
+        by_name: dict[str, list[Any]] = {}
+        for logged in self.effects:
+            by_name.setdefault(logged.name, []).append({"value": logged.value, **logged.options})
+        named = (named_parts(own[0] if len(own) == 1 else own, f"the logged `{name}`") for name, own in by_name.items())
+        return {name.removesuffix(" at `value`"): part for parts in named for name, part in parts.items()}
 
     @staticmethod
     def pass_on(logs: MemberLogs, ensemble: LightningModule, indices: list[int], effects: list[Any]) -> list[Any]:

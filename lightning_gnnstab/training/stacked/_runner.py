@@ -1,7 +1,6 @@
 """One step for all members at once. Every other hook, and whatever cannot be stacked, runs in turn."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._checks import warn
+from ..._shortcuts import shortcuts_allowed
 from ...graph import private_copy
 from ...identity import difference
 from ...model import has_lazy_weights
@@ -17,15 +17,17 @@ from ...model.stacking import (
     Groups,
     MemberStack,
     NotBuiltYet,
-    StackedCall,
+    Schedule,
     Unreadable,
     capture,
     of_all_members,
     of_member,
     slower_reason,
 )
+from ...numerics import is_out_of_memory
 from ..lockstep import SequentialRunner
 from ..members import call_hook, overrides
+from ._check import Step, StepCheck, as_dict
 from ._gradients import KnownGradients
 from ._logs import StackedLogs
 from ._optimizer import StackedOptimizer
@@ -33,22 +35,12 @@ from ._optimizer import StackedOptimizer
 _LOOPS = {"training_step": "train", "validation_step": "validation", "test_step": "test", "predict_step": "predict"}
 
 
-@dataclass
-class _Step:
-    """What one group of members has computed. None of it has reached them yet."""
-
-    indices: list[int]
-    call: StackedCall
-    logs: StackedLogs
-    outputs: Any
-    gradients: KnownGradients | None
-
-
 class StackedRunner(SequentialRunner):
     """Runs the first member's step under ``torch.func.vmap``, with the tensors of all.
 
     The members keep their own weights, gradients and optimisers, so any step may as well be taken in turn. With the
-    ensemble's ``runner="auto"`` that is done, with a warning, where ``"stacked"`` refuses.
+    ensemble's ``runner="auto"`` that is done, with a warning, where ``"stacked"`` refuses. Now and then one member
+    takes the step on its own too, and a difference is such a reason.
     """
 
     def __init__(self, *args: Any) -> None:
@@ -57,6 +49,7 @@ class StackedRunner(SequentialRunner):
 
     def _start_anew(self) -> None:
         self._groups = {hook: Groups() for hook in _LOOPS}
+        self._schedules = {hook: Schedule() for hook in _LOOPS}
         self._optimizer = StackedOptimizer()
         self._tried: set[str] = set()
         self._stacked: set[str] = set()
@@ -99,10 +92,11 @@ class StackedRunner(SequentialRunner):
     def _active_optimizers(self) -> list[torch.optim.Optimizer]:
         return [self._optimization[index].optimizer for index in self._active("step")]
 
-    def _stacked_steps(self, hook: str, args: tuple[Any, ...], in_turn: Callable[[], Any]) -> list[_Step] | None:
+    def _stacked_steps(self, hook: str, args: tuple[Any, ...], in_turn: Callable[[], Any]) -> list[Step] | None:
         """The step of each group, or ``None`` if the members are to take this one in turn."""
         indices = self._taking_part(hook, inherited=hook == "predict_step")
-        if not indices or hook in self._given_up:
+        if not indices or hook in self._given_up or not shortcuts_allowed():
+            self._stacked.discard(hook)
             return None
         everyone = list(self._ensemble.members)
         members = [everyone[index] for index in indices]
@@ -118,6 +112,7 @@ class StackedRunner(SequentialRunner):
             steps = self._groups[hook].map(members, lambda stack, part: self._step(hook, stack, indices[part], args))
             if hook not in self._stacked:
                 self._check_pays(max(step.call.largest for step in steps))
+            self._check_against_one(hook, steps, args)
         except NotBuiltYet:
             return None
         except CannotStack as refusal:
@@ -136,6 +131,22 @@ class StackedRunner(SequentialRunner):
         self._given_up.add(hook)
         self._stacked.discard(hook)
         return None
+
+    def _check_against_one(self, hook: str, steps: list[Step], args: tuple[Any, ...]) -> None:
+        schedule, path = self._schedules[hook], steps[0].call.path
+        if not schedule.is_due(path):
+            return
+        group, place = schedule.choose([len(step.indices) for step in steps])
+        step, first = steps[group], steps[group].indices[0]
+        again = partial(self._call, hook, step.stack, step.indices, args, own_noise=False)
+        try:
+            check = StepCheck(self._ensemble, hook, args, step, place)
+            differing = self._in_turn(hook, [first], lambda _: check.differences(again))[first]
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):  # otherwise a new path stays due
+                raise
+        else:
+            schedule.conclude(path, step.indices[place], differing)
 
     def _check_pays(self, largest: int) -> None:
         ensemble = self._ensemble
@@ -157,30 +168,31 @@ class StackedRunner(SequentialRunner):
             raise CannotStack(f"`on_{_LOOPS[hook]}_batch_start` leaves the members with different batches")
         return own[0]
 
-    def _step(self, hook: str, stack: MemberStack, indices: list[int], args: tuple[Any, ...]) -> _Step:
+    def _step(self, hook: str, stack: MemberStack, indices: list[int], args: tuple[Any, ...]) -> Step:
+        own_noise = self._streams[0].train != self._streams[1].train
+        return self._in_turn(hook, indices[:1], lambda _: self._call(hook, stack, indices, args, own_noise))[indices[0]]
+
+    def _call(self, hook: str, stack: MemberStack, indices: list[int], args: tuple[Any, ...], own_noise: bool) -> Step:
         ending = f"on_{_LOOPS[hook]}_batch_end"
         has_ending = any(overrides(member, ending) for member in stack.members)
         batch, logs = private_copy(args[0]), StackedLogs(stack.members)
 
         def act(member: nn.Module, effects: list[Any]) -> tuple[Tensor | None, Any]:
             logs.effects = effects
-            output, losses = call_hook(member, hook, batch, *args[1:]), None
+            output, losses = as_dict(hook, call_hook(member, hook, batch, *args[1:])), None
             if hook == "training_step" and output is not None:
-                output = {"loss": output} if isinstance(output, Tensor) else output
                 losses = of_all_members(output["loss"].reshape(()), len(indices))
             if has_ending and not _is_unchanged(batch, args[0]):
                 raise CannotStack(f"the step changes its batch, which `{ending}` gets")
             return losses, capture(output, "what the step returns") if has_ending or hook == "predict_step" else None
 
         lent = {"log": logs.log, "log_dict": logs.log_dict, "optimizers": Unreadable("`self.optimizers()` is called")}
-        own_noise = self._streams[0].train != self._streams[1].train
-        first = indices[0]
-        call = self._in_turn(hook, [first], lambda _: stack.call(act, own_noise=own_noise, lent=lent))[first]
+        call = stack.call(act, own_noise=own_noise, lent=lent)
         (losses, outputs), call.result = call.result, None
         gradients = None if losses is None else KnownGradients(losses, call.trained)
-        return _Step(indices, call, logs, outputs, gradients)
+        return Step(indices, stack, call, logs, outputs, gradients)
 
-    def _finish(self, hook: str, steps: list[_Step]) -> dict[int, Any]:
+    def _finish(self, hook: str, steps: list[Step]) -> dict[int, Any]:
         """Let each member have what its step changed and logged. The result is what the step returned, by member."""
         outputs: dict[int, Any] = {}
         for step in steps:
