@@ -178,6 +178,30 @@ def test_a_validation_step_is_checked_too():
         fit(Validating, "stacked")
 
 
+def test_testing_and_predicting_are_checked_in_inference_mode():
+    class Confusing(Net):
+        def on_test_epoch_start(self):
+            self.confusions = torch.zeros(9, dtype=torch.long)
+
+        def test_step(self, data, batch_idx):
+            self.confusions.index_add_(0, 3 * data.y + self.logits(data).argmax(1), torch.ones_like(data.y))
+
+        def predict_step(self, data, batch_idx):
+            return {"logits": self.logits(data) * self.factors[id(self)], "y": data.y}
+
+    def run(factors):
+        ensemble = gs.EnsembleModule(Confusing, 3, runner="stacked")
+        Confusing.factors = dict(zip(map(id, ensemble.members), factors, strict=True))
+        make_trainer().test(ensemble, DATA[1], verbose=False)
+        return [member.confusions for member in ensemble.members], make_trainer().predict(ensemble, DATA[1])
+
+    with gs.no_shortcuts():
+        expected = run([2, 2, 2])
+    torch.testing.assert_close(run([2, 2, 2]), expected)
+    with pytest.raises(NotImplementedError, match="predict_step`: .* in what the step returns at `logits`"):
+        run([1, 2, 3])
+
+
 def noisy(self, data, loss):
     logits = F.dropout(self.logits(data), 0.5)
     drawn = torch.bernoulli(logits.detach().sigmoid()) + torch.normal(logits.detach(), 1.0) + torch.randn_like(logits)
