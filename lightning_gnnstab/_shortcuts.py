@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _VARIABLE = "GNNSTAB_NO_SHORTCUTS"
+_OPEN: list[None] = []
+"""An entry for each ``no_shortcuts`` that is open, in any thread."""
 _SHORTEST_GAP, _LONGEST_GAP = 24, 128
 
 
@@ -12,7 +14,7 @@ def shortcuts_allowed() -> bool:
     value = os.environ.get(_VARIABLE, "").strip().lower()
     if value not in ("", "0", "false", "1", "true"):
         raise ValueError(f"The environment variable {_VARIABLE} must be 1 or 0; got {value!r}.")
-    return value not in ("1", "true")
+    return not _OPEN and value not in ("1", "true")
 
 
 @contextmanager
@@ -29,8 +31,11 @@ def no_shortcuts() -> Iterator[None]:
         >>> with no_shortcuts():
         ...     pass  # fit, compare or score here
     """
-    with shortcuts_set(False):
+    _OPEN.append(None)
+    try:
         yield
+    finally:
+        _OPEN.pop()
 
 
 @contextmanager

@@ -123,7 +123,8 @@ class Recorder:
         for each in (each for each in (ids, [self._candidates]) if self._with_ids and each[0] is not None):
             IdIndex(each)  # type: ignore[arg-type]  # refuses duplicates
         if "queries" in whole["labels"] and self._id_key and len(ids) == 2 and adapter.query is None:
-            whole["labels"]["queries"] = numbered(ids[0])  # a source is one query, in whichever graphs it stands
+            queries, source = whole["labels"]["queries"], numbered(ids[0])  # one query, in whichever graphs it stands
+            whole["labels"]["queries"] = queries.scatter_reduce(0, source, queries, "amin", include_self=False)[source]
         shared: dict[str, Any] = {
             "ids": ids,
             "id_key": self._id_key,

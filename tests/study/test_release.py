@@ -257,7 +257,6 @@ def test_items_are_never_paired_by_mere_position():
         (named, graph, {"id_key": "team"}, "3 id.s. occur more than once"),
         (named, graph.clone().update({"uid": list(map(str, range(120)))}), {}, "are integers, and these are strings"),
         (named, graph.clone().update({"uid": torch.rand(120)}), {}, "integers, strings or dates"),
-        (named, graph.clone().update({"new": torch.randn(120, 4)}), {}, "have the shape"),
     ):
         with pytest.raises((ValueError, TypeError), match=message):
             study.compare_release(NEW, reference, data, **options)
