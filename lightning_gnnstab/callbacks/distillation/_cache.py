@@ -48,6 +48,10 @@ class AnswerCache:
         is_regrouped = len(keys) > 1 and hash(tuple(keys)) not in self._first_batches
         if not self._checks.is_due() and (self._is_verified or not is_regrouped):  # batch mates must not matter
             return answers
+        return self._checked(answers, ask, is_regrouped)
+
+    def _checked(self, answers: Tensor, ask: Callable[[], Tensor], is_regrouped: bool) -> Tensor:
+        """Fresh answers. If kept ones differ, none is kept any more; or, where batch mates are new, none by graph."""
         fresh, is_first = ask(), is_regrouped and not self._is_verified
         self._is_verified |= is_regrouped
         if not _agree(fresh, answers, _TOLERANCE):
