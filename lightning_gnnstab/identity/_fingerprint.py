@@ -52,8 +52,13 @@ def differences(
     changed = [key for key in keys if not matches(before.get(key), now.get(key))]
     if changed and look_again is not None:
         again = _as_json(look_again())
-        changed = [key for key in changed if matches(now.get(key), again.get(key))]
+        changed = [key for key in changed if _repeats(key, now.get(key), again.get(key))]
     return [f"{key.lstrip(OPTIONAL)} was {shown(before.get(key))} and is now {shown(now.get(key))}" for key in changed]
+
+
+def _repeats(key: str, first: Any, second: Any) -> bool:
+    """A model is built alike to the last digit, so two times that are a moment apart do not pass for rounding."""
+    return first == second if key.lstrip(OPTIONAL).startswith(("model.", "hparams.")) else matches(first, second)
 
 
 def _as_json(fingerprint: Fingerprint) -> Fingerprint:
