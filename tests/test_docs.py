@@ -8,7 +8,7 @@ import pytest
 from support.gnnexplainer import short_gnnexplainer
 from support.graphs import batch_of, graphs, loaders, node_graph
 from support.models import GraphNet, NodeNet
-from support.sweeps import swept
+from support.sweeps import sample_of
 from support.vgae import short_vgae
 from torch_geometric.loader import DataLoader
 
@@ -24,7 +24,7 @@ BLOCKS = {
 WITH_CODE = [name for name, blocks in BLOCKS.items() if any(kind != "sh" for kind, _ in blocks)]
 
 
-@pytest.mark.parametrize("name", [swept(name) if name == "cli.md" else name for name in WITH_CODE])
+@pytest.mark.parametrize("name", sample_of(WITH_CODE, ["README.md", "shipping.md", "explanations.md"]))
 @short_vgae()
 @short_gnnexplainer()
 @pytest.mark.usefixtures("no_figures")

@@ -99,6 +99,7 @@ def test_a_file_that_is_edited_while_its_first_form_runs_is_recorded_as_that(pro
     assert project.study("--seed=1") == 2
 
 
+@pytest.mark.sweep
 def test_members_resume_in_another_process(project):
     run_script("-m", "lightning_gnnstab", *STUDY, PYTHONHASHSEED="1")
     assert project.study() == 0

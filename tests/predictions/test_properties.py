@@ -12,7 +12,7 @@ import torch
 from support import one_way
 from support.models import make_trainer
 from support.one_way import PROBLEMS, graphs, net
-from support.sweeps import crossed
+from support.sweeps import crossed, sample_of
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
@@ -98,7 +98,7 @@ def test_swapping_the_sides_swaps_the_flips(problem, seed):
         assert between.value == pytest.approx((there["negative_flips"].mean + back["negative_flips"].mean) / 2)
 
 
-@pytest.mark.parametrize("problem", PROBLEMS)
+@pytest.mark.parametrize("problem", sample_of(PROBLEMS, ["labels", "ranking"]))
 def test_many_small_batches_are_summed_like_one(problem):
     """More than a callback counts together. A ranking's one query then spans them all."""
     new, old, adapter = net(problem, 0), net(problem, 1), PROBLEMS[problem].adapter

@@ -10,6 +10,7 @@ from support.graphs import graph, loaders
 from support.members import Plain
 from support.models import GraphNet, same_weights
 from support.processes import run_script
+from support.sweeps import swept
 from support.varied import fit_varied
 from torch_geometric.loader import DataLoader
 
@@ -61,8 +62,8 @@ def test_a_changed_model_is_refused(change, named, filled):
     ("first", "second"),
     [
         ({"act": lambda x: F.leaky_relu(x, 0.1)}, {"act": lambda x: F.leaky_relu(x, 0.2)}),
-        ({"needs_a_fit": True}, {"needs_a_fit": True, "smoothing": 0.05}),
-        [{"callbacks": [EMAWeightAveraging(decay=decay)], "lazy": False} for decay in (0.9, 0.5)],
+        swept({"needs_a_fit": True}, {"needs_a_fit": True, "smoothing": 0.05}),
+        swept(*({"callbacks": [EMAWeightAveraging(decay=decay)], "lazy": False} for decay in (0.9, 0.5))),
     ],
 )
 def test_changes_that_no_name_shows(first, second):

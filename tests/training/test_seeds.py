@@ -126,6 +126,7 @@ class Unloadable(float):
         return divmod, (1, 0)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backend", ["loky", "dask"])
 def test_on_cores_and_on_a_cluster(backend, tmp_path, monkeypatch, request):
     from distributed import Client
