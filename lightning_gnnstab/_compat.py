@@ -34,6 +34,7 @@ REGISTRIES = (
 )
 """The dicts in which a module or a ``MessagePassing`` layer keeps what is registered with it."""
 PARAMETERS, BUFFERS, CHILDREN, FORWARD_PRE_HOOKS = "_parameters", "_buffers", "_modules", "_forward_pre_hooks"
+FORWARD_HOOKS = ("_forward_hooks", FORWARD_PRE_HOOKS)
 HOOKS = ("_hooks", "_hooks_with_kwargs", "_hooks_always_called")
 """How the names of a module's dicts of hooks end."""
 TRAINER = "_trainer"

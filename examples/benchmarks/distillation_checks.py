@@ -11,7 +11,7 @@ from common import ROOT, GraphModel, NodeModel, device_argument, seconds, traine
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import zoo
-from lightning_gnnstab.callbacks.distillation import _cache, _run, _student, _teacher_state
+from lightning_gnnstab.callbacks.distillation import _cache, _scale, _student, _teacher_state
 from lightning_gnnstab.model import _step_calls
 
 DEVICE = device_argument(__doc__)
@@ -19,7 +19,7 @@ CHECKS = (
     (_teacher_state.TeacherState, "__init__"),
     (_teacher_state.TeacherState, "changed"),
     (_cache.AnswerCache, "_checked"),
-    (_run.Run, "_scale_of"),
+    (_scale.ScaleWatch, "update"),
     (_student, "kept_copy"),
     (_student.Student, "_differ"),
     (_step_calls, "_feeds"),
@@ -33,9 +33,9 @@ def share_of_checks(name, build, loader):
     spent, wait = [], torch.cuda.synchronize if DEVICE == "cuda" else lambda: None
 
     def timed(function):
-        def run(*args):
+        def run(*args, **options):
             wait()
-            start, result = time.perf_counter(), function(*args)
+            start, result = time.perf_counter(), function(*args, **options)
             wait()
             spent.append(time.perf_counter() - start)
             return result

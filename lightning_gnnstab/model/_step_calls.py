@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from .._compat import own_buffers, version_of
+from .._compat import FORWARD_HOOKS, own_buffers, version_of
 from ..graph import LazyMatrix, stored_tensors
 from ..identity import SMALL, alike, leaves_of
 from ..numerics import rng_restorer
@@ -75,6 +75,7 @@ class _Call:
     returned: Watched
     attributes: Attributes
     """Of each of its layers, when it began."""
+    hooks: list[int]
     rewind: Callable[[], None] | None
     """Brings back the buffers, switches and random numbers with which it began."""
 
@@ -149,8 +150,9 @@ def _by_name(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
 class StepCalls:
     """The calls of a model and of its direct parts. A step may use ``self(...)``, ``self.forward`` or ``self.net``.
 
-    The training pass is one that the loss has a gradient through, with every layer in the mode that it has now. With
-    ``reuse="check"`` it is made again from its own start and compared; with ``"never"`` the new pass takes its place.
+    The training pass is one that the loss has a gradient through, with every layer's mode and hooks as they are now.
+    With ``reuse="check"`` it is made again from its own start and compared; with ``"never"`` the new pass takes its
+    place.
     """
 
     def __init__(self, model: nn.Module, reuse: Literal["always", "check", "never"]) -> None:
@@ -189,9 +191,9 @@ class StepCalls:
             {layer: vars(layer).copy() for layer in self._layers[module]},
         )
         arguments, rewind = Watched(named), None if self.reuse == "always" else _rewinder(module, attributes)
-        output = forward(*args, **kwargs)
+        hooks, output = self._hooks_of(module), forward(*args, **kwargs)
         if torch.is_grad_enabled() and arguments.equals(named):  # else it has side effects, which a replay would skip
-            self._calls[module].append(_Call(arguments, output, Watched(output), attributes, rewind))
+            self._calls[module].append(_Call(arguments, output, Watched(output), attributes, hooks, rewind))
         return output
 
     def _replay(
@@ -216,6 +218,9 @@ class StepCalls:
                 )
         return self._repeated(call, partial(forward, *args, **kwargs)) if self.reuse == "never" else call.output
 
+    def _hooks_of(self, module: nn.Module) -> list[int]:
+        return [key for layer in self._layers[module] for name in FORWARD_HOOKS for key in vars(layer).get(name, ())]
+
     def _training_pass(self, module: nn.Module, named: dict[str, Any], loss: Tensor) -> _Call | None:
         """Of several, the first that had all switches as they are now."""
         equal = [call for call in self._calls[module] if call.arguments.equals(named)]
@@ -224,6 +229,7 @@ class StepCalls:
             call
             for call in equal
             if all(layer.training == own.get("training", layer.training) for layer, own in call.attributes.items())
+            and call.hooks == self._hooks_of(module)
             and call.returned.equals(call.output)
             and _feeds(call, module, loss)
         ]

@@ -10,6 +10,7 @@ from lightning.pytorch import Trainer
 from torch import Tensor, nn
 
 from ..._checks import warn
+from ..._shortcuts import shortcuts_allowed
 from ...model import method_replaced, task_of
 from ...numerics import derive
 from ...predictions import Predictor, leading_adapter
@@ -83,7 +84,7 @@ class Run:
         """Add a validation batch to the sum. No label is read, and nothing of the students changes."""
         self._teacher.next_batch()
         for student in self._students:
-            scale = student.scale
+            scale = student.watch.scale
             raw = output_of(student.model, student.adapter, batch, scale.classes or None)[0]
             adapter = student.adapter if student in self._settled else settled(student.adapter, batch, raw)
             lesson = self._teacher.lesson(Question(batch, raw, adapter, scale))
@@ -111,10 +112,11 @@ class Run:
         options, student = self._options, self._students[number]
         if student not in self._settled:
             self._settle(student, batch, raw)
-        if student.is_checking:
-            student.scale = self._scale_of(student, batch)
+        student.watch.update(
+            partial(self._scale_of, student, batch), anyway=student.is_checking or not shortcuts_allowed()
+        )
         ask, rows = (
-            partial(Question, adapter=student.adapter, scale=student.scale),
+            partial(Question, adapter=student.adapter, scale=student.watch.scale),
             chosen_rows(options.rows, student.adapter, batch, len(raw)),
         )
         questions = [ask(batch, raw, rows=rows, needs_labels=bool(options.correct_weight))]
@@ -139,7 +141,7 @@ class Run:
             not is_described and (scale.line or self._teacher.use_training_scale(batch, student.adapter))
         ):
             return scale
-        if not student.scale.classes and not task_of(student.adapter).has_classes:
+        if not student.watch.scale.classes and not task_of(student.adapter).has_classes:
             why = (
                 "`teacher_adapter` has a `forward`"
                 if is_described

@@ -1,19 +1,27 @@
 """Outputs whose scale depends on the mode, as where a model restores its target's unit only in evaluation."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from itertools import chain
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
+from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ..._checks import warn
+from ..._compat import own_buffers, own_parameters, version_of
 from ...identity import SMALL, alike, users_classes
 from ...model import ModelAdapter, isolated, raw_output, task_of
 
 _ENOUGH_ROWS = 8  # to tell a line from a curve
+_FEW_VALUES, _MOST_FALSE_ALARMS = 256, 4
+_OF_EVERY_MODULE = {*vars(LightningModule()), "forward", "training_step"}
 _NOISE, _ROUNDING, _FAR = 0.1, 1e-4, 5
 
 
@@ -121,3 +129,48 @@ class Scale:
         slope, offset = (read(each).to(shipped) for each in self.line)
         slope, own = slope / read(torch.ones_like(self.line[0])).to(shipped), slope.size(-1)
         return torch.cat([(shipped[..., :own] - offset) / slope, shipped[..., own:]], -1)
+
+
+def _mark(value: Any) -> Any:
+    """What tells that it has changed, without a wait for a device."""
+    if isinstance(value, Tensor):
+        is_read = value.is_cpu and value.layout == torch.strided and value.numel() <= _FEW_VALUES
+        return repr(value.tolist()) if is_read else (id(value), value.is_inference() or version_of(value))
+    return (
+        value.tobytes()
+        if isinstance(value, np.ndarray) and value.size <= _FEW_VALUES
+        else repr(value)
+        if isinstance(value, Real)
+        else id(value)
+    )
+
+
+class ScaleWatch:
+    """Measures the scale again when something that may hold it changes: whatever a user's layer has and does not train.
+
+    A value whose changes have left the scale as it was, such as a counter, is soon left to the spot checks.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self.scale, self._layers = Scale(), [layer for layer in model.modules() if users_classes(layer)]
+        self._marks: dict[tuple[int, str], Any] = {}
+        self._false_alarms: Counter[tuple[int, str]] = Counter()
+
+    def update(self, measure: Callable[[], Scale], *, anyway: bool) -> None:
+        marks = {
+            (place, name): _mark(value)
+            for place, layer in enumerate(self._layers)
+            for name, value in chain(vars(layer).items(), own_buffers(layer).items(), own_parameters(layer).items())
+            if name not in _OF_EVERY_MODULE and not (isinstance(value, nn.Parameter) and value.requires_grad)
+        }
+        changed = [
+            key
+            for key, mark in marks.items()
+            if mark != self._marks.get(key) and self._false_alarms[key] < _MOST_FALSE_ALARMS
+        ]
+        self._marks = marks
+        if changed or anyway:
+            before, self.scale = self.scale, measure()
+            lines = before.line or (), self.scale.line or ()
+            if before.classes == self.scale.classes and len(lines[0]) == len(lines[1]) and all(map(_close, *lines)):
+                self._false_alarms.update(changed)

@@ -13,7 +13,7 @@ from ...graph import private_copy
 from ...identity import SMALL, alike, kept_copy, leaves_of
 from ...model import ModelAdapter, StepCalls, Watched, device_of, leaving_no_trace, raw_output
 from ...numerics import forked_rng, rng_restorer
-from ._scale import Scale
+from ._scale import ScaleWatch
 
 
 class Student:
@@ -25,7 +25,7 @@ class Student:
 
     def __init__(self, model: nn.Module, adapter: ModelAdapter) -> None:
         self.model, self.adapter, self._device = model, adapter, device_of(model)
-        self.scale, self.is_checking = Scale(), False
+        self.watch, self.is_checking = ScaleWatch(model), False
         self._is_compiled = "training_step" in vars(model)  # Lightning puts the compiled method there
         self._checks, self._reuses, self._has_stepped = SpotChecks(), True, False
         self._changes_batches = False
@@ -55,6 +55,12 @@ class Student:
             if not self._has_stepped and calls.had_other_inputs and self.adapter.forward is None:
                 _warn_of_other_inputs(self.model)
             self._changes_batches |= also_watched.changed_in_place()
+            if may_reuse and calls.reuse == "never" and self._has_stepped:
+                warn(
+                    f"The pass that {type(self.model).__name__}.training_step trains on is no longer what the model "
+                    "gives for the batch. The last steps may have distilled that pass, and each now makes one of its "
+                    "own. Fit inside `no_shortcuts()` for that from the start."
+                )
             self._reuses, self._has_stepped = calls.reuse != "never" if may_reuse else self._reuses, True
             return before, raw
 

@@ -17,9 +17,9 @@ from ._per_member import Deferred, Stacked
 from ._refusal import CannotStack
 
 _REFUSED = {
-    Tensor.__bool__: "the code branches on a value that differs between members, which is data-dependent control flow",
-    Tensor.__float__: "`float()` is taken of a value that differs between members",
-    Tensor.__int__: "`int()` is taken of a value that differs between members",
+    Tensor.__bool__: "the code branches on a value of each member's own, which is data-dependent control flow",
+    Tensor.__float__: "`float()` is taken of a value of each member's own, as BatchNorm(momentum=None) does",
+    Tensor.__int__: "`int()` is taken of a value of each member's own",
     Tensor.grad.__get__: "a `.grad` is read",  # type: ignore[union-attr]
     Tensor.grad.__set__: "a `.grad` is assigned",  # type: ignore[union-attr]
     Tensor.data.__set__: "a `.data` is assigned",  # type: ignore[attr-defined]

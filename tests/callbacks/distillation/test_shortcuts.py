@@ -1,6 +1,7 @@
 """Kept answers and reused passes give way to the plain way, and scales that depend on the mode are found."""
 
 import copy
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -38,7 +39,7 @@ def test_the_switch_keeps_and_reuses_nothing(monkeypatch):
     teacher, student = copy.deepcopy(OLD), seeded(Student)
     asked, passes = counting(teacher), counting(student)
     steps = fit(student, None, gs.DistillationCallback(teacher)).global_step
-    assert len(asked) == steps and len(passes) == 2 * steps + 2  # two passes tell the scale
+    assert len(asked) == steps and len(passes) == 4 * steps  # two of them tell the scale
     assert_trains_as_by_hand(Student, gs.DistillationCallback(OLD), graph_loss(OLD))
 
 
@@ -207,3 +208,49 @@ def test_churn_checks_the_answers_that_it_kept():
     )
     make_trainer(gs.ChurnCallback(), flip, max_epochs=4, num_sanity_val_steps=0).fit(model, loader, loader)
     assert curves[0] == 0 and curves[2:] == [0, 0]
+
+
+@pytest.mark.parametrize("every_step", [False, True])
+def test_a_scale_that_changes_during_the_fit_is_followed(every_step):
+    class Running(Student):
+        def __init__(self):
+            super().__init__(dropout=0, norm=False)
+            self.register_buffer("mean", torch.zeros(3))
+            self.steps = 0
+
+        def forward(self, x, edge_index, batch):
+            out = super().forward(x, edge_index, batch)
+            return out if self.training else out + self.mean
+
+        def training_step(self, data):
+            self.steps += 1
+            self.mean.data.add_(3.0 * (every_step or self.steps == 7))
+            return 0 * self.logits(data).sum()
+
+    def loss(model, data):
+        own = model.training_step(data)
+        goal = answers(OLD, lambda teacher: teacher.logits(data)) - model.mean
+        return (own + 0.1 * F.mse_loss(model.logits(data), goal)) / 1.1
+
+    callback = gs.DistillationCallback(OLD, 0.1, adapter=VALUES)
+    assert_trains_as_by_hand(Running, callback, loss, DataLoader(valued(), 4), tolerance=1e-3, max_epochs=3)
+
+
+def test_a_pass_under_a_passing_hook_is_not_reused():
+    class Mixing(Student):
+        steps = 0
+
+        def training_step(self, data):
+            self.steps += 1
+            with (
+                self.first.register_forward_hook(lambda _, inputs, out: out.roll(1, 0))
+                if self.steps > 2
+                else nullcontext()
+            ):
+                return F.cross_entropy(self.logits(data), data.y)
+
+    def loss(model, data):
+        term = kl(model.logits(data), answers(OLD, lambda own: own.logits(data))).mean()
+        return (model.training_step(data) + 16 * term) / 17
+
+    assert_trains_as_by_hand(lambda: Mixing(dropout=0, norm=False), gs.DistillationCallback(OLD), loss)

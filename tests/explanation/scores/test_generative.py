@@ -12,11 +12,12 @@ def recovered(generator):
     fills = []
 
     def forward(module, data):
-        fills[:] = data.to_data_list() if data.num_edges else fills
+        fills[:] = max(data.to_data_list(), fills, key=len)  # the other calls check a few copies
         return module(data)
 
     adapter, shares = gs.ModelAdapter(forward=forward), []
     for data in (Batch.from_data_list([item]) for item in zoo.tr3(12, seed=1)):
+        fills.clear()
         score = explanation.generative_score(CountingTruth(), data, data.edge_truth, generator, adapter=adapter)
         assert float(score) == pytest.approx(float(CountingTruth()(data).softmax(1)[0, 0]))
         for fill in fills:
