@@ -219,6 +219,13 @@ def loaders_in_use(trainer: Any) -> tuple[Any, str]:
     return combined, combined._mode
 
 
+def as_for_step(trainer: Any, batch: Any, loader: int) -> Any:
+    """A loader's batch as an evaluation loop hands it to the step: cast, moved, and through the transfer hooks."""
+    batch = trainer.precision_plugin.convert_input(batch)
+    batch = trainer.lightning_module._on_before_batch_transfer(batch, dataloader_idx=loader)
+    return trainer.strategy.batch_to_device(batch, dataloader_idx=loader)
+
+
 def stacked_values(tensor: Tensor) -> Tensor | None:
     """Inside the outermost ``vmap``: ``[members, ...]``, or ``None`` for a tensor that is common to all."""
     if not torch._C._functorch.is_batchedtensor(tensor):

@@ -13,3 +13,4 @@ from ._data_modules import (
 )
 from ._items import Items
 from ._loading import batches, dataset_order, has_order
+from ._samplers import Sampler

@@ -1,15 +1,14 @@
 """The loaders of a data module, from ``lightning`` or from ``pytorch_lightning``."""
 
-import random
 from contextlib import AbstractContextManager, suppress
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader
+from torch_geometric.data.lightning import LightningLinkData, LightningNodeData
 
 from .._checks import check_choice, warn
-from ..numerics import forked_rng
+from ..numerics import forked_rng, rng_state
 from ._loading import batches, dataset_order
 
 Stage = Literal["train", "val", "test"]
@@ -35,19 +34,14 @@ def _defines(data: Any, hook: str) -> bool:
     return vars(data).get(hook, getattr(type(data), hook)) not in (getattr(_base_of(data), hook), None)
 
 
-def _random_state() -> Any:
-    """NumPy's is known by its next draw."""
-    return random.getstate(), np.random.random(), torch.get_rng_state().tolist()
-
-
 def set_up(data: Any, stage: str) -> bool:
     """Under the seed of every split. Returns whether anything was drawn."""
     with same_split():
-        untouched = _random_state()
-    with same_split():
-        data.prepare_data()
+        untouched = rng_state()
+        if not isinstance(data, LightningNodeData | LightningLinkData) or data.loader != "full":  # it needs a Trainer
+            data.prepare_data()
         data.setup(stage)
-        return _random_state() != untouched
+        return rng_state() != untouched
 
 
 def held_out_stage(data: Any) -> Stage:

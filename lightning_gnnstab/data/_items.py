@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._checks import check_choice, warn
+from ..graph import Origin
 from ._data_modules import Stage, held_out_stage, is_data_module, users_loader
-from ._loading import batches, dataset_order
+from ._loading import Passes, dataset_order
 
 
 class Items:
@@ -28,10 +29,24 @@ class Items:
         self.source: Any = data
         self.stage: Stage = stage
         self.name = name
+        self._passes = Passes(data, name)
 
-    def batches(self, limit: int | None = None) -> Iterator[Any]:
-        """In the data set's order, where there is one. ``limit`` then takes a fixed sample of the graphs."""
-        return batches(self.source, self.name, limit)
+    @property
+    def origins(self) -> list[Origin]:
+        """Of the loaders that cut their batches from one graph."""
+        return [sampler.origin for sampler in self._passes.samplers if sampler is not None]
+
+    @property
+    def draws(self) -> bool:
+        """Whether another pass may serve the items otherwise. Only of PyG's samplers is that known before a pass."""
+        return self._passes.can_repeat and (self._passes.drew or any(origin.draws for origin in self.origins))
+
+    def batches(self, limit: int | None = None, *, on_the_side: bool = False) -> Iterator[Any]:
+        """In the data set's order, where there is one. ``limit`` takes a fixed sample of the graphs, seeds or links.
+
+        ``on_the_side``, a sampler draws anew from the global generators, whatever it has cached or was seeded with.
+        """
+        return self._passes.batches(limit, on_the_side=on_the_side)
 
     def order(self, limit: int | None = None) -> Sequence[int] | None:
         """The positions in the data set that :meth:`batches` yields; ``None`` where there is no such order."""

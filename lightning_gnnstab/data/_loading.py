@@ -6,11 +6,13 @@ from itertools import accumulate, chain
 from typing import Any
 
 from torch.utils.data import DataLoader, Dataset, IterableDataset
-from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.data import Batch, Data, HeteroData, TemporalData
 from torch_geometric.loader import DataLoader as GraphLoader
 
 from .._compat import users_sampler
 from ..graph import graph_in
+from ..numerics import rng_state
+from ._samplers import Sampler
 
 _BATCH_SIZE = 256
 
@@ -21,8 +23,8 @@ def _is_plain_loader(data: Any) -> bool:
 
 
 def _is_dataset(data: Any) -> bool:
-    indexable = hasattr(data, "__len__") and hasattr(data, "__getitem__")
-    return indexable and not isinstance(data, str | dict | Data | HeteroData | IterableDataset)
+    indexable = hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, DataLoader)
+    return indexable and not isinstance(data, str | dict | Data | HeteroData | TemporalData | IterableDataset)
 
 
 def _is_combined(data: Any) -> bool:
@@ -85,27 +87,58 @@ def dataset_order(data: Any, limit: int | None = None) -> Sequence[int] | None:
     return order if limit is None or limit >= len(order) else sorted(random.Random(0).sample(order, limit))
 
 
+class Passes:
+    """Passes over a graph, a data set, a list, or one or several loaders.
+
+    Attributes:
+        samplers: For each loader, what is known of it if it cuts its batches from one graph.
+        drew: Whether another loader or a data set took random numbers while it served its batches.
+    """
+
+    def __init__(self, data: Any, name: str) -> None:
+        self._data, self._name, self._parts = data, name, _each_loader(data)
+        self.samplers, self.drew = [Sampler.of(part) for part in self._parts], False
+
+    @property
+    def can_repeat(self) -> bool:
+        return not any(isinstance(part, Iterator) for part in self._parts)
+
+    def batches(self, limit: int | None = None, *, on_the_side: bool = False) -> Iterator[Any]:
+        data, parts = self._data, self._parts
+        if isinstance(data, Data | HeteroData | TemporalData):
+            return iter([data])
+        for part in parts:
+            if isinstance(part, str | dict) or not (_is_dataset(part) or hasattr(part, "__iter__")):
+                raise TypeError(
+                    f"`{self._name}` must be a graph, a data set, a list or a loader; got {type(part).__name__}."
+                )
+        order = dataset_order(data, limit)
+        if order is not None and not order:
+            raise ValueError(f"`{self._name}` is empty.")
+        chosen, starts = set(order or ()), [0] * len(parts) if order is None else _starts(parts)
+
+        def of_part(part: Any, sampler: Sampler | None, start: int) -> Iterator[Any]:
+            if (own := _own_order(part)) is not None:
+                part = _in_order(part, own if order is None else [place for place in own if start + place in chosen])
+            elif sampler and (on_the_side or (limit is not None and sampler.origin.kind in ("seeds", "links"))):
+                return sampler.on_the_side(limit)
+            return self._watched(iter(part)) if sampler is None else sampler.served(part)
+
+        return chain.from_iterable(map(of_part, parts, self.samplers, starts))
+
+    def _watched(self, iterator: Iterator[Any]) -> Iterator[Any]:
+        before = rng_state()
+        yield from iterator
+        self.drew |= rng_state() != before
+
+
 def batches(data: Any, name: str, limit: int | None = None) -> Iterator[Any]:
     """Batches of a graph, a data set, a list or a loader, in the data set's order where there is one.
 
-    ``limit`` then takes a fixed sample of the graphs. Several loaders are read whole, one after the other.
+    ``limit`` then takes a fixed sample of the graphs, or of a sampler's seeds or links. Several loaders are read one
+    after the other.
     """
-    if isinstance(data, Data | HeteroData):
-        return iter([data])
-    parts = _each_loader(data)
-    for part in parts:
-        if isinstance(part, str | dict) or not (_is_dataset(part) or hasattr(part, "__iter__")):
-            raise TypeError(f"`{name}` must be a graph, a data set, a list or a loader; got {type(part).__name__}.")
-    order = dataset_order(data, limit)
-    if order is None:
-        return iter(data) if parts[0] is data else chain.from_iterable(batches(part, name) for part in parts)
-    if not order:
-        raise ValueError(f"`{name}` is empty.")
-    chosen = set(order)
-    return chain.from_iterable(
-        _in_order(part, [place for place in _own_order(part) or () if start + place in chosen])
-        for part, start in zip(parts, _starts(parts), strict=False)
-    )
+    return Passes(data, name).batches(limit)
 
 
 def _in_order(data: Any, order: Sequence[int]) -> DataLoader:

@@ -1,6 +1,7 @@
 """Batches of graphs: their attributes, cutting and stacking, cropping, and cheap forms of features."""
 
 from .._files import keep_pickles_opening
+from ._asked import EVENTS, ROOT, as_asked, asks_about_links, num_given_links
 from ._batches import (
     as_texts,
     count_graphs,
@@ -18,6 +19,7 @@ from ._features import FeatureBlock, Features
 from ._graphs import AnyGraphs, Graphs
 from ._links import LINK, Links, anchors_of, with_links
 from ._node_indices import is_plain, literally, named_nodes, other_edges, without_other_edges
+from ._origin import Cut, Origin, cut_of, numbers_in_whole, set_cut
 from ._sampled import HOP, SamplerLayout, with_hops
 from ._types import EDGE_TYPE, NODE_TYPE, EdgeType
 from ._wrapped import WRAPPER, as_given, as_one_graph, explainable, graph_in, graphs_in, label_part, parts_of

@@ -8,10 +8,12 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 from lightning_utilities import apply_to_collection
 from torch import Tensor
-from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.data import Batch, Data, HeteroData, TemporalData
 
 from .._compat import collated_slices
 from .lazy import detached
+
+_GRAPHS = (Data, HeteroData, TemporalData)
 
 
 def count_graphs(data: Data | HeteroData) -> int:
@@ -62,6 +64,11 @@ def is_sampled(data: Any) -> bool:
 def check_explainable(data: Any) -> None:
     if isinstance(data, HeteroData):
         return
+    if isinstance(data, TemporalData):
+        raise NotImplementedError(
+            "Explanations of a `TemporalData` are not supported, since its events are no graph that could be "
+            "perturbed. Measure instability alone."
+        )
     if not isinstance(data, Data):
         raise TypeError(f"`batch` must be a PyG Data or Batch; got {type(data).__name__}.")
     if _is_bipartite(data):
@@ -122,7 +129,7 @@ def with_tensors(batch: Any, copied: Callable[[Tensor], Tensor]) -> Any:
         return data
 
     return apply_to_collection(
-        batch, (Data, HeteroData, Tensor), lambda v: (copied if isinstance(v, Tensor) else copied_graph)(v)
+        batch, (*_GRAPHS, Tensor), lambda v: (copied if isinstance(v, Tensor) else copied_graph)(v)
     )
 
 
@@ -133,7 +140,7 @@ def device_of_batch(data: Data | HeteroData) -> torch.device:
 
 def on_device(batch: Any, device: torch.device) -> Any:
     """The batch on the device. PyG's own ``to`` would move the caller's object."""
-    return move_data_to_device(apply_to_collection(batch, (Data, HeteroData), copy.copy), device)
+    return move_data_to_device(apply_to_collection(batch, _GRAPHS, copy.copy), device)
 
 
 def as_texts(value: Any) -> list[str]:

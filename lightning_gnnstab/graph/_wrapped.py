@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data, HeteroData, TemporalData
 
 from .._checks import warn
 from ._batches import check_explainable
@@ -23,7 +23,7 @@ def parts_of(batch: Any) -> dict[Any, Any]:
 
 
 def graphs_in(batch: Any) -> list[Data | HeteroData]:
-    return [part for part in (batch, *parts_of(batch).values()) if isinstance(part, Data | HeteroData)]
+    return [part for part in (batch, *parts_of(batch).values()) if isinstance(part, Data | HeteroData | TemporalData)]
 
 
 def graph_in(batch: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data, HeteroData, TemporalData
 
 from ..graph import device_of_batch, graphs_in, label_part, parts_of
 from ._composite import Composite
@@ -71,7 +71,7 @@ def takes_whole_batch(model: nn.Module, batch: Any) -> bool:
     if isinstance(model, Composite):
         return all(takes_whole_batch(part, batch) for part in model.models)
     parameters = _parameters(model)
-    is_graph = isinstance(batch, Data | HeteroData)
+    is_graph = isinstance(batch, Data | HeteroData | TemporalData)
     is_alone = all(parameter.default is not parameter.empty for parameter in parameters[1:])
     return is_graph and bool(parameters) and is_alone and _takes_data(parameters, batch)
 
@@ -103,7 +103,7 @@ def call_forward(model: nn.Module, data: Any, target: str | None = None) -> Any:
     parameters = _parameters(model)
     if not parameters:
         raise TypeError(f"{owner} has no `forward` with named parameters. {_REMEDY}")
-    if not isinstance(data, Data | HeteroData):
+    if not isinstance(data, Data | HeteroData | TemporalData):
         raise TypeError(f"The batch is a {type(data).__name__}, not a PyG Data object. {_REMEDY}")
 
     takes_data = _takes_data(parameters, data)

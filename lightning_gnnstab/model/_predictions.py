@@ -10,7 +10,7 @@ from torch_geometric.data import Data, HeteroData
 
 from .._checks import warn
 from ..data import Stage
-from ..graph import as_given, as_one_graph, device_of_batch, graph_in, private_copy
+from ..graph import as_asked, as_given, as_one_graph, device_of_batch, graph_in, private_copy
 from ._adapter import ModelAdapter, task_of
 from ._binding import call_forward
 from ._composite import Composite
@@ -140,10 +140,11 @@ def read_rows(
     adapter: ModelAdapter, data: Any, shape: Sequence[int], stage: Stage | None, *, unlabelled: bool = False
 ) -> Rows:
     """Of an output of this shape: the stage's labelled rows, or its ``unlabelled`` ones too. ``None`` keeps all."""
-    data = as_one_graph(data, adapter.target)
+    roots_are_nodes = adapter.level == "node" or (adapter.level is None and stage is not None)
+    data = as_asked(as_one_graph(data, adapter.target), (shape[0], shape[1]), roots_are_nodes=roots_are_nodes)
     if not isinstance(data, Data | HeteroData):
         raise TypeError(
-            "The batch must be a PyG Data, HeteroData or Batch, or a tuple or dict with one; got "
+            "The batch must be a PyG Data, HeteroData, TemporalData or Batch, or a tuple or dict with one; got "
             f"{type(data).__name__}."
         )
     level, store = locate(data, shape[0], adapter.level, adapter.target)

@@ -9,7 +9,7 @@ from torch_geometric.data import Data, HeteroData
 from .._checks import warn
 from .._compat import collated_slices_of
 from ..data import Stage
-from ..graph import count_graphs, is_dense, is_sampled
+from ..graph import ROOT, asks_about_links, count_graphs, is_dense, is_sampled
 
 Level = Literal["node", "edge", "graph"]
 
@@ -50,6 +50,17 @@ def locate(data: Data | HeteroData, rows: int, level: Level | None, target: str 
     found = [(kind, store) for kind, store, size in places if size == rows and level in (None, kind)]
     if is_sampled(data) and level is None:  # one seed is no graph, and as many edges as nodes mean nothing
         found = [(kind, store) for kind, store in found if kind == "node"]
+    if ROOT in data.stores[0] and level is None:
+        found = [(kind, store) for kind, store in found if kind == "node"]
+    if asks_about_links(data) and level in (None, "edge"):
+        store = next(store for store in data.edge_stores if "input_id" in store)
+        if (links := store["edge_label_index"].size(1)) == rows:
+            return "edge", store
+        if level is None:
+            raise ValueError(
+                f"The batch asks about {links:,} links, and the model returned {rows:,} rows. If those are the nodes' "
+                "embeddings, score the links of `edge_label_index` in `ModelAdapter(forward=...)`."
+            )
     if isinstance(data, HeteroData):
         found = [(kind, store) for kind, store in found if label_key(store, kind, target)] or found
     if len(found) == 1:
@@ -90,7 +101,9 @@ def evaluated(store: Any, level: Level, every: Tensor, stage: Stage, mask_key: s
             if mask_key
             else keep
         )
-    if mask_key is None and level == "graph":
+    if ROOT in store:
+        return store[ROOT] & _read_mask(store, key, every, level) if mask_key else store[ROOT]
+    if mask_key is None and (level == "graph" or (level == "edge" and "input_id" in store)):
         return keep
     if mask_key is None and key not in store:
         if level == "node" and "train_mask" in store:

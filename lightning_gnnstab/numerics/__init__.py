@@ -5,7 +5,7 @@ from ._estimate import Estimate, estimate_crossed, estimate_mean, t_quantile
 from ._hashing import GAMMA, derive, mix, row_keys, shuffled, top_bits, uniform
 from ._metric import SummedMetric
 from ._precision import full_precision, rounding_of
-from ._random import ONE_AT_A_TIME, forked_rng, reseed, rng_restorer, torch_rng_state
+from ._random import ONE_AT_A_TIME, forked_rng, reseed, rng_restorer, rng_state, torch_rng_state
 from ._segments import (
     doubled_ranks,
     gathered_sum,

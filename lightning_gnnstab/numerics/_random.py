@@ -70,6 +70,12 @@ def torch_rng_state(device: torch.device) -> list[bytes]:
     return [state.numpy().tobytes() for state in (torch.get_rng_state(), *states)]
 
 
+def rng_state() -> tuple[object, ...]:
+    """It changes when Python, NumPy or torch draws on the CPU."""
+    _, keys, place, *_ = np.random.get_state()
+    return random.getstate(), np.asarray(keys).tobytes(), place, torch.get_rng_state().numpy().tobytes()
+
+
 @contextmanager
 def forked_rng(device: torch.device, seed: int | None = None) -> Iterator[None]:
     """Put the generators that :func:`reseed` seeds back as they were on leaving. Other threads wait for their turn."""
