@@ -2,6 +2,7 @@ import gc
 import os
 import tempfile
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,36 @@ registry.entry_points = cache(registry.entry_points)
 # A user's process builds the command's parser once, and so does this one.
 _parser.build_parser = cache(_parser.build_parser)
 gc.set_threshold(20_000)
+
+
+EXTRAS = "pyg_lib", "torch_sparse", "torch_scatter", "torch_cluster"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail every test and file that would be skipped")
+
+
+def pytest_collection_modifyitems(items):
+    if missing := [name for name in EXTRAS if find_spec(name) is None]:
+        for item in items:
+            if item.get_closest_marker("extras"):
+                item.add_marker(pytest.mark.skip(reason=f"needs PyG's compiled extras: {', '.join(missing)}"))
+
+
+def _failed_if_skipped(report, config):
+    if report.skipped and not hasattr(report, "wasxfail") and config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"{report.longrepr[-1]} (an error under --no-skips)"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    return _failed_if_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report(collector):
+    return _failed_if_skipped((yield), collector.config)
 
 
 def pytest_collection_finish():
