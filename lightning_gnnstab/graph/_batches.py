@@ -2,18 +2,21 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning.fabric.utilities import move_data_to_device
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData, TemporalData
+from torch_geometric.typing import SparseTensor
 
 from .._compat import collated_slices
-from .lazy import detached
+from .collation import sparse_matrix
+from .lazy import dense, detached
 
 _GRAPHS = (Data, HeteroData, TemporalData)
+Layout = torch.layout | Literal["SparseTensor", "SparseTensor without values"]
 
 
 def count_graphs(data: Data | HeteroData) -> int:
@@ -83,28 +86,55 @@ def check_explainable(data: Any) -> None:
         )
 
 
-def _has_sparse_adjacency(data: Data) -> bool:
-    return isinstance(data.get("adj_t"), Tensor) and data.adj_t.layout in (torch.sparse_csr, torch.sparse_coo)
+def adjacency_layout(data: Any) -> Layout | None:
+    """``None`` if there is no sparse ``adj_t``."""
+    matrix = data.get("adj_t")
+    if isinstance(matrix, SparseTensor):
+        return "SparseTensor" if matrix.has_value() else "SparseTensor without values"
+    return (
+        matrix.layout if isinstance(matrix, Tensor) and matrix.layout in (torch.sparse_csr, torch.sparse_coo) else None
+    )
 
 
-def adjacency_values(data: Data, edge_index: Tensor) -> Tensor | None:
+def _entries(matrix: Any) -> tuple[Tensor, Tensor]:
+    """Those of an ``adj_t`` as edges in their stored order, and their values."""
+    if isinstance(matrix, Tensor):
+        matrix = detached(matrix).to_sparse_coo().coalesce()
+        return matrix.indices().flip(0), matrix.values()
+    row, column, values = matrix.coo()
+    ones = torch.ones((), device=row.device).expand(len(row))
+    return torch.stack([column, row]), ones if values is None else values.detach().clone()
+
+
+def adjacency_values(data: Any, edge_index: Tensor) -> Tensor | None:
     """The entry of ``adj_t`` for each edge; ``None`` if there is no such matrix, or it holds other edges."""
-    if not _has_sparse_adjacency(data):
+    if adjacency_layout(data) is None:
         return None
-    entries = detached(data.adj_t).to_sparse_coo().coalesce()
-    order = (edge_index[1] * entries.size(1) + edge_index[0]).argsort()
-    return entries.values()[order.argsort()] if torch.equal(edge_index[:, order], entries.indices().flip(0)) else None
+    edges, values = _entries(data.adj_t)
+    if torch.equal(edge_index, edges):
+        return values
+    order = (edge_index[1] * data.adj_t.size(1) + edge_index[0]).argsort(stable=True)
+    return values[order.argsort()] if torch.equal(edge_index[:, order], edges) else None
 
 
-def edges_of(data: Data) -> Tensor:
-    """``edge_index``, or the entries of ``adj_t`` as edges in their stored order."""
+def adjacency_of(edge_index: Tensor, values: Tensor, size: int, layout: Layout) -> Any:
+    """The ``adj_t`` of edges that are sorted by destination and then by source."""
+    if isinstance(layout, torch.layout):
+        return sparse_matrix(edge_index.flip(0), values, size, layout)
+    column, row = edge_index.contiguous()
+    kept = dense(values) if layout == "SparseTensor" else None
+    return SparseTensor(row=row, col=column, value=kept, sparse_sizes=(size, size), is_sorted=True, trust_data=True)
+
+
+def edges_of(data: Any) -> Tensor:
+    """``edge_index``, or the entries of ``adj_t`` as edges in their stored order. ``data`` may be one edge type's."""
     if "edge_index" in data:
         return data.edge_index.as_tensor() if hasattr(data.edge_index, "as_tensor") else data.edge_index
-    if _has_sparse_adjacency(data):
-        return detached(data.adj_t).to_sparse_coo().coalesce().indices().flip(0)
+    if adjacency_layout(data) is not None:
+        return _entries(data.adj_t)[0]
     raise ValueError(
-        f"The batch has neither `edge_index` nor an `adj_t` in torch's CSR or COO layout, only "
-        f"{sorted(data.keys())}. Explanations are sets of edges."
+        f"The batch has neither `edge_index` nor an `adj_t` that is a `SparseTensor` or in torch's CSR or COO layout, "
+        f"only {sorted(data.keys())}. Explanations are sets of edges."
     )
 
 

@@ -10,9 +10,18 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 
 from ..numerics import pointers, ranges
-from ._batches import adjacency_values, check_explainable, edges_of, graph_of_nodes, is_sampled
+from ._batches import (
+    Layout,
+    adjacency_layout,
+    adjacency_of,
+    adjacency_values,
+    check_explainable,
+    edges_of,
+    graph_of_nodes,
+    is_sampled,
+)
 from ._types import Flattening, Types
-from .collation import Collation, Irregular, Owner, Renumbering, Separation, ptr_key, renumber_ragged, sparse_matrix
+from .collation import Collation, Irregular, Owner, Renumbering, Separation, ptr_key, renumber_ragged
 from .lazy import LazyMatrix, detached, take_rows
 
 _ADJ_VALUES = "adj_t"
@@ -38,7 +47,7 @@ class Graphs:
     graph: dict[str, Tensor]
     other: dict[str, Any]
     data_class: type[Data] = Data
-    adjacency: torch.layout | None = None
+    adjacency: Layout | None = None
     """The layout of ``adj_t``, if the model expects one."""
     edge_ids: Tensor | None = None
     """The position of each edge in the user's batch, while it has one."""
@@ -84,7 +93,7 @@ class Graphs:
             parts.rows["graph"],
             parts.other,
             next(c for c in type(data).__mro__ if not issubclass(c, Batch) and issubclass(c, Data)),
-            None if adjacency is None else data.adj_t.layout,
+            None if adjacency is None else adjacency_layout(data),
             torch.arange(num_edges, device=batch.device),
             edge_keys or (),
             parts.irregular,
@@ -308,8 +317,8 @@ class Graphs:
             collation.add("edge_index", graphs.edge_index, self.edge_ptr)
             collation.offsets["edge_index"] = self.ptr[:-1]
         if self.adjacency is not None:
-            entries, values = graphs.edge_index.flip(0), graphs.edge[_ADJ_VALUES]
-            collation.values["adj_t"] = sparse_matrix(entries, values, self.num_nodes, self.adjacency)
+            values = graphs.edge[_ADJ_VALUES]
+            collation.values["adj_t"] = adjacency_of(graphs.edge_index, values, self.num_nodes, self.adjacency)
         collation.values |= self.other | {"batch": self.batch, "ptr": self.ptr}
         return collation.finish(self.data_class, self.num_nodes)
 
