@@ -3,17 +3,17 @@
 import inspect
 from collections.abc import Callable, Mapping
 from itertools import pairwise
+from types import MappingProxyType
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from ..data import Stage
+from ..data import Loaders, Located, Stage
 from ..identity import kept_copy
 from ..model import ModelAdapter, or_default
 from ..training import check_strategy
-from ._loaders import Loaders
 from ._mlflow import rename_clashing_keys
 from ._ranks import Padding
 
@@ -21,6 +21,8 @@ from ._ranks import Padding
 class EvaluationCallback(Callback):
     """Runs ``_begin``, ``_batch`` and ``_end`` in validation and test, but not in the sanity check."""
 
+    _located: Located | None = None
+    _samplers: Mapping[int, Any] = MappingProxyType({})
     _just_ahead: "EvaluationCallback | None" = None
     """If no other callback stands between, it has seen the same batch, and its copy serves both."""
 
@@ -28,7 +30,6 @@ class EvaluationCallback(Callback):
         self.adapter, self.name = or_default(adapter), name
         self._stage: Stage = "val"
         self._loaders: list[Any] = []
-        self._loop_loaders: Loaders | None = None
         self._paddings: list[Padding] = []
         self._num_real: int | None = None
         self._suffix = name
@@ -48,6 +49,12 @@ class EvaluationCallback(Callback):
 
     def _begin(self, trainer: Trainer, module: LightningModule) -> None:
         raise NotImplementedError
+
+    def _before_step(self, batch_idx: int, dataloader_idx: int) -> None:
+        """Of a batch that will be measured."""
+
+    def _after_step(self, module: LightningModule, batch: Any) -> None:
+        """Before it is measured. ``batch`` is the first loader's part as it came."""
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
         raise NotImplementedError
@@ -74,7 +81,8 @@ class EvaluationCallback(Callback):
             module.log(self._key(name, loader), value.to(module.device), sync_dist=True, add_dataloader_idx=False)
 
     def _start(self, trainer: Trainer, module: LightningModule, stage: Stage, step: Callable[..., Any]) -> None:
-        self._running, self._loop_loaders, self._parts_before_step = self._is_due(trainer), None, {}
+        self._leave_loaders()
+        self._running, self._parts_before_step = self._is_due(trainer), {}
         if not self._running and not trainer.sanity_checking:
             return
         if "dataloader_iter" in inspect.signature(step).parameters:
@@ -82,12 +90,16 @@ class EvaluationCallback(Callback):
                 f"{type(self).__name__} cannot see the batches of a step that takes `dataloader_iter`. Let the step "
                 "take `batch`."
             )
-        self._loop_loaders = Loaders(trainer)
-        self._loop_loaders.check(type(self).__name__)
+        loaders = Loaders(trainer)
+        loaders.check(type(self).__name__)
+        self._samplers = known = {
+            id(each): self._samplers[id(each)] for each in loaders.each if id(each) in self._samplers
+        }
+        self._located = Located(loaders, known)
         everyone = trainer.callbacks  # type: ignore[attr-defined]
         ahead = next((first for first, second in pairwise(everyone) if second is self), None)
         self._just_ahead = ahead if isinstance(ahead, EvaluationCallback) else None
-        self._stage, self._loaders, self._device = stage, self._loop_loaders.each, module.device
+        self._stage, self._loaders, self._device = stage, loaders.each, module.device
         if self._running:
             self._paddings = [Padding(loader, trainer) for loader in self._loaders]
             self._begin(trainer, module)
@@ -102,11 +114,13 @@ class EvaluationCallback(Callback):
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         # The step may change the batch. We run after it all the same, so that it creates any lazy weights.
-        parts = self._loop_loaders.split(batch, batch_idx, dataloader_idx) if self._loop_loaders else {}
+        parts = self._located.split(batch, batch_idx, dataloader_idx) if self._located else {}
         ahead = self._just_ahead._parts_before_step if self._just_ahead else {}
         self._parts_before_step = {
             loader: ahead[loader] if loader in ahead else kept_copy(part) for loader, part in parts.items()
         }
+        if parts and (self._running or batch_idx == 0):
+            self._before_step(batch_idx, dataloader_idx)
 
     def on_validation_batch_end(
         self,
@@ -118,6 +132,8 @@ class EvaluationCallback(Callback):
         dataloader_idx: int = 0,
     ) -> None:
         parts, self._parts_before_step = self._parts_before_step, {}
+        if parts and (self._running or batch_idx == 0):
+            self._after_step(pl_module, next(iter(parts.values())))
         for loader, part in parts.items():
             if self._running:
                 self._num_real = self._paddings[loader].advance(part)
@@ -129,7 +145,18 @@ class EvaluationCallback(Callback):
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._running:
             self._end(trainer, pl_module)
-        self._loaders, self._loop_loaders, self._just_ahead = [], None, None
+        self._leave_loaders()
+
+    def _leave_loaders(self) -> None:
+        if self._located is not None:
+            self._located.close()
+        self._loaders, self._located, self._just_ahead = [], None, None
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._leave_loaders()
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._samplers = {}
 
     on_test_batch_start = on_validation_batch_start
     on_test_batch_end = on_validation_batch_end

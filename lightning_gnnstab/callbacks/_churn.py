@@ -35,7 +35,7 @@ class ChurnCallback(ComparingCallback, StatefulCallback):
     the adapter has a ``tolerance``. Ranking logs ``churn_top_k_overlap``.
 
     Both models answer for each batch, so loaders may shuffle or sample. On an ensemble it logs the mean over
-    members.
+    members. If a PyG loader samples, each key is logged with ``sampling_`` before it too, for two draws of one model.
 
     Args:
         reference: A module, an ensemble, a checkpoint of the running class, what ``record_predictions`` kept or its
@@ -94,6 +94,10 @@ class ChurnCallback(ComparingCallback, StatefulCallback):
     def _weights(self, module: nn.Module) -> list[Weights] | None:
         return [weights_of(model) for model in models_in(module)] if self.reference is None else None
 
+    def _weights_at_start(self, module: nn.Module) -> list[Weights] | None:
+        assert self._memories is not None
+        return list(map(self._memories.weights_at_start, models_in(module))) if self.reference is None else None
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.reference is not None:  # one that does not fit is refused before any training
             self._prepare(pl_module)
@@ -121,7 +125,7 @@ class ChurnCallback(ComparingCallback, StatefulCallback):
 
     def _batch(self, module: LightningModule, batch: Any, loader: int) -> None:
         if self._current is None and self._stage == "val":  # weight averaging swaps these out before `_end`
-            self._current = self._weights(module)
+            self._current = self._weights_at_start(module)
         super()._batch(module, batch, loader)
 
     def _raw(self, reader: Reader, run: Run, found: Rows, loader: int) -> list[Raw]:
@@ -138,7 +142,7 @@ class ChurnCallback(ComparingCallback, StatefulCallback):
             sources = [replace(own, weights=then) for own, then in zip(running.sources, self._previous, strict=True)]
             return reader.raw(run, replace(running, sources=sources), found)
 
-        if self._stage != "val":
+        if self._stage != "val" or (self._memories is not None and self._memories.has_state):
             return [new, ask()]
         parts = (key_of_batch(run.given), *(settings_of(own.model, found.adapter) for own in running.sources))
         return [new, self._answers.exchange(None if None in parts else (loader, self._num_real, *parts), new, ask)]
@@ -176,6 +180,7 @@ class ChurnCallback(ComparingCallback, StatefulCallback):
             like, sums, relabelled = self._total(module, loader)
             for record in self._state.sides[-1].records[:1]:
                 self._log(module, {"churn_matched": self._share_matched(trainer, loader, record.stage)}, loader)
+            self._log(module, {f"sampling_{key}": own for key, own in self._sampling(module, loader).items()}, loader)
             if is_known and not (relabelled and relabelled.is_renumbering):
                 self._log(module, change_values(like.task(0), sums), loader)
             else:

@@ -17,6 +17,9 @@ from ._comparing import ComparingCallback
 _BINS = 20
 _KEYS = {measure: f"disagreement_{measure}" for measure in ("normalized", "true", "false", "mae", "rmse")}
 """Any other measure is logged under its own name."""
+_AS_CHURN = {"churn": "disagreement", "churn_mae": "disagreement_mae"} | {
+    f"churn_{name}": name for name in ("positive_overlap", "top_k_overlap")
+}
 _NOT_LOGGED = ("lower_bound", "upper_bound", "symmetric_kl", "accuracy", "error")
 
 
@@ -25,6 +28,8 @@ class DisagreementCallback(ComparingCallback):
 
     Binary and multi-label tasks add ``positive_overlap``. Regression logs ``disagreement_mae``, ``_rmse`` and
     ``_normalized``, and with a ``tolerance`` ``disagreement`` and ``stable_fraction``. Ranking logs ``top_k_overlap``.
+    If members are records of a loader that samples, ``disagreement``, its ``_mae`` in regression and the overlaps are
+    logged with ``sampling_`` before them too, for two draws of one model.
 
     Args:
         members: Trained models to compare together with the running module: modules, an ``EnsembleModule``,
@@ -77,6 +82,10 @@ class DisagreementCallback(ComparingCallback):
     def _raw(self, reader: Reader, run: Run, found: Rows, loader: int) -> list[Raw]:
         return [[each for side in self._state.sides for each in reader.raw(run, side, found)]]
 
+    def _wants_noise(self) -> bool:
+        """Members that run see the same batches."""
+        return any(side.records for side in self._state.sides)
+
     def _sizes(self) -> list[int]:
         return [sum(side.num_models for side in self._state.sides)]
 
@@ -98,6 +107,8 @@ class DisagreementCallback(ComparingCallback):
             summary = like.task(0).summarize(sums, warn=True)
             keys = {measure: _KEYS.get(measure, measure) for measure in summary if measure not in _NOT_LOGGED}
             self._log(module, {keys[m]: torch.tensor(e.mean) for m, e in summary.items() if m in keys}, loader)
+            noise = self._sampling(module, loader)
+            self._log(module, {f"sampling_{_AS_CHURN[key]}": noise[key] for key in noise if key in _AS_CHURN}, loader)
             if "histogram" in sums:
                 self._boards.histogram(trainer, self._key("item_instability", loader), sums["histogram"].float())
             if self._is_drawing:

@@ -8,10 +8,9 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch_geometric.data import Data, HeteroData
 
 from .._checks import warn
-from ..data import has_order
+from ..data import Loaders, has_order
 from ..explanation import MAX_GRAPHS
 from ..graph import count_graphs, graph_in, on_device, private_copy
-from ._loaders import Loaders
 
 _MAX_BATCHES = 64
 

@@ -37,7 +37,8 @@ def run_record(options: Any) -> RecordedPredictions:
     warn_of_unused_root(options)
     adapter, (models, data) = adapter_in(options), _models_and_data(options)
     stage = options.stage or held_out_stage(data)
-    return record_predictions(models, data, id_key=options.id_key, stage=stage, adapter=adapter, device=options.device)
+    choices = {name: options[name] for name in ("id_key", "device", "draws")}
+    return record_predictions(models, data, stage=stage, adapter=adapter, **choices)
 
 
 def run_comparison(options: Any) -> ReleaseComparison:
@@ -52,5 +53,5 @@ def run_comparison(options: Any) -> ReleaseComparison:
     if options.candidate and options.groups:
         raise ValueError("`--groups` are read from the data, so they need --model, --checkpoints and --data.")
     candidate, data = (options.candidate, None) if options.candidate else _models_and_data(options)
-    choices = {name: options[name] for name in ("id_key", "stage", "groups", "ensemble", "device")}
+    choices = {name: options[name] for name in ("id_key", "stage", "groups", "ensemble", "device", "draws")}
     return compare_release(candidate, release, data, adapter=adapter, retrainings=retrainings, **choices)

@@ -23,6 +23,7 @@ class RecordOptions:
         adapter: Arguments of ModelAdapter, as {threshold: 0.2}.
         overwrite: Replace a result that the folder holds.
         device: Where the models are measured, such as cuda; by default on the CPU.
+        draws: Of a loader that samples, how many passes to average.
     """
 
     out: str
@@ -35,6 +36,7 @@ class RecordOptions:
     adapter: dict[str, Any] = field(default_factory=dict)
     overwrite: bool = False
     device: str | None = None
+    draws: PositiveInt = 1
 
 
 @dataclass
@@ -75,6 +77,7 @@ class GateOptions:
         out: A folder for the whole comparison, which load_result opens.
         allow_relabelled: Do not fail if the items' labels have changed wholesale since the release was recorded.
         device: Where the models are measured, such as cuda; by default on the CPU.
+        draws: Of a loader that samples, how many passes to average; by default as many as were recorded.
     """
 
     dir: str
@@ -110,3 +113,4 @@ class GateOptions:
     out: str | None = None
     allow_relabelled: bool = False
     device: str | None = None
+    draws: PositiveInt | None = None

@@ -9,10 +9,15 @@ from typing import Any
 
 from .._files import AnyPath, expanded, replacing
 from .._numbers import decimal
+from ..release import ChangeSummary
 from ..study import ReleaseComparison, Verdict
 
 _JSON_VERSION = 1
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_SAMPLING = {
+    False: "The loader samples. The last column is one unchanged model on two draws, and such noise is in the values.",
+    True: "The loader samples. The last column is one unchanged model on two draws. Both models saw the same batches.",
+}
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#@!:]")
 
 
@@ -37,6 +42,10 @@ def _without_nan(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _bounds(summary: ChangeSummary) -> dict[str, dict[str, float]]:
+    return {name: {"mean": e.mean, "low": e.low, "high": e.high} for name, e in summary.items()}
+
+
 def as_json(verdicts: Sequence[Verdict], change: ReleaseComparison | None) -> str:
     content: dict[str, Any] = {"version": _JSON_VERSION, "passed": all(verdict.passed for verdict in verdicts)}
     content["verdicts"] = [asdict(verdict) for verdict in verdicts]
@@ -45,10 +54,17 @@ def as_json(verdicts: Sequence[Verdict], change: ReleaseComparison | None) -> st
         content |= {
             "task": change.decision.task,
             "items": {kind: getattr(change, f"num_{kind}") for kind in ("matched", "new", "vanished", "unlabelled")},
-            "measures": {name: {"mean": e.mean, "low": e.low, "high": e.high} for name, e in summary.items()},
+            "measures": _bounds(summary),
             "quality": {"reference": summary.reference_quality, "candidate": summary.candidate_quality},
             "seed_noise": {name: asdict(noise) for name, noise in change.seed_noise.items()},
         }
+        if change.num_negatives:
+            content["items"]["drawn_negatives_left_out"] = change.num_negatives
+        if change.sampling_noise is not None:
+            content["sampling_noise"] = {
+                "same_batches": change.same_batches,
+                "measures": _bounds(change.sampling_noise),
+            }
     return json.dumps(_without_nan(content), indent=1, allow_nan=False) + "\n"
 
 
@@ -73,7 +89,13 @@ def _tables_of(change: ReleaseComparison) -> list[str]:
         (name.replace("_", " "), decimal(old, 4), decimal(summary.candidate_quality[name], 4))
         for name, old in summary.reference_quality.items()
     ]
-    parts = [counts, _table(("Change", "Value", "95% interval"), measures)]
+    counts += f" {change.num_negatives:,} negatives that the loader drew were left out." * bool(change.num_negatives)
+    heads, noise = ["Change", "Value", "95% interval"], change.sampling_noise
+    if noise is None:
+        parts = [counts, _table(heads, measures)]
+    else:
+        rows = [(*row, decimal(noise[name].mean, 4)) for name, row in zip(summary, measures, strict=True)]
+        parts = [counts, _table([*heads, "Sampling alone"], rows), _SAMPLING[change.same_batches]]
     return [*parts, _table(("Quality", "Release", "Candidate"), quality)] if quality else parts
 
 

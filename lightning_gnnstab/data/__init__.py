@@ -13,4 +13,5 @@ from ._data_modules import (
 )
 from ._items import Items
 from ._loading import batches, dataset_order, has_order
+from ._loops import Loaders, Located
 from ._samplers import Sampler

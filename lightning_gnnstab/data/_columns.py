@@ -111,20 +111,21 @@ def repeats_in(ids: "Sequence[Column] | pd.Index") -> str:
 
 
 class IdIndex:
-    """Finds items by their ids, through a hash table. Duplicates are refused."""
+    """Finds items by their ids, and with ``times`` by those too, through a hash table. Duplicates are refused."""
 
-    def __init__(self, ids: Sequence[Column]) -> None:
-        self._index, self._kinds = _as_index(ids), _kinds(ids)
+    def __init__(self, ids: Sequence[Column], times: Tensor | None = None) -> None:
+        self._index, self._kinds = _as_index(ids if times is None else [*ids, times]), _kinds(ids)
         if repeats := repeats_in(self._index):
             raise ValueError(
                 f"{repeats}, so those items cannot be told apart. Give each item an id of its own, and evaluate "
                 "it once."
             )
 
-    def find(self, ids: Sequence[Column]) -> Tensor:
+    def find(self, ids: Sequence[Column], times: Tensor | None = None) -> Tensor:
         """The place of each of these ids, or -1."""
         if not len(ids[0]):
             return torch.zeros(0, dtype=torch.long)
         if _kinds(ids) != self._kinds:
             raise ValueError(f"The recorded ids are {self._kinds}, and these are {_kinds(ids)}. Use the same kind.")
-        return torch.tensor(self._index.get_indexer(_as_index(ids)), dtype=torch.long)
+        wanted = _as_index(ids if times is None else [*ids, times])
+        return torch.tensor(self._index.get_indexer(wanted), dtype=torch.long)

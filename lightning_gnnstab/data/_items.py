@@ -1,12 +1,13 @@
 """The one door for data: whatever a user passes becomes the items of one split."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from .._checks import check_choice, warn
 from ..graph import Origin
 from ._data_modules import Stage, held_out_stage, is_data_module, users_loader
-from ._loading import Passes, dataset_order
+from ._loading import Passes, dataset_order, has_order
 
 
 class Items:
@@ -41,12 +42,18 @@ class Items:
         """Whether another pass may serve the items otherwise. Only of PyG's samplers is that known before a pass."""
         return self._passes.can_repeat and (self._passes.drew or any(origin.draws for origin in self.origins))
 
-    def batches(self, limit: int | None = None, *, on_the_side: bool = False) -> Iterator[Any]:
-        """In the data set's order, where there is one. ``limit`` takes a fixed sample of the graphs, seeds or links.
+    @cached_property
+    def has_order(self) -> bool:
+        """Whether every pass serves the same graphs in the same order."""
+        return has_order(self.source)
 
-        ``on_the_side``, a sampler draws anew from the global generators, whatever it has cached or was seeded with.
-        """
-        return self._passes.batches(limit, on_the_side=on_the_side)
+    def batches(self, limit: int | None = None) -> Iterator[Any]:
+        """In the data set's order, where there is one. ``limit`` takes a fixed sample of the graphs, seeds or links."""
+        return self._passes.batches(limit)
+
+    def redrawn(self) -> Iterator[Any]:
+        """The batches as the global generators draw them now, whatever a sampler has cached or was seeded with."""
+        return self._passes.batches(on_the_side=any(each and each.is_fixed for each in self._passes.samplers))
 
     def order(self, limit: int | None = None) -> Sequence[int] | None:
         """The positions in the data set that :meth:`batches` yields; ``None`` where there is no such order."""

@@ -103,13 +103,24 @@ class Sampler:
         holder = next((each for each in holders if isinstance(each, pyg.ClusterData)), inner)
         return None if (origin := _origin(inner, holder)) is None else cls(loader, holder, origin)
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the global generators may have no say in its batches."""
+        has_generator = getattr(_unwrapped(self._loader), "generator", None) is not None
+        return has_generator or isinstance(self._loader, pyg.CachedLoader)
+
+    @property
+    def needs_numbers(self) -> bool:
+        """Whether its batches do not tell by themselves which nodes they hold."""
+        return self.origin.kind != "events" and not isinstance(self._holder, pyg.NodeLoader | pyg.LinkLoader)
+
     def _prepare(self, given: Any) -> Any:
         graph, holder = copy.copy(given), self._holder
         if isinstance(holder, pyg.NodeLoader | pyg.LinkLoader | pyg.ClusterData):
             for store in {id(each): each for each in (*graph.node_stores, *graph.edge_stores)}.values():
                 for key in [key for key in store if _cannot_be_sliced(store, key)]:
                     del store[key]
-        for store in () if isinstance(holder, pyg.NodeLoader | pyg.LinkLoader) else graph.node_stores:
+        for store in graph.node_stores if self.needs_numbers else ():
             is_permuted = isinstance(holder, pyg.ClusterData)
             store[_NUMBER] = holder.partition.node_perm if is_permuted else torch.arange(store.num_nodes)
         return graph
@@ -132,7 +143,7 @@ class Sampler:
             return store.pop(_NUMBER)
         whole, ids = self.origin.store(edge_type_of(store)), store.get("n_id")
         if not isinstance(ids, Tensor) or whole is None or "n_id" not in whole:
-            return ids if isinstance(self._holder, pyg.NodeLoader | pyg.LinkLoader) else None
+            return None if self.needs_numbers else ids
         ascending, order = self.origin.kept(
             ("n_id", edge_type_of(store)), lambda: torch.as_tensor(whole["n_id"]).sort()
         )

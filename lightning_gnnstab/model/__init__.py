@@ -28,7 +28,18 @@ from ._checkpoints import (
 )
 from ._composite import Composite, check_single_network
 from ._depth import recorded_steps
-from ._isolation import Snapshot, device_of, dtype_of, has_lazy_weights, isolated, leaving_no_trace, unwrap, weights_of
+from ._isolation import (
+    Snapshot,
+    device_of,
+    dtype_of,
+    has_lazy_weights,
+    isolated,
+    leaving_no_trace,
+    standing_in,
+    unwrap,
+    weights_of,
+)
+from ._memories import Answer, Memories, answers_differ
 from ._predictions import (
     Rows,
     as_matrix,
@@ -52,6 +63,7 @@ from ._recognition import (
     with_cheaper_features,
 )
 from ._rows import evaluated, label_key, locate
+from ._state import State
 from ._step_calls import StepCalls, Watched, method_replaced
 from ._task_inference import warn_if_unlike_classes
 from .stacking import RunnerName

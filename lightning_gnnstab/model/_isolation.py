@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import MessagePassing, TGNMemory
 
 from .._compat import (
     EDGE_MASK,
@@ -45,13 +45,13 @@ def dtype_of(model: nn.Module) -> torch.dtype | None:
     return next((p.dtype for p in weights if p.is_floating_point()), None)
 
 
-def _is_lazy_layer(module: nn.Module) -> bool:
+def is_lazy_layer(module: nn.Module) -> bool:
     tensors = chain(own_parameters(module).values(), own_buffers(module).values())
     return LAZY_HOOK in vars(module) or any(tensor is not None and is_lazy(tensor) for tensor in tensors)
 
 
 def has_lazy_weights(model: nn.Module) -> bool:
-    return any(map(_is_lazy_layer, model.modules()))
+    return any(map(is_lazy_layer, model.modules()))
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:
@@ -115,7 +115,7 @@ def leaving_no_trace(model: nn.Module) -> Iterator[None]:
 @contextmanager
 def _attributes_restored(modules: list[nn.Module]) -> Iterator[None]:
     # A lazy layer may come into being meanwhile, and that must not be undone by halves.
-    lazy = set(filter(_is_lazy_layer, modules))
+    lazy = set(filter(is_lazy_layer, modules))
     scripted = [module for module in modules if isinstance(module, torch.jit.ScriptModule)]  # their state is in C++
     modes = {module: module.training for module in (*lazy, *scripted)}
     dicts = [vars(module) for module in modules if module not in modes]
@@ -156,19 +156,30 @@ def _frozen(modules: list[nn.Module]) -> Iterator[None]:
 
 
 def _clear(module: nn.Module) -> None:
-    for name, buffer in () if _is_lazy_layer(module) else own_buffers(module).items():
-        if buffer is not None and buffer.numel() <= _STATISTICS_SIZE:
+    is_flushed = isinstance(module, TGNMemory) and module.training  # `eval` writes its messages into its memory
+    for name, buffer in () if is_lazy_layer(module) else own_buffers(module).items():
+        if buffer is not None and (buffer.numel() <= _STATISTICS_SIZE or is_flushed):
             own_buffers(module)[name] = buffer.clone()
-    for name, weight in () if _is_lazy_layer(module) else own_parameters(module).items():
+    for name, weight in () if is_lazy_layer(module) else own_parameters(module).items():
         if weight is not None and weight.is_inference():  # a lazy layer that first ran in `validate`
             own_parameters(module)[name] = weight.detach().clone()
     if isinstance(module, MessagePassing):
         drop_mask_and_cache(module)
 
 
+@contextmanager
+def standing_in(model: nn.Module, weights: Mapping[str, Tensor] | None) -> Iterator[None]:
+    """Meanwhile the model has these weights, if any are given."""
+    with ONE_AT_A_TIME, _attributes_restored([] if weights is None else list(model.modules())):
+        if weights is not None:
+            with torch.inference_mode(False):
+                _stand_in(model, weights)
+        yield
+
+
 def _stand_in(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
     for prefix, module in model.named_modules(remove_duplicate=False):
-        for registry in () if _is_lazy_layer(module) else (own_parameters(module), own_buffers(module)):
+        for registry in () if is_lazy_layer(module) else (own_parameters(module), own_buffers(module)):
             for name, own in registry.items():
                 other = weights.get(f"{prefix}.{name}" if prefix else name)
                 if own is not None and other is not None:
@@ -191,6 +202,6 @@ class Snapshot:
     def in_place(self) -> Iterator[None]:
         with ONE_AT_A_TIME, _attributes_restored(list(self._attributes)):
             for module, attributes in self._attributes.items():
-                vars(module).update({} if _is_lazy_layer(module) else attributes)
+                vars(module).update({} if is_lazy_layer(module) else attributes)
             _stand_in(self._model, self._weights)
             yield

@@ -3,20 +3,20 @@
 import inspect
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parameter import is_lazy
 
-from .._compat import FORWARD_HOOKS, own_buffers, version_of
+from .._compat import FORWARD_HOOKS, version_of
 from ..graph import LazyMatrix, stored_tensors
-from ..identity import SMALL, alike, leaves_of
+from ..identity import alike, leaves_of
 from ..numerics import rng_restorer
 from ._isolation import device_of
+from ._state import State
 
 _SWITCHES = {bool, int, float, str, type(None)}
 Attributes = dict[nn.Module, dict[str, Any]]
@@ -76,8 +76,8 @@ class _Call:
     attributes: Attributes
     """Of each of its layers, when it began."""
     hooks: list[int]
-    rewind: Callable[[], None] | None
-    """Brings back the buffers, switches and random numbers with which it began."""
+    rewound: Callable[[], AbstractContextManager[None]] | None
+    """Brings back the state and the random numbers with which it began."""
 
 
 def _switches(attributes: Attributes) -> Attributes:
@@ -85,21 +85,14 @@ def _switches(attributes: Attributes) -> Attributes:
     return {layer: {k: v for k, v in own.items() if type(v) in _SWITCHES} for layer, own in attributes.items()}
 
 
-def _rewinder(module: nn.Module, attributes: Attributes) -> Callable[[], None]:
-    rewind_rng, switches = rng_restorer(device_of(module)), _switches(attributes)
-    buffers = [(own_buffers(each), *entry) for each in switches for entry in each.named_buffers(recurse=False)]
-    kept = [
-        (owner, name, value.clone()) for owner, name, value in buffers if not is_lazy(value) and value.numel() <= SMALL
-    ]
+def _rewinder(module: nn.Module) -> Callable[[], AbstractContextManager[None]]:
+    rewind_rng, state = rng_restorer(device_of(module)), State.of(module, weights=False).copied(with_gradients=True)
 
-    def rewind() -> None:
+    def rewound() -> AbstractContextManager[None]:
         rewind_rng()
-        for layer, values in switches.items():
-            vars(layer).update(values)
-        for owner, name, value in kept:
-            owner[name] = value.clone()
+        return state.in_place()
 
-    return rewind
+    return rewound
 
 
 def _tensors(call: _Call) -> list[Tensor]:
@@ -190,7 +183,7 @@ class StepCalls:
             _by_name(forward, args, kwargs),
             {layer: vars(layer).copy() for layer in self._layers[module]},
         )
-        arguments, rewind = Watched(named), None if self.reuse == "always" else _rewinder(module, attributes)
+        arguments, rewind = Watched(named), None if self.reuse == "always" else _rewinder(module)
         hooks, output = self._hooks_of(module), forward(*args, **kwargs)
         if torch.is_grad_enabled() and arguments.equals(named):  # else it has side effects, which a replay would skip
             self._calls[module].append(_Call(arguments, output, Watched(output), attributes, hooks, rewind))
@@ -239,10 +232,10 @@ class StepCalls:
         return next(iter(found), None)
 
     def _repeated(self, call: _Call, forward: Callable[[], Any]) -> Any:
-        assert call.rewind is not None
-        call.rewind()
+        assert call.rewound is not None
         self._is_repeating = True
         try:
-            return forward()
+            with call.rewound():
+                return forward()
         finally:
             self._is_repeating = False

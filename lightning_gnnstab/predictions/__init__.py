@@ -4,12 +4,14 @@ from ._alignment import Alignment, Outputs
 from ._average import Average
 from ._checkpoints import Build, Checkpoint, Weights, copy_of
 from ._collection import Recorder, Recording, collect
+from ._ids import link_nodes
 from ._item_attributes import group_of
 from ._lineup import MIXED_LABELS, Lineup
-from ._matching import Finder, Matching
+from ._matching import Finder, Matching, redrawn
 from ._predictor import AnyModel, Device, Predictor, Source, modules_among, opened
 from ._reading import Meeting, Raw, Reader, leading_adapter
 from ._recorded import RecordedPredictions, id_columns
 from ._relabelling import Relabelling, warn_if_relabelled
 from ._running import Run
+from ._served import FirstServings, keys_of, origin_of
 from ._stacked import Stacker

@@ -1,6 +1,7 @@
 """Finding items in a record by their ids."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -14,11 +15,17 @@ from ._item_attributes import structure_of
 from ._lineup import Lineup, line_up
 from ._predictor import Source
 from ._recorded import RecordedPredictions
+from ._served import NUMBER_THE_NODES, is_timed, keys_of, origin_of, times_of
 
 _GIVE_IDS = (
     "Record and compare with `id_key=`, an attribute that names each item. If the nodes do keep their numbers, "
     "`data.n_id = torch.arange(data.num_nodes)` with `id_key='n_id'` says so."
 )
+
+
+def redrawn(source: Source) -> Source:
+    """A record's second draw, as a record of the same items."""
+    return replace(source, model=replace(source.model, outputs=source.model.second_draw))
 
 
 class Finder:
@@ -46,16 +53,31 @@ class Finder:
         return IdIndex(self.recorded.ids)
 
     @cached_property
+    def _index_by_time(self) -> IdIndex:
+        return IdIndex(self.recorded.ids, self.recorded.times)
+
+    def _places(self, ids: list[Column], times: Tensor | None, time_is_id: bool) -> Tensor:
+        """Where each side has each entity once, it is the same item at whatever time."""
+        if not (time_is_id or self.recorded.time_is_id):
+            return self._index.find(ids)
+        if times is None or self.recorded.times is None:
+            raise ValueError(
+                f"One side has the same node or link at several times, and the other has no times, so `{self.name}` "
+                "cannot be matched. Serve both through a temporal loader."
+            )
+        return self._index_by_time.find(ids, times)
+
+    @cached_property
     def sources(self) -> Tensor:
         """Of recorded links, a number for each one's source."""
         return numbered(self.recorded.ids[0])
 
-    def _find(self, ids: list[Column], statistics: Mapping[str, Tensor], target: Tensor | None) -> Tensor:
-        """The recorded row of each id, or -1. The rest tells whether mere numbers still mean the same items."""
-        places, recorded = self._index.find(ids), self.recorded
+    def _checked(self, places: Tensor, statistics: Mapping[str, Tensor], target: Tensor | None) -> Tensor:
+        """Whether mere numbers still mean the same items. A sampler's are ids, so its graph may have changed."""
+        recorded = self.recorded
         if recorded.id_key is not None:
             return places
-        known, then, now = places >= 0, dict(recorded.statistics), dict(statistics)
+        known, then, now = places >= 0, {} if recorded.loader else dict(recorded.statistics), dict(statistics)
         if target is not None and recorded.target is not None and target.shape[1:] == recorded.target.shape[1:]:
             then["label"], now["label"] = recorded.target, target.cpu()
         for name in sorted(then.keys() & now.keys()):
@@ -75,16 +97,20 @@ class Finder:
                 "both with `id_key`."
             )
         self.check_candidates(other.candidates)
-        return self._find(other.ids, other.statistics, other.target)
+        places = self._places(other.ids, other.times, other.time_is_id)
+        return self._checked(places, {} if other.loader else other.statistics, other.target)
 
     def find_rows(self, found: Rows) -> Tensor:
-        id_key = self.recorded.id_key
-        if id_key is not None:
-            return self._find(item_ids(found, id_key), {}, None)
+        id_key, origin = self.recorded.id_key, origin_of(found)
         is_collated = any("ptr" in store and len(store["ptr"]) > 2 for store in found.graph.node_stores)
-        if self.recorded.level == "graph" or is_collated:
+        if id_key is None and origin is not None and origin.kind == "parts" and keys_of(found) is None:
+            raise ValueError(f"{origin.name} does not tell which nodes of the graph it serves. {NUMBER_THE_NODES}")
+        if id_key is None and (self.recorded.level == "graph" or (is_collated and origin is None)):
             raise ValueError(f"The recorded items have no ids, and a loader's order may change. {_GIVE_IDS}")
-        return self._find(item_ids(found, None), structure_of(found), found.target)
+        ids = item_ids(found, id_key)
+        has_own_id = found.adapter.level == "edge" and len(ids) == 1
+        places = self._places(ids, times_of(found), is_timed(found) and not has_own_id)
+        return self._checked(places, structure_of(found) if id_key is None and origin is None else {}, found.target)
 
     def check_candidates(self, candidates: Column | None) -> None:
         if candidates is not None and self.recorded.candidates is None and self.recorded.id_key is not None:

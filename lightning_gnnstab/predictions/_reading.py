@@ -16,6 +16,7 @@ from ._matching import Finder
 from ._predictor import Predictor, Source
 from ._relabelling import Relabelling, relabelling
 from ._running import Run
+from ._served import drawn_among
 
 Raw = list[tuple[Source, Tensor | None]]
 """A side's sources in order, with ``[models, rows, columns]`` for those that ran. Stacked ones stand once."""
@@ -51,18 +52,19 @@ class Reader:
         try:
             raws = run.outputs(side.live, adapters, stack=not side.records) if adapters else []
         except IndexError as error:
-            if side is not self._side:
+            if self.lead not in side.sources:
                 error.add_note(
                     "If the graph has grown, pass the older models' `record_predictions` on their own graph."
                 )
             raise
         return list(zip(side.live, adapters, raws, strict=False))
 
-    def rows(self, run: Run, *, unlabelled: bool = False) -> Rows:
-        raw = self._run(run, self._side)[0][2]
+    def rows(self, run: Run, *, unlabelled: bool = False, side: Predictor | None = None) -> Rows:
+        """``side`` is the lead's, or the part of it that is to run."""
+        raw = self._run(run, side or self._side)[0][2]
         if self._chooser is not None and self.adapter.output_index is None and raw.size(2) > 1:
             self.adapter = replace(self.adapter, output_index=column_like(self._chooser, self.adapter))
-            raw = self._run(run, self._side)[0][2]
+            raw = self._run(run, side or self._side)[0][2]
         found = read_rows(self.adapter, run.batch, raw.shape[1:], self._stage, unlabelled=unlabelled)
         check_output(self.adapter, found, raw.flatten(0, 1), self._stage)
         self.adapter = found.adapter
@@ -103,6 +105,9 @@ class Meeting:
         records = [source for side in sides for source, raw in side if raw is None]
         for source in (source for source in records if source not in self._finders):
             self._finders[source] = Finder(source, found.adapter)
+        if records and bool((drawn := drawn_among(found)).any()):  # no record has them
+            found = found.keeping(~drawn)
+            sides = [[(source, None if raw is None else raw[:, ~drawn]) for source, raw in side] for side in sides]
         places = {source: self._finders[source].find_rows(found) for source in records}
         ran = [raw for side in sides for _, raw in side if raw is not None]
         device, candidates, kept = ran[0].device, None, None

@@ -15,9 +15,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def id_columns(ids: list[Column]) -> dict[str, Column]:
+def id_columns(ids: list[Column], times: Tensor | None = None) -> dict[str, Column]:
     """By their headings in a table."""
-    return dict(zip(("id",) if len(ids) == 1 else ("source", "destination"), ids, strict=True))
+    columns = dict(zip(("id",) if len(ids) == 1 else ("source", "destination"), ids, strict=True))
+    return columns if times is None else columns | {"time": times}
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +47,12 @@ class RecordedPredictions(Tabular):
         mask: As in the adapter.
         ignore_index: As in the adapter.
         class_names: As in the adapter.
+        times: ``[rows]``: the time at which a temporal loader asked about each row.
+        time_is_id: Whether an item is a node or link at its time, since the same one comes at several.
+        loader: The name of the loader that cut the batches from one graph, if one did.
+        draws: Of how many passes of that loader each output is the average.
+        second_draw: If other draws change the outputs: the same again from those, with NaN for a row that they lack.
+        num_negatives: How many negative links the loader drew. They are not among the rows.
     """
 
     outputs: Tensor
@@ -67,14 +74,20 @@ class RecordedPredictions(Tabular):
     mask: str | None = None
     ignore_index: int | None = -100
     class_names: list[str] | None = None
+    times: Tensor | None = None
+    time_is_id: bool = False
+    loader: str | None = None
+    draws: int = 1
+    second_draw: Tensor | None = None
+    num_negatives: int = 0
 
     def to_frame(self) -> "pd.DataFrame":
         """The answers as a table.
 
         Returns:
-            A row for each item: its ``id``, or a link's ``source`` and ``destination``; its ``label`` column, if there
-            are several; the ``target``; and the ``answer``, or an ensemble's ``answer_0``, ``answer_1`` and so on. That
-            is the class, the value, or in a ranking 1 for an item in its top k.
+            A row for each item: its ``id``, or a link's ``source`` and ``destination``; its ``time`` and ``label``
+            column, if there are such; the ``target``; and the ``answer``, or an ensemble's ``answer_0``, ``answer_1``
+            and so on. That is the class, the value, or in a ranking 1 for an item in its top k.
         """
         import pandas as pd
 
@@ -83,7 +96,9 @@ class RecordedPredictions(Tabular):
         rows, labels = torch.ones_like(values[0, ..., 0]).nonzero().t()
         queries = None if self.queries is None else self.queries[rows]
         decided = task.answers(values.flatten(1, 2), None, labels, queries).decided
-        columns = id_columns([take(column, rows) for column in self.ids])
+        columns = id_columns(
+            [take(column, rows) for column in self.ids], None if self.times is None else self.times[rows]
+        )
         if values.size(2) > 1:
             columns["label"] = labels if self.candidates is None else take(self.candidates, labels)
         if self.target is not None:
@@ -93,7 +108,9 @@ class RecordedPredictions(Tabular):
 
     def _caption(self) -> str:
         (models, rows, _), level = self.outputs.shape, "link" if self.level == "edge" else self.level
-        return f"{self.decision.task} of {rows:,} {level}s by {models} model(s)"
+        parts = [f"{self.decision.task} of {rows:,} {level}s by {models} model(s)"]
+        parts += [f"sampled in {self.draws} draw(s)"] * (self.second_draw is not None)
+        return ", ".join(parts + [f"{self.num_negatives:,} drawn negatives left out"] * bool(self.num_negatives))
 
 
 def recorded_adapter(recorded: RecordedPredictions) -> ModelAdapter:

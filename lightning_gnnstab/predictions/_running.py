@@ -12,12 +12,12 @@ from .._shortcuts import shortcuts_allowed
 from ..graph import graphs_in, on_device
 from ..model import (
     Composite,
+    Memories,
     ModelAdapter,
     Recognition,
     chosen_column,
     device_of,
     has_wide_features,
-    isolated,
     raw_output,
     with_cheaper_features,
 )
@@ -51,6 +51,7 @@ class Run:
     """Each model runs where it is. ``batch`` and the outputs are on ``device``, and ``given`` is where it came.
 
     Args:
+        memories: Those of the pass that the batch belongs to.
         watcher: Sees the first models that run.
         recurs: Whether such a batch will come again, so that it pays to find a cheaper form of wide features.
     """
@@ -60,12 +61,13 @@ class Run:
         batch: Any,
         device: torch.device,
         stacker: Stacker,
+        memories: Memories,
         watcher: Watcher | None = None,
         *,
         recurs: bool = False,
     ) -> None:
         self.batch, self.given, self._device = _moved(batch, device), batch, device
-        self._stacker, self._watcher, self._recurs = stacker, watcher, recurs
+        self._stacker, self._memories, self._watcher, self._recurs = stacker, memories, watcher, recurs
         self._done: dict[Hashable, Tensor] = {}
 
     def outputs(self, sources: Sequence[Source], adapters: Sequence[ModelAdapter], *, stack: bool) -> list[Tensor]:
@@ -74,6 +76,7 @@ class Run:
         whole = [_for_every_column(source.model, adapter) for source, adapter in zip(sources, adapters, strict=True)]
         keys = tuple(map(_key, sources, whole))
         is_alike = all(each == adapters[0] for each in adapters) and len({s.weights is None for s in sources}) == 1
+        stack = stack and not any(self._memories.changes(source.model) for source in sources)
         if stack and is_alike and keys[0] not in self._done and keys not in self._done:
             weights = None if sources[0].weights is None else [source.weights or {} for source in sources]
             models, watching = [source.model for source in sources], watcher.watching_stacked if watcher else None
@@ -89,7 +92,7 @@ class Run:
         return list(map(chosen_column, raws, chosen))
 
     def _output(self, source: Source, adapter: ModelAdapter, watcher: Watcher | None, index: int) -> Tensor:
-        with isolated(source.model, weights=source.weights) as model:
+        def answer(model: nn.Module) -> Tensor:
             device = device_of(model, self._device)
             data = self.batch if device == self._device else _moved(self.given, device)
             if self._recurs and shortcuts_allowed() and has_wide_features(data):
@@ -97,6 +100,8 @@ class Run:
             if watcher is not None:
                 watcher.watch(index, model)
             return raw_output(adapter, model, data).detach().to(self._device).unsqueeze(0)
+
+        return self._memories.answer(_key(source, adapter), source.model, source.weights, answer)
 
 
 def _key(source: Source, adapter: ModelAdapter) -> Hashable:

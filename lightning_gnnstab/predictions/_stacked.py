@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from .._checks import warn
 from .._shortcuts import shortcuts_allowed
 from ..graph import on_device
+from ..identity import alike
 from ..model import ModelAdapter, RunnerName, device_of, has_lazy_weights, isolated, raw_output, weights_of
 from ..model.stacking import (
     CannotStack,
@@ -77,6 +78,10 @@ class Stacker:
             with ONE_AT_A_TIME:
                 calls, schedule = groups.map(members, outputs_of), self._schedules[key]
                 if schedule.is_due(calls[0].path):
+                    if any(map(_changes_members, calls)):
+                        raise CannotStack(
+                            "`forward` changes them, and each one's state has to run on to the next batch"
+                        )
                     sizes = [len(call.result) for call in calls]
                     group, place = schedule.choose(sizes)
                     index = sum(sizes[:group]) + place
@@ -91,6 +96,11 @@ class Stacker:
 
     def _is_slower(self, device: torch.device, num_members: int, largest: int) -> bool:
         return self._runner == "auto" and slower_reason(device, num_members, largest) is not None
+
+
+def _changes_members(call: StackedCall) -> bool:
+    written = ((now, before) for tensor, column in call.written for now, before in zip(tensor, column, strict=True))
+    return bool(call.effects) or not all(alike(now.detach(), before.detach()) for now, before in written)
 
 
 def _differences(

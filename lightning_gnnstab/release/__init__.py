@@ -3,6 +3,6 @@
 from ._change import ChangeSummary, change_values, quality_of, sums_of_changes
 from ._comparison import ReleaseComparison, SeedNoise, qualities_in
 from ._gate import check_release
-from ._limits import MIN_GROUP_SIZE, Limit, Verdict, keeps, limits_in, read_group_limits, worst_group
-from ._matching import flips_in, warn_if_numbered
+from ._limits import MIN_GROUP_SIZE, Limit, Verdict, beside_noise, keeps, limits_in, read_group_limits, worst_group
+from ._matching import flips_in, noise_in, warn_if_numbered
 from ._release import compare_release, record_predictions

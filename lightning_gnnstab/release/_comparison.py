@@ -1,7 +1,7 @@
 """A candidate's answers beside a reference's, and everything that follows from them without the models."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -64,7 +64,7 @@ class ReleaseComparison(Tabular):
         level: What a row is: ``"node"``, ``"edge"`` or ``"graph"``.
         decision: The task, with the candidate's threshold, the tolerance or the length of lists.
         reference_decision: The same with the reference's threshold.
-        new_ids: Of the rows that the candidate alone answered.
+        new_ids: Of the rows that the candidate alone answered; with their times, if those tell items apart.
         vanished_ids: Of those that the reference alone did.
         num_invalid: For how many rows, matched or not, the candidate returned NaN or infinity.
         labels: ``[items]``: the column that each item stands for, if there are several labels or targets.
@@ -74,6 +74,13 @@ class ReleaseComparison(Tabular):
         retrainings: ``[retrainings, items, classes]``: the answers of the old recipe under other seeds.
         class_names: Of the classes, or of the labels or targets, if a side has any. The candidate's come first.
         relabelled: If the matched items' labels have changed wholesale since they were recorded, a sentence on how.
+        times: For each matched row, the time at which a temporal loader asked about it.
+        drawn: Flags for the matched rows that are negative links which the loader drew, where both models ran on them.
+        num_negatives: How many such were left out instead, since a side is recorded.
+        two_draws: ``[2, items, classes]``: one side's answers on two draws of a loader that samples, with NaN for an
+            item that the second lacks.
+        drawn_twice: That side: ``"candidate"`` or ``"reference"``.
+        same_batches: Whether both sides ran on the very same batches, so that no sampling noise is in the change.
     """
 
     reference: Tensor
@@ -94,6 +101,12 @@ class ReleaseComparison(Tabular):
     retrainings: Tensor | None = None
     class_names: list[str] | None = None
     relabelled: str = ""
+    times: Tensor | None = None
+    drawn: Tensor | None = None
+    num_negatives: int = 0
+    two_draws: Tensor | None = None
+    drawn_twice: str | None = None
+    same_batches: bool = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """What an older release had computed is computed again."""
@@ -156,6 +169,25 @@ class ReleaseComparison(Tabular):
         """Whether ``main_measure`` moved further than a new seed moves it; ``None`` without ``retrainings``."""
         return self.seed_noise[self.main_measure].exceeded if self.seed_noise else None
 
+    @cached_property
+    def _against_itself(self) -> "ReleaseComparison | None":
+        """One side on two draws, among the items that both have."""
+        if self.two_draws is None:
+            return None
+        items = ~self.two_draws[1].isnan().all(1)
+        decision = self.decision if self.drawn_twice == "candidate" else self.reference_decision
+        of_items = {name: getattr(self, name) for name in ("target", "rows", "labels", "queries")}
+        changes: dict[str, Any] = {name: own[items] for name, own in of_items.items() if own is not None}
+        changes |= {"reference": self.two_draws[:1, items], "candidate": self.two_draws[1, items]}
+        return replace(
+            self, decision=decision, reference_decision=decision, two_draws=None, retrainings=None, **changes
+        )
+
+    @property
+    def sampling_noise(self) -> ChangeSummary | None:
+        """The same measures between two draws of one unchanged model; ``None`` if drawing again changes nothing."""
+        return None if self._against_itself is None else self._against_itself.summary
+
     def _groupings(self) -> dict[str, Column]:
         """With a value for each item, or for each row if it is a statistic or the user's."""
         return self._change.task.groupings(self._change.new) | self.statistics | self.groups
@@ -200,7 +232,10 @@ class ReleaseComparison(Tabular):
         import pandas as pd
 
         rows, change = self.rows[items], self._change
-        columns = id_columns([take(column, rows) for column in self.ids])
+        columns = id_columns(
+            [take(column, rows) for column in self.ids], None if self.times is None else self.times[rows]
+        )
+        columns |= {} if self.drawn is None else {"drawn": self.drawn[rows]}
         columns |= {n: v[items] for n, v in (("label", self.labels), ("target", self.target)) if v is not None}
         old = ["reference"] if len(self.reference) == 1 else [f"reference_{m}" for m in range(len(self.reference))]
         sides = [(name, change.old, model) for model, name in enumerate(old)] + [("candidate", change.new, 0)]
@@ -218,10 +253,10 @@ class ReleaseComparison(Tabular):
         """The matched items as a table. ``summary.to_frame()`` has the measures.
 
         Returns:
-            A row for each item: its ``id``, or a link's ``source`` and ``destination``; its ``label`` column and
-            ``target``, where there are such; the ``reference``'s and the ``candidate``'s class, value, or 1 for an
-            item in its top k; each one's score, which is the probability of a positive, or of the chosen one of
-            several classes; whether the answer ``changed``; and the user's groups.
+            A row for each item: its ``id``, or a link's ``source`` and ``destination``; where there are such, its
+            ``time``, whether it was ``drawn``, its ``label`` column and ``target``; the ``reference``'s and the
+            ``candidate``'s class, value, or 1 for an item in its top k; each one's score, which is the probability of a
+            positive, or of the chosen one of several classes; whether the answer ``changed``; and the user's groups.
         """
         return self._table(torch.arange(len(self.rows)))
 
@@ -240,12 +275,17 @@ class ReleaseComparison(Tabular):
         parts = [f"{self.decision.task} of {self.num_matched:,} matched {level}s"]
         parts += [f"{self.num_new:,} new", f"{self.num_vanished:,} vanished"]
         parts += [f"{self.num_unlabelled:,} left out as unlabelled"] * bool(self.num_unlabelled)
+        parts += [f"{self.num_negatives:,} drawn negatives left out"] * bool(self.num_negatives)
+        if (noise := self.sampling_noise) is not None:
+            floor = f"sampling alone gives a {self.main_measure} of {noise[self.main_measure].mean:.4g}"
+            parts.append(floor + ", but both saw the same batches" * self.same_batches)
         if self.exceeds_seed_noise is not None:
             parts.append(f"{self.main_measure} {'beyond' if self.exceeds_seed_noise else 'within'} seed noise")
         return ", ".join(parts)
 
     def _overview(self) -> "pd.DataFrame":
-        return self.summary.to_frame()
+        table, noise = self.summary.to_frame(), self.sampling_noise
+        return table if noise is None else table.assign(sampling_noise=noise.to_frame()["mean"].reindex(list(noise)))
 
 
 def qualities_in(comparison: ReleaseComparison, name: str) -> tuple[Estimate, Estimate]:

@@ -9,7 +9,7 @@ from .._checks import check_count
 from ..stability import StabilityResult, collapsed_members
 from ._change import ChangeSummary
 from ._comparison import ReleaseComparison
-from ._limits import MIN_GROUP_SIZE, Limit, Verdict, limits_in, read_group_limits, worst_group
+from ._limits import MIN_GROUP_SIZE, Limit, Verdict, beside_noise, limits_in, read_group_limits, worst_group
 
 _SAME_ANSWER = "it gives every item the same answer"
 
@@ -19,6 +19,20 @@ def _values(summary: ChangeSummary) -> dict[str, float]:
     for name, old in list(summary.reference_quality.items())[:1]:
         values["quality_drop"] = values[name] - old if name == "error" else old - values[name]
     return values
+
+
+def _groups(change: ReleaseComparison) -> dict[str, tuple[int, dict[str, float]]]:
+    return {
+        f"{name} {key}": (summary.num_items, _values(summary))
+        for name in change.groups or change.group_names
+        for key, summary in change.by_group(name).items()
+    }
+
+
+def _judged(change: ReleaseComparison, limits: list[Limit], of_groups: list[Limit], min_size: int) -> list[Verdict]:
+    fault, groups = _fault(change), _groups(change) if of_groups else {}
+    verdicts = [limit.verdict(_values(change.summary), fault) for limit in limits]
+    return verdicts + [worst_group(limit, groups, min_size, fault) for limit in of_groups]
 
 
 def _fault(change: ReleaseComparison) -> str:
@@ -43,10 +57,17 @@ def _soundness(change: ReleaseComparison, min_matched: Limit, min_items: int) ->
     share, invalid, collapsed = change.num_matched / recorded, change.num_invalid, _has_collapsed(change)
     counts = f"{change.num_matched:,} of {recorded:,}; {change.num_vanished:,} vanished, {change.num_new:,} new"
     unlabelled = f"{change.num_unlabelled:,} more have no label" * bool(change.num_unlabelled)
+    negatives = f"{change.num_negatives:,} drawn negatives were left out" * bool(change.num_negatives)
     diverged = "the candidate returned NaN or infinity" * bool(invalid)
     return [
         min_matched.judge(share, counts, "share of the release's items matched"),
-        Verdict("items compared", compared, min_items, compared >= min_items, unlabelled),
+        Verdict(
+            "items compared",
+            compared,
+            min_items,
+            compared >= min_items,
+            "; ".join(filter(None, (unlabelled, negatives))),
+        ),
         Verdict("items without a valid answer", invalid, 0, not invalid, diverged),
         Verdict("collapsed candidate", int(collapsed), 0, not collapsed, _SAME_ANSWER * collapsed),
     ]
@@ -89,6 +110,7 @@ def check_release(
     """Judge a candidate. Whatever the limits, it fails with NaN, if it has collapsed, or if too few items match.
 
     Limits apply to the measured values, not to their intervals. One that does not fit the task is an error.
+    If a loader samples, each verdict's ``reason`` has what that alone gives, and says if it would break the limit.
 
     Args:
         change: From ``compare_release``.
@@ -141,12 +163,11 @@ def check_release(
     if _lists_hold_everything(change):
         reason = f"each list of {change.decision.top_k} holds all of its query's items, whatever the model"
         verdicts.append(Verdict("queries with items to choose from", 0, 1, False, reason))
-    verdicts += [limit.verdict(_values(change.summary), fault) for limit in limits]
-    if of_groups:
-        groups = {
-            f"{name} {key}": (summary.num_items, _values(summary))
-            for name in change.groups or change.group_names
-            for key, summary in change.by_group(name).items()
-        }
-        verdicts += [worst_group(limit, groups, min_group_size, fault) for limit in of_groups]
+    judged = _judged(change, limits, of_groups, min_group_size)
+    if change._against_itself is not None:
+        floors = _judged(change._against_itself, limits, of_groups, min_group_size)
+        for place, (limit, floor) in enumerate(zip(limits + of_groups, floors, strict=True)):
+            if limit.measure not in change.summary.candidate_quality:  # one model's quality is no change
+                judged[place] = beside_noise(judged[place], limit, abs(floor.value), change.same_batches)
+    verdicts += judged
     return [*verdicts, _against_seeds(change, fault)] if within_seed_noise else verdicts

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -100,6 +100,20 @@ class Limit:
         return self.judge(
             value, (fault or _UNDEFINED.get(self.measure, "it is undefined on these items")) * math.isnan(value)
         )
+
+
+def beside_noise(verdict: Verdict, limit: Limit, floor: float, same_batches: bool) -> Verdict:
+    """With what a loader's sampling alone makes of the measure. The verdict stands either way."""
+    if math.isnan(floor):
+        return verdict
+    note = f"sampling alone gives {floor:.4g}"
+    if not limit.judge(floor).passed:
+        note += ", which breaks this limit"
+    if same_batches:
+        note += "; the models saw the same batches, so none of that is in the value"
+    elif not limit.judge(floor).passed:
+        note += ". Evaluate with all neighbours, average more `draws`, or compare with the live reference"
+    return replace(verdict, reason="; ".join(filter(None, (verdict.reason, note))))
 
 
 def limits_in(given: Mapping[str, Any]) -> list[Limit]:

@@ -1,5 +1,6 @@
 """Lining a candidate's recorded answers up with a reference's, by id."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -10,7 +11,7 @@ from .._checks import warn
 from ..data import Column, take
 from ..measures import warn_if_all_are_listed
 from ..model import task_of
-from ..predictions import Matching, Predictor, RecordedPredictions, Recording, Source, warn_if_relabelled
+from ..predictions import Matching, Predictor, RecordedPredictions, Recording, Source, redrawn, warn_if_relabelled
 from ._change import change_values, sums_of_changes
 from ._comparison import ReleaseComparison
 
@@ -38,6 +39,8 @@ def _as_links(recorded: RecordedPredictions) -> tuple[RecordedPredictions, Tenso
         target=None if recorded.target is None else recorded.target.reshape(-1, 1),
         queries=None if recorded.queries is None else recorded.queries[rows],
         candidates=None,
+        times=None if recorded.times is None else recorded.times[rows],
+        second_draw=None if recorded.second_draw is None else recorded.second_draw.flatten(1).unsqueeze(2),
         statistics={name: values[rows] for name, values in recorded.statistics.items()},
     )
     return links, rows
@@ -45,7 +48,8 @@ def _as_links(recorded: RecordedPredictions) -> tuple[RecordedPredictions, Tenso
 
 def _unmatched(source: Source, used: Tensor) -> list[Column]:
     unused = torch.ones(source.model.outputs.size(1), dtype=torch.bool).index_fill_(0, used, False).nonzero().flatten()
-    return [take(column, unused) for column in source.model.ids]
+    times = [source.model.times] if source.model.time_is_id else []
+    return [take(column, unused) for column in (*source.model.ids, *times)]
 
 
 def _count_invalid(candidate: list[Source], lead: Source) -> int:
@@ -66,6 +70,12 @@ def _warn_of_gaps(comparison: ReleaseComparison) -> None:
         warn_if_all_are_listed(len(comparison.queries), int(listed), k)
 
 
+def _noisier_side(sides: list[list[Source]]) -> int | None:
+    """Of the candidate and the reference, the one with a second draw; of two, the one that averages fewer."""
+    drawn = [at for at in (0, 1) if all(source.model.second_draw is not None for source in sides[at])]
+    return min(drawn, key=lambda at: sides[at][0].model.draws, default=None)
+
+
 def compared(recording: Recording, average: bool) -> ReleaseComparison:
     """The sides are the candidate, which counts as its average, the reference, and any retrainings."""
     sources = [source for side in recording.sides for source in side]
@@ -73,7 +83,8 @@ def compared(recording: Recording, average: bool) -> ReleaseComparison:
         raise ValueError("The output's columns are ranked nodes on one side alone. Record both with the same adapter.")
     as_links = {source: replace(source, model=_as_links(source.model)[0]) for source in sources}
     sides, lead = [[as_links[source] for source in side] for side in recording.sides], as_links[recording.lead]
-    matching = Matching(sides, lead)
+    noisy = _noisier_side(sides)
+    matching = Matching(sides if noisy is None else [*sides, list(map(redrawn, sides[noisy]))], lead)
     rows = matching.found_in(0, 1).nonzero().flatten()
     rows = rows[matching.places[1][0][rows].argsort()]
     if len(sides) > 2 and (missing := int((~matching.found_in(2)[rows]).sum())):
@@ -98,17 +109,42 @@ def compared(recording: Recording, average: bool) -> ReleaseComparison:
         retrainings=lineup.values[2] if len(sides) > 2 else None,
         class_names=lineup.names or None,
         relabelled=warn_if_relabelled(lineup),
+        times=None if lead.model.times is None else lead.model.times[rows],
+        drawn=None if recording.drawn is None else recording.drawn[data_rows],
+        num_negatives=lead.model.num_negatives,
+        two_draws=None if noisy is None else torch.stack([lineup.values[at].mean(0) for at in (noisy, -1)]),
+        drawn_twice=None if noisy is None else ("candidate", "reference")[noisy],
+        same_batches=all(
+            source.model.ids is recording.lead.model.ids for side in recording.sides[:2] for source in side
+        ),
     )
     _warn_of_gaps(comparison)
     return comparison
 
 
-def flips_in(recording: Recording) -> dict[str, float]:
-    """From the average of the second side to each model of the first, as a mean over those."""
+def flips_in(recording: Recording, drawn_twice: Sequence[Source] = ()) -> dict[str, float]:
+    """From the average of the second side to each model of the first, as a mean over those.
+
+    If that side was drawn on its own, the noise of a record of it, or of one of ``drawn_twice``, stands beside.
+    """
     matching = Matching(recording.sides, recording.lead)
     lineup = matching.line_up(matching.found_in(0, 1).nonzero().flatten()).averaged(1)
     warn_if_relabelled(lineup)
     if not len(lineup.rows):
         warn(_NO_MATCH)
     sums = sums_of_changes(lineup, [(model, 0) for model in range(len(lineup.values[0]))])
-    return {key: float(value) for key, value in change_values(lineup.task(0), sums).items()}
+    values = change_values(lineup.task(0), sums)
+    noisy = [source for source in (*drawn_twice, *recording.sides[1]) if source.model.second_draw is not None]
+    if noisy and any(source.model.ids is not recording.lead.model.ids for source in recording.sides[1]):
+        values |= {f"sampling_{key}": value for key, value in noise_in(noisy[0]).items()}
+    return {key: float(value) for key, value in values.items()}
+
+
+def noise_in(source: Source) -> dict[str, Tensor]:
+    """From a record's first model to its second draw, by the keys of logs. Without a second draw there is no change."""
+    record = source.model
+    second = record.outputs if record.second_draw is None else record.second_draw
+    first = replace(source, model=replace(record, outputs=record.outputs[:1], second_draw=second[:1]))
+    rows = (~second[0].isnan().all(1)).nonzero().flatten()
+    lineup = Matching([[first], [redrawn(first)]], first).line_up(rows)
+    return change_values(lineup.task(0), sums_of_changes(lineup, [(0, 0)]))

@@ -6,10 +6,20 @@ from typing import Any, Literal
 
 import torch
 
-from .._checks import check_choice, warn_ignored
+from .._checks import check_choice, check_count, warn_ignored
 from ..data import Items, Stage
 from ..model import ModelAdapter
-from ..predictions import AnyModel, Device, Predictor, RecordedPredictions, Recorder, collect, group_of, modules_among
+from ..predictions import (
+    AnyModel,
+    Device,
+    Predictor,
+    RecordedPredictions,
+    Recorder,
+    Recording,
+    collect,
+    group_of,
+    modules_among,
+)
 from ._comparison import ReleaseComparison
 from ._matching import compared, warn_if_numbered
 
@@ -22,6 +32,7 @@ def record_predictions(
     stage: Stage = "test",
     adapter: ModelAdapter | None = None,
     device: Device = None,
+    draws: int = 1,
 ) -> RecordedPredictions:
     """Keep what a model answers, by your ids, so that a later candidate can be compared without it.
 
@@ -37,24 +48,34 @@ def record_predictions(
         adapter: How to call the model, and its threshold, tolerance or length of lists. The record keeps all of it
             but the way of calling.
         device: Where the model runs. By default it runs where it is; one that is elsewhere is copied.
+        draws: Of a loader that samples, how many passes to average. As many more measure the noise that is left.
 
     Returns:
-        The outputs for every item of the split, labelled or not. ``save_result`` stores them.
+        The outputs for every item of the split, labelled or not. ``save_result`` stores them. Negative links that
+        the loader drew are left out, and counted.
 
     Raises:
         ValueError: An id occurs twice.
     """
+    check_count("draws", draws)
     side, items = Predictor.of(model, "model", adapter, device=device), Items(data, stage)
     if side.records:
         raise TypeError("`model` holds recorded predictions already. Pass the model.")
-    (recording,) = collect(items, Recorder([side], items, id_key))
+    (recording,) = collect(items, Recorder([side], items, id_key, is_kept=True), draws=draws, twice=side)
+    _warn_if_not_drawn(draws, recording)
     first, *others = records = [source.model for source in recording.sides[0]]
     for name in ("output", "decision", "class_names"):
         if any(getattr(other, name) != getattr(first, name) for other in others):
             raise ValueError(f"The models differ in their `{name}`, and a record has one. Record each on its own.")
     if len(shapes := {tuple(record.outputs.shape[1:]) for record in records}) > 1:
         raise ValueError(f"The models' outputs differ in shape, as [rows, columns]: {sorted(shapes)}.")
-    return replace(first, outputs=torch.cat([record.outputs for record in records]))
+    second_draw = None if first.second_draw is None else torch.cat([record.second_draw for record in records])
+    return replace(first, outputs=torch.cat([record.outputs for record in records]), second_draw=second_draw)
+
+
+def _warn_if_not_drawn(draws: int | None, recording: Recording) -> None:
+    if (draws or 1) > 1 and recording.lead.model.second_draw is None:
+        warn_ignored("draws", "no second pass over `data` gives the same items with other outputs")
 
 
 def compare_release(
@@ -70,6 +91,7 @@ def compare_release(
     ensemble: Literal["average", "pairs"] = "average",
     reference_adapter: ModelAdapter | None = None,
     device: Device = None,
+    draws: int | None = None,
 ) -> ReleaseComparison:
     """Find what a candidate answers differently from a release, on the items that both know.
 
@@ -95,14 +117,18 @@ def compare_release(
         reference_adapter: For a reference and retrainings with another ``forward``, ``output``, ``output_index``,
             ``threshold`` or ``class_names`` than the candidate.
         device: Where the models run. By default each runs where it is; one that is elsewhere is copied.
+        draws: Of a loader that samples, how many passes to average; by default as many as were recorded.
 
     Returns:
-        The measures with intervals, each side's quality, the same by group, and the changed items.
+        The measures with intervals, each side's quality, the same by group, and the changed items. If a loader samples,
+        ``sampling_noise`` has the same measures between two draws of one model.
 
     Raises:
         ValueError: An id occurs twice, or items without ids are not those that were recorded.
     """
     check_choice("ensemble", ensemble, ("average", "pairs"))
+    if draws is not None:
+        check_count("draws", draws)
     new = Predictor.of(candidate, "candidate", adapter, like=modules_among(reference, retrainings), device=device)
     if not new.live:  # a record is read as it was made, and `adapter` is for the models that run
         new = replace(Predictor.of(new.records, "candidate"), adapter=adapter)
@@ -117,6 +143,7 @@ def compare_release(
     warn_if_numbered(sides[1])
     if not any(side.live for side in sides):
         unused = {"id_key": id_key, "stage": stage, "adapter": adapter, "groups": groups or None, "device": device}
+        unused["draws"] = draws
         for name in (name for name, value in unused.items() if value is not None):
             warn_ignored(name, "all predictions are recorded already")
     elif not new.live and adapter is not None and reference_adapter is not None:
@@ -132,4 +159,7 @@ def compare_release(
         mask=record.mask if record and stage is None else None,
         describe=lambda found, batch: {name: group_of(found, name) for name in names},
     )
-    return compared(collect(items, recorder)[0], ensemble == "average")
+    running = next((side for side in sides if side.live), None)
+    (recording,) = collect(items, recorder, draws=draws or (record.draws if record else 1), twice=running)
+    _warn_if_not_drawn(draws if running else None, recording)
+    return compared(recording, ensemble == "average")

@@ -1,6 +1,7 @@
 """From trained members and data to the full result."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..data import Column, Items, Stage
@@ -41,7 +42,8 @@ def analyze_stability(
 
     Returns:
         Every member's probabilities, values or scores for the labelled items (for all, if there are no labels), in
-        the order of their ids, with the measures that follow from them.
+        the order of their ids, with the measures that follow from them. If a loader samples, ``sampling_noise`` has
+        those between two draws of the first member.
     """
     members = Predictor.of(ensemble, "ensemble", adapter, device=device).several()
     return analyzed(members, Items(data, stage), layers=layers, statistics=statistics)[0]
@@ -50,9 +52,9 @@ def analyze_stability(
 def analyzed(
     members: Predictor, items: Items, *further: Recorder, layers: Sequence[str] | None = None, statistics: bool = True
 ) -> tuple[StabilityResult, list[Recording]]:
-    """With what the ``further`` recorders kept of the same pass."""
+    """With what was kept of the members, and by the ``further`` recorders of the same pass."""
     similarity = LayerSimilarity([source.model for source in members.live], layers)
-    evaluated = EvaluatedItems(items.source, statistics)
+    evaluated = EvaluatedItems(items, statistics)
 
     def describe(found: Rows, batch: Any) -> dict[str, Column]:
         graph = graph_in(batch) if len(graphs_in(batch)) == 1 else None
@@ -60,5 +62,6 @@ def analyzed(
         return evaluated.describe(found, graph)
 
     recorder = Recorder([members], items, describe=describe, with_ids=bool(members.records))
-    recording, *others = collect(items, recorder, *further, watcher=similarity)
-    return evaluated.result(recording, similarity.compute()), others
+    first = replace(members, sources=members.live[:1])
+    recording, *others = collect(items, recorder, *further, watcher=similarity, twice=first)
+    return evaluated.result(recording, similarity.compute()), [recording, *others]

@@ -57,6 +57,7 @@ class Item:
         label: The column, if the output has several labels, targets or candidates.
         ends: The two nodes of a link.
         values: In regression and ranking, each member's output.
+        time: At which a temporal loader asked about it.
     """
 
     id: Any
@@ -67,6 +68,7 @@ class Item:
     label: int | None = None
     ends: tuple[Any, Any] | None = None
     values: list[float] | None = None
+    time: int | float | None = None
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,10 @@ class StabilityResult(Tabular):
         ends: ``[items, 2]``: the two nodes of each link.
         recorded_ids: If members are records with an ``id_key``, each item's id there: one column, or two with a link's
             ends. ``worst`` and ``to_frame`` show these.
+        times: ``[items]``: the time at which a temporal loader asked about each.
+        two_draws: ``[2, items, classes]``: one member's answers on two draws of a loader that samples, with NaN for an
+            item that the second lacks.
+        same_batches: Whether all members ran on the very same batches, so that no sampling noise is in the measures.
 
     Example:
         >>> probs = torch.tensor([[[0.9, 0.1], [0.4, 0.6]], [[0.8, 0.2], [0.7, 0.3]]])
@@ -139,6 +145,9 @@ class StabilityResult(Tabular):
     queries: Tensor | None = None
     ends: Tensor | None = None
     recorded_ids: list[Column] | None = None
+    times: Tensor | None = None
+    two_draws: Tensor | None = None
+    same_batches: bool = True
 
     @cached_property
     def _task(self) -> Task:
@@ -159,6 +168,24 @@ class StabilityResult(Tabular):
     def summary(self) -> StabilitySummary:
         """Every measure of the task over all items."""
         return self._task.summary(self._answers, warn=True)
+
+    @cached_property
+    def _against_itself(self) -> "StabilityResult | None":
+        """One member on two draws, among the items that both have."""
+        if self.two_draws is None:
+            return None
+        items = ~self.two_draws[1].isnan().all(1)
+        target, labels, queries = (
+            None if own is None else own[items] for own in (self.target, self.labels, self.queries)
+        )
+        statistics = {name: own[items] for name, own in self.statistics.items()}
+        probs, ids = self.two_draws[:, items], self.ids[items]
+        return StabilityResult(probs, target, ids, self.level, labels, statistics, {}, self.decision, queries)
+
+    @property
+    def sampling_noise(self) -> StabilitySummary | None:
+        """The same measures between two draws of one member; ``None`` if drawing again changes nothing."""
+        return None if self._against_itself is None else self._task.summary(self._against_itself._answers)
 
     @property
     def main_measure(self) -> str:
@@ -215,9 +242,8 @@ class StabilityResult(Tabular):
             )
             values = None if self._task.has_classes else self.probs[:, i, 0].tolist()
             ends = (ids["source"][rank], ids["destination"][rank]) if "source" in ids else None
-            items.append(
-                Item(ids["id"][rank], float(instability[i]), float(entropy[i]), target, votes, label, ends, values)
-            )
+            rest = target, votes, label, ends, values, None if self.times is None else self.times[i].item()
+            items.append(Item(ids["id"][rank], float(instability[i]), float(entropy[i]), *rest))
         return items
 
     def _id_columns(self) -> dict[str, Column]:
@@ -283,10 +309,11 @@ class StabilityResult(Tabular):
 
         Returns:
             A row for each item: its ``id``; where there are such, its link's ``source`` and ``destination``, its
-            ``label`` column, ``query`` and ``target``; its ``instability``, the statistics, and each member's decision.
+            ``time``, ``label`` column, ``query`` and ``target``; its ``instability``, the statistics, and each member's
+            decision.
         """
         columns: dict[str, Any] = {name: as_array(column) for name, column in self._id_columns().items()}
-        columns |= {"label": self.labels, "query": self.queries, "target": self.target}
+        columns |= {"time": self.times, "label": self.labels, "query": self.queries, "target": self.target}
         columns |= {"instability": self.instability} | self.statistics
         is_whole = not self._task.is_continuous and not bool(self.decisions.isnan().any())
         columns |= {f"member_{m}": own.long() if is_whole else own for m, own in enumerate(self.decisions)}
@@ -294,7 +321,10 @@ class StabilityResult(Tabular):
 
     def _caption(self) -> str:
         (members, items, _), level = self.probs.shape, "link" if self.level == "edge" else self.level
-        return f"{self.decision.task} of {items:,} {level} items by {members} members"
+        caption, noise = f"{self.decision.task} of {items:,} {level} items by {members} members", self.sampling_noise
+        if noise is not None:
+            caption += f", sampling alone gives a {self.main_measure} of {noise[self.main_measure].mean:.4g}"
+        return caption + ", but all saw the same batches" * (noise is not None and self.same_batches)
 
     def _overview(self) -> "pd.DataFrame":
         return self.summary.to_frame()

@@ -125,7 +125,7 @@ def examine(
     elif reference_adapter is not None:
         warn_ignored("reference_adapter", "there is no `reference`")
     stability, recordings = analyzed(members, items, *further)
-    own, flips = members.sources[0].adapter, flips_in(recordings[0]) if recordings else {}
+    own, flips = members.sources[0].adapter, flips_in(recordings[1], recordings[0].sides[0]) if further else {}
     names = [str(name) for name in class_names] or list(own.class_names or ()) * (own.output_index is None)
     _check_names(names, stability)
     result = StudyResult(title, stability, flips=flips, class_names=names, output_index=own.output_index)

@@ -10,7 +10,16 @@ from .._checks import check_choice, warn, warn_ignored
 from .._numbers import decimal
 from ..explanation import RANDOM_ROW, SCORE_REGISTRY, ExplainerTable, lifts_by_member
 from ..measures import change_means, changes_in, range_in_words
-from ..release import MIN_GROUP_SIZE, Limit, Verdict, limits_in, quality_of, read_group_limits, worst_group
+from ..release import (
+    MIN_GROUP_SIZE,
+    Limit,
+    Verdict,
+    beside_noise,
+    limits_in,
+    quality_of,
+    read_group_limits,
+    worst_group,
+)
 from ..stability import Decision, StabilityResult, StabilitySummary, collapsed_members
 from ._result import Result, StudyResult, as_study
 
@@ -26,10 +35,20 @@ def _negative_flips(result: StudyResult, limit: Limit) -> Verdict:
     elif "negative_flips" not in stability._task.changes(is_binary=False, labelled=True):
         raise ValueError("`max_negative_flips` cannot be checked: it needs classification, or a `tolerance`.")
     else:
-        pairs = (~torch.eye(len(stability.probs), dtype=torch.bool)).nonzero().t()
-        sums = changes_in(stability._task.tally(stability._answers), ["negative_flips"], *pairs)
-        what, value = "between seeds", float(change_means(sums, warn=False)["negative_flips"])
-    return limit.judge(value, _fault(stability) * math.isnan(value), f"negative flips {what}")
+        what, value = "between seeds", _flips_between(stability)
+    verdict = limit.judge(value, _fault(stability) * math.isnan(value), f"negative flips {what}")
+    if "sampling_negative_flips" in result.flips:
+        return beside_noise(verdict, limit, result.flips["sampling_negative_flips"], same_batches=False)
+    if stability is None or stability._against_itself is None:
+        return verdict
+    same_batches = stability.same_batches or "negative_flips" in result.flips
+    return beside_noise(verdict, limit, _flips_between(stability._against_itself), same_batches)
+
+
+def _flips_between(stability: StabilityResult) -> float:
+    pairs = (~torch.eye(len(stability.probs), dtype=torch.bool)).nonzero().t()
+    sums = changes_in(stability._task.tally(stability._answers), ["negative_flips"], *pairs)
+    return float(change_means(sums, warn=False)["negative_flips"])
 
 
 def _fault(stability: StabilityResult | None) -> str:
@@ -55,7 +74,10 @@ def _on_all_items(result: StudyResult, limit: Limit) -> Verdict:
     task, answers, name = stability._task, stability._answers, limit.measure
     if name in task.qualities(answers) and name not in values:
         values[name] = fmean(quality_of(task, name, answers, member) for member in range(len(answers.values)))
-    return limit.verdict(values, _fault(stability))
+    verdict, noise = limit.verdict(values, _fault(stability)), stability.sampling_noise
+    if noise is None or name in task.qualities(answers):
+        return verdict
+    return beside_noise(verdict, limit, noise[name].mean, stability.same_batches)
 
 
 def _groups(stability: StabilityResult) -> dict[str, tuple[int, dict[str, float]]]:

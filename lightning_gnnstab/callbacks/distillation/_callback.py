@@ -105,10 +105,15 @@ class DistillationCallback(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._run = Run(self._settings, trainer, models_in(pl_module), self._place)
+        self._run.begin_epoch()  # a fit that resumes within an epoch calls no hook for it
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert self._run is not None
+        self._run.begin_epoch()
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         assert self._run is not None
-        self._run.begin_batch(self._settings.weight_in(trainer.current_epoch), batch_idx)
+        self._run.begin_batch(self._settings.weight_in(trainer.current_epoch), batch, batch_idx)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -147,7 +152,7 @@ class DistillationCallback(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._run is not None:
-            self._run.end_batch()
+            self._run.close()
         self._run = None
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ..._checks import warn
 from ..._shortcuts import shortcuts_allowed
+from ...data import Loaders, Located
 from ...model import method_replaced, task_of
 from ...numerics import derive
 from ...predictions import Predictor, leading_adapter
@@ -21,7 +22,7 @@ from ._objective import Objective
 from ._scale import Scale, output_of
 from ._settings import Settings
 from ._student import Student
-from ._teachers import Question, teacher_for
+from ._teachers import Question, RecordedTeacher, teacher_for
 from ._unlabelled import UnlabelledBatches
 
 
@@ -39,14 +40,29 @@ class Run:
         self.unlabelled = (
             None if options.unlabelled is None else UnlabelledBatches(options.unlabelled, options.seed, **place)
         )
-        self._replacements = ExitStack()
+        self._replacements, self._samplers = ExitStack(), dict[int, Any]()
+        self._located: Located | None = None
         self._weight, self._seed, self._unlabelled_batch = 0.0, 0, None
         self._terms: list[Tensor] = []
         self._validated: list[tuple[Tensor, int]] = []
         self._was_active = self._has_matched = self._has_warned = False
 
-    def begin_batch(self, weight: float, batch_idx: int) -> None:
+    def begin_epoch(self) -> None:
+        self._teacher.next_epoch()
+        self.close()
+        if isinstance(self._teacher, RecordedTeacher):
+            self._located = Located(Loaders(self._trainer), self._samplers)
+
+    def close(self) -> None:
         self.end_batch()
+        if self._located is not None:
+            self._located.close()
+        self._located = None
+
+    def begin_batch(self, weight: float, batch: Any, batch_idx: int) -> None:
+        self.end_batch()
+        if self._located is not None and any(self._located.samplers):
+            self._located.split(batch, batch_idx, 0)
         if not weight:
             return
         trainer, self._weight, self._was_active = self._trainer, weight, True
@@ -64,7 +80,7 @@ class Run:
 
     def end_epoch(self) -> Tensor | None:
         """The mean term, if this epoch had a weight."""
-        self.end_batch()
+        self.close()
         terms, was_active, self._terms, self._was_active = self._terms, self._was_active, [], False
         if not was_active:
             return None
@@ -119,7 +135,7 @@ class Run:
             partial(Question, adapter=student.adapter, scale=student.watch.scale),
             chosen_rows(options.rows, student.adapter, batch, len(raw)),
         )
-        questions = [ask(batch, raw, rows=rows, needs_labels=bool(options.correct_weight))]
+        questions = [ask(batch, raw, rows=rows, needs_labels=bool(options.correct_weight), is_of_step=True)]
         further = [] if self._unlabelled_batch is None else [(self._unlabelled_batch, True)]
         if options.drop_edges:
             seeds = [derive(self._seed, "edges", copy) for copy in range(options.num_copies)]

@@ -38,7 +38,15 @@ def output_of(
 
     Layers of the classes in ``training`` are in that mode, but without dropout. ``None`` is plain evaluation.
     """
-    with isolated(model, **options) as running, nullcontext() if training is None else _WithoutDropout():
+    with isolated(model, **options) as running:
+        return isolated_output(running, adapter, batch, training)
+
+
+def isolated_output(
+    running: nn.Module, adapter: ModelAdapter, batch: Any, training: Collection[type] | None
+) -> tuple[Tensor, bool]:
+    """The same of a model that is isolated already."""
+    with nullcontext() if training is None else _WithoutDropout():
         for layer in running.train().modules() if training else ():
             layer.training = type(layer) in (training or ())
         before = [each.detach().clone() for each in running.buffers() if training and each.numel() <= SMALL]

@@ -41,6 +41,9 @@ class Student:
         rewind, may_reuse = rng_restorer(self._device), self._reuses and shortcuts_allowed()
         self.is_checking = self._checks.is_due()
         calls = StepCalls(self.model, "never" if not may_reuse else "check" if self.is_checking else "always")
+        held = {
+            name: value for name, value in vars(self.model).items() if value is None or type(value) in (Tensor, tuple)
+        }
         with nullcontext() if self._is_compiled else calls.recording():
             result = run()
 
@@ -51,6 +54,8 @@ class Student:
             also_watched = Watched(own)
             with forked_rng(self._device), leaving_no_trace(self.model), calls.replaying(loss):
                 rewind()
+                if self.adapter.forward is not None:  # it may read a hidden state, which the step has moved on
+                    vars(self.model).update(held)
                 raw = raw_output(self.adapter, self.model, own, clone=False)
             if not self._has_stepped and calls.had_other_inputs and self.adapter.forward is None:
                 _warn_of_other_inputs(self.model)

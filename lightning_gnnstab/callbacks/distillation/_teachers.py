@@ -6,17 +6,18 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from ..._checks import warn
-from ...graph import is_sampled
+from ...graph import ROOT
 from ...measures import differ
 from ...model import ModelAdapter, Rows, attributes_read, device_of, locate, task_of
 from ...predictions import Alignment, Meeting, Outputs, Predictor, Source, copy_of
 from ._cache import AnswerCache
-from ._labels import graph_of, rows_with_training_labels, training_labels
-from ._scale import Scale, output_of, scaling_classes
+from ._labels import graph_of, has_seeds, rows_with_training_labels, training_labels
+from ._scale import Scale, isolated_output, output_of, scaling_classes
+from ._teacher_memory import TeacherMemory
 from ._teacher_state import TeacherState
 
 _IF_GROWN = (
@@ -38,6 +39,8 @@ class Question:
     needs_labels: bool = False
     recurs: bool = True
     """Whether a later epoch may bring the same input."""
+    is_of_step: bool = False
+    """Whether it is the training step's own batch."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +78,9 @@ class RecordedTeacher:
         batch, adapter = asked.batch, asked.adapter
         found = rows_with_training_labels(adapter, batch, asked.raw.shape)
         found = found if asked.rows is None else found.keeping(asked.rows)
-        if adapter.level == "node" and is_sampled(graph_of(batch, adapter)):  # the others lack neighbours
-            found = found.keeping(found.rows < found.store["batch_size"])
+        if adapter.level == "node" and has_seeds(found.store, "node"):  # the others lack neighbours
+            store = found.store
+            found = found.keeping(store[ROOT][found.rows] if ROOT in store else found.rows < store["batch_size"])
         student = Source("module", None, adapter), asked.raw[None, found.rows]
         found, (sides,) = self._meeting.outputs(found, [[student, *((each, None) for each in self._records)]])
         alignment = Alignment(sides)
@@ -89,6 +93,9 @@ class RecordedTeacher:
 
     def next_batch(self) -> None:
         """Nothing is kept."""
+
+    def next_epoch(self) -> None:
+        """It has no state."""
 
     def end_first_epoch(self) -> None:
         self._is_first_epoch = False
@@ -108,7 +115,7 @@ class ModelTeacher:
         self._cache, self._of_this_batch = AnswerCache(cache_bytes), AnswerCache(cache_bytes * (num_students > 1))
         self._in_training: list[set[type]] = [set() for _ in self._given]
         self._read: dict[tuple[str, ...], set[str] | None] = {}
-        self._has_answered = False
+        self._has_answered, self._memory = False, TeacherMemory()
 
     def _place(self) -> None:
         device = self._device
@@ -119,11 +126,16 @@ class ModelTeacher:
         """As with a moving average."""
         if self._state.changed():
             self._place()
+            self._memory.teacher_changed()
             self._cache.clear()
             self._of_this_batch.clear()
 
     def next_batch(self) -> None:
         self._of_this_batch.clear()
+        self._memory.next_batch()
+
+    def next_epoch(self) -> None:
+        self._memory.restart()
 
     def use_training_scale(self, batch: Any, adapter: ModelAdapter) -> bool:
         """Answer as the models do in training, but without chance. Returns whether that makes a difference."""
@@ -140,7 +152,12 @@ class ModelTeacher:
         self._follow()
         batch, raw, adapter = asked.batch, asked.raw, asked.adapter
         cache = self._cache if asked.recurs else self._of_this_batch
-        goals = cache.get(batch, self._attributes_read(batch), adapter, partial(self._ask, batch, adapter))
+        kept, ask = partial(cache.get, batch, self._attributes_read(batch), adapter), partial(self._ask, batch, adapter)
+        if asked.is_of_step:
+            goals = self._memory.answers(self._models, partial(ask, carries=True), ask, kept)
+        else:
+            self._memory.refuse("it answers for those alone. Leave out `drop_edges`, `unlabelled` and `log_validation`")
+            goals = kept(ask)
         if len(goals) != len(raw):
             raise ValueError(
                 f"The teacher's output has {len(goals):,} rows, and the student's {len(raw):,}. Select the same part "
@@ -171,13 +188,16 @@ class ModelTeacher:
             self._read[keys] = None if None in each else set().union(*filter(None, each))
         return self._read[keys]
 
-    def _ask(self, batch: Any, student: ModelAdapter, seed: int = 0) -> Tensor:
+    def _ask(self, batch: Any, student: ModelAdapter, seed: int = 0, carries: bool = False) -> Tensor:
         outputs = []
-        for model, source, training in zip(self._models, self._sources, self._in_training, strict=True):
-            adapter = source.beside(student)
+        for number, (model, source) in enumerate(zip(self._models, self._sources, strict=True)):
+            adapter, training = source.beside(student), self._in_training[number] or None
             try:
                 with self._guard.kept():
-                    raw = output_of(model, adapter, batch, training or None, seed=seed)[0]
+                    if carries:
+                        raw = self._memory.run(number, model, partial(_raw_of, adapter, batch, training))
+                    else:
+                        raw = output_of(model, adapter, batch, training, seed=seed)[0]
             except (IndexError, RuntimeError) as error:
                 error.add_note(f"That happened in the teacher, {type(model).__name__}. {_IF_GROWN}")
                 raise
@@ -197,7 +217,7 @@ class ModelTeacher:
     def _check_same_links(self, batch: Any, adapter: ModelAdapter, answers: Tensor) -> None:
         if adapter.level != "edge":
             return
-        _, store = locate(graph_of(batch, adapter), len(answers), adapter.level, adapter.target)
+        _, store = locate(graph_of(batch, adapter, len(answers)), len(answers), adapter.level, adapter.target)
         if "edge_label_index" in store and store["edge_label_index"].size(-1) == len(answers):
             return
         again = self._ask(batch, adapter, seed=1)
@@ -207,6 +227,10 @@ class ModelTeacher:
                 "not the student's. Score the batch's links alone, with "
                 "`adapter=ModelAdapter(forward=lambda module, data: ...)`."
             )
+
+
+def _raw_of(adapter: ModelAdapter, batch: Any, training: set[type] | None, model: nn.Module) -> Tensor:
+    return isolated_output(model, adapter, batch, training)[0].clone()
 
 
 def teacher_for(teacher: Predictor, students: Predictor, cache_bytes: int) -> RecordedTeacher | ModelTeacher:

@@ -1,12 +1,14 @@
 """The loaders of a Lightning loop, and which part of a step's batch comes from which."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from lightning.fabric.utilities.data import sized_len
 from lightning.pytorch import Trainer
 
 from .._compat import loaders_in_use
+from ._samplers import Sampler
 
 
 class Loaders:
@@ -29,6 +31,11 @@ class Loaders:
                 f"{owner} cannot tell when a loader without a length starts again in the mode 'max_size_cycle', and "
                 "would count its items twice. Give it a `__len__`, or use the mode 'max_size' or 'sequential'."
             )
+
+    @property
+    def are_combined(self) -> bool:
+        """Whether a step takes a container with a batch of each."""
+        return self._mode != "sequential"
 
     @property
     def _cycles(self) -> bool:
@@ -63,3 +70,26 @@ class Loaders:
 
 def _is_row(batch: Any, length: int) -> bool:
     return isinstance(batch, list | tuple) and len(batch) == length
+
+
+class Located:
+    """Lets the batches of the running loop know their place in the whole graph, from now until ``close``.
+
+    Workers have started before any hook, so the parts that they cut stay without their nodes' numbers.
+    """
+
+    def __init__(self, loaders: Loaders, known: dict[int, tuple[Any, Sampler | None]]) -> None:
+        """``known`` keeps what was found out about each loader for later loops."""
+        self._stack, self._loaders = ExitStack(), loaders
+        for loader in (loader for loader in loaders.each if id(loader) not in known):
+            known[id(loader)] = loader, Sampler.of(loader)
+        self.samplers = [known[id(loader)][1] for loader in loaders.each]
+        for sampler in (each for each in self.samplers if each and each.needs_numbers):
+            self._stack.enter_context(sampler.numbering())
+
+    def split(self, batch: Any, batch_idx: int, dataloader_idx: int) -> dict[int, Any]:
+        parts = self._loaders.split(batch, batch_idx, dataloader_idx)
+        return {at: part if (own := self.samplers[at]) is None else own.located(part) for at, part in parts.items()}
+
+    def close(self) -> None:
+        self._stack.close()
