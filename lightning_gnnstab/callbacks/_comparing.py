@@ -13,7 +13,7 @@ from torch import Tensor
 from .._checks import warn
 from ..data import Loaders, Stage
 from ..measures import Sums
-from ..model import QueryNumbers, Rows, decision_of, raw_output, task_of
+from ..model import QueryNumbers, Rows, decision_of, task_of
 from ..predictions import (
     Finder,
     FirstServings,
@@ -106,7 +106,7 @@ class ComparingCallback(EvaluationCallback):
         assert self._memories is not None
         self._prepare(module)
         adapter = self._state.sides[0].sources[0].adapter
-        self._memories.after_step(lambda model: raw_output(adapter, model, batch), (batch, *self._step_numbers))
+        self._memories.after_step(adapter, (batch, *self._step_numbers))
         if self._memories.has_state and Loaders(module.trainer).are_combined:
             raise NotImplementedError(
                 f"{type(self).__name__} cannot follow a model with state through a step that takes the batches of a "

@@ -13,14 +13,16 @@ from .._checks import warn
 from .._compat import TRAINER
 from .._shortcuts import SpotChecks, shortcuts_allowed
 from ..data import Stage
-from ..graph import private_copy
+from ..graph import private_copy, with_tensors
 from ..model import (
     Answer,
     Memories,
+    ModelAdapter,
     State,
     answers_differ,
     isolated,
     method_replaced,
+    raw_output,
     standing_in,
     unwrap,
     weights_of,
@@ -77,17 +79,21 @@ class SteppedMemories(Memories):
         self._has_copied, self._missed_some = True, self._missed_some or not watched
         self._num_batches += 1
 
-    def after_step(self, answer: Answer, step: tuple[Any, ...]) -> None:
-        """``step`` has its arguments as they were before it."""
+    def after_step(self, adapter: ModelAdapter, step: tuple[Any, ...]) -> None:
+        """``step`` has its arguments as they were before it.
+
+        The model is asked about other values than the batch's, since what it kept of those may be what it would assume.
+        """
         self._step = step
         changed = [model for model, state in self._before.items() if not self.has_state and state.has_changed()]
         if not changed:
             return
         model, self._steps_change = changed[0], True
-        then, now = (_tried(model, state.copied(), answer) for state in (self._before[model], State.of(model)))
-        self.has_state = (then is None) != (now is None) or (
-            then is not None and now is not None and answers_differ(then, now)
-        )
+        for batch in (with_tensors(step[0], lambda value: value / 2 if value.is_floating_point() else value), step[0]):
+            then, now = (_tried(model, state, adapter, batch) for state in (self._before[model], State.of(model)))
+            if then is not None or now is not None:
+                self.has_state = then is None or now is None or answers_differ(then, now)
+                break
         if self.has_state and self._missed_some:
             warn(
                 f"The {self._loop} step of {type(model).__name__} has begun to change what it answers. From now on "
@@ -190,7 +196,11 @@ def _call_hooks(model: nn.Module, *calls: tuple[Any, ...]) -> None:
         call_with_arity(getattr(model, name), *arguments)
 
 
-def _tried(model: nn.Module, state: State, answer: Answer) -> Tensor | None:
-    with suppress(Exception), state.in_place(), isolated(model):  # a real fault comes again when it is measured
-        return answer(model).clone()
+def _tried(model: nn.Module, state: State, adapter: ModelAdapter, batch: Any) -> Tensor | None:
+    with (
+        suppress(Exception),
+        state.copied().in_place(),
+        isolated(model),
+    ):  # a real fault comes again when it is measured
+        return raw_output(adapter, model, batch).clone()
     return None

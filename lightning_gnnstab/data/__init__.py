@@ -7,6 +7,7 @@ from ._data_modules import (
     held_out_loader,
     held_out_stage,
     is_data_module,
+    prepare,
     same_split,
     set_up,
     users_loader,

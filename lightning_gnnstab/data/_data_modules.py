@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import torch
 from torch.utils.data import DataLoader
-from torch_geometric.data.lightning import LightningLinkData, LightningNodeData
+from torch_geometric.data.lightning import LightningNodeData
 
 from .._checks import check_choice, warn
 from ..numerics import forked_rng, rng_state
@@ -34,12 +34,18 @@ def _defines(data: Any, hook: str) -> bool:
     return vars(data).get(hook, getattr(type(data), hook)) not in (getattr(_base_of(data), hook), None)
 
 
+def prepare(data: Any) -> None:
+    """Outside a Trainer. For a whole graph, PyG's own hook only asserts that there is one."""
+    is_pygs_own = type(data).prepare_data is LightningNodeData.prepare_data
+    if not is_pygs_own or data.loader != "full":
+        data.prepare_data()
+
+
 def set_up(data: Any, stage: str) -> bool:
     """Under the seed of every split. Returns whether anything was drawn."""
     with same_split():
         untouched = rng_state()
-        if not isinstance(data, LightningNodeData | LightningLinkData) or data.loader != "full":  # it needs a Trainer
-            data.prepare_data()
+        prepare(data)
         data.setup(stage)
         return rng_state() != untouched
 

@@ -38,6 +38,11 @@ class Items:
         return [sampler.origin for sampler in self._passes.samplers if sampler is not None]
 
     @property
+    def graphs(self) -> list[Any]:
+        """For each loader, the one that it cuts its batches from, or ``None``."""
+        return self._passes.graphs
+
+    @property
     def draws(self) -> bool:
         """Whether another pass may serve the items otherwise. Only of PyG's samplers is that known before a pass."""
         return self._passes.can_repeat and (self._passes.drew or any(origin.draws for origin in self.origins))

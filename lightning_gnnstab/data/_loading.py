@@ -100,6 +100,12 @@ class Passes:
         self.samplers, self.drew = [Sampler.of(part) for part in self._parts], False
 
     @property
+    def graphs(self) -> list[Any]:
+        """For each loader, the one that it cuts its batches from, if it shows that."""
+        pairs = zip(self._parts, self.samplers, strict=True)
+        return [getattr(part, "data", None) if sampler is None else sampler.origin.graph for part, sampler in pairs]
+
+    @property
     def can_repeat(self) -> bool:
         return not any(isinstance(part, Iterator) for part in self._parts)
 

@@ -80,10 +80,11 @@ def _origin(loader: Any, holder: Any) -> Origin | None:
     return Origin(name, "events", loader.data, False, True) if isinstance(loader, pyg.TemporalDataLoader) else None
 
 
-def _cannot_be_sliced(store: Any, key: str) -> bool:
-    value = store[key]
-    is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype.kind in "OUSM")
-    return is_list and (store.is_node_attr(key) or store.is_edge_attr(key))
+def _cannot_be_cut(store: Any, key: str, holder: Any) -> bool:
+    value, fails_on_lists = store[key], isinstance(holder, pyg.NodeLoader | pyg.LinkLoader | pyg.ClusterData)
+    is_text = isinstance(value, np.ndarray) and value.dtype.kind in "OUSM"
+    is_unfit = is_text or (fails_on_lists and isinstance(value, list | tuple))
+    return is_unfit and (store.is_node_attr(key) or store.is_edge_attr(key))
 
 
 class Sampler:
@@ -116,10 +117,9 @@ class Sampler:
 
     def _prepare(self, given: Any) -> Any:
         graph, holder = copy.copy(given), self._holder
-        if isinstance(holder, pyg.NodeLoader | pyg.LinkLoader | pyg.ClusterData):
-            for store in {id(each): each for each in (*graph.node_stores, *graph.edge_stores)}.values():
-                for key in [key for key in store if _cannot_be_sliced(store, key)]:
-                    del store[key]
+        for store in (*graph.node_stores, *graph.edge_stores):
+            for key in [key for key in store if _cannot_be_cut(store, key, holder)]:
+                del store[key]
         for store in graph.node_stores if self.needs_numbers else ():
             is_permuted = isinstance(holder, pyg.ClusterData)
             store[_NUMBER] = holder.partition.node_perm if is_permuted else torch.arange(store.num_nodes)

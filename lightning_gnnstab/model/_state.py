@@ -33,7 +33,7 @@ def _of_the_framework() -> frozenset[str]:
 
 def _is_attribute(name: str, value: Any) -> bool:
     is_internal = name in _of_the_framework() or name.startswith(LAYER_INTERNALS) or name.endswith(HOOKS)
-    return not is_internal and not callable(value)
+    return not is_internal and (not callable(value) or _keeps_tensors(value))
 
 
 def _is_weight(name: str, value: Any) -> bool:
@@ -104,14 +104,15 @@ class State:
     held: list[_Held]
 
     @classmethod
-    def of(cls, model: nn.Module, *, weights: bool = True) -> Self:
+    def of(cls, model: nn.Module) -> Self:
         """It shares the model's tensors."""
         held: list[_Held] = []
         for layer in (layer for layer in model.modules() if not is_lazy_layer(layer)):
             is_metric, is_scripted = isinstance(layer, Metric), isinstance(layer, torch.jit.ScriptModule)
             held.append(_Held.of(own_buffers(layer), lambda name, value: True, is_metric))
-            held += [] if is_scripted else [_Held.of(vars(layer), _is_attribute, is_metric)]
-            held += [_Held.of(own_parameters(layer), _is_weight, is_metric)] if weights and not is_scripted else []
+            if not is_scripted:
+                held.append(_Held.of(vars(layer), _is_attribute, is_metric))
+                held.append(_Held.of(own_parameters(layer), _is_weight, is_metric))
         seen = {id(each.holder) for each in held}
         for outer in held:  # it grows
             values = list(outer.values) if outer.is_searched else []
@@ -125,7 +126,10 @@ class State:
         return cls(held)
 
     def copied(self, which: Literal["all", "small"] = "all", *, with_gradients: bool = False) -> Self:
-        """With tensors of its own, which may be written to. Those that are one in the model are one here."""
+        """With tensors of its own, which may be written to. Those that are one in the model are one here.
+
+        ``with_gradients``, the weights that are trained stay the model's own.
+        """
         copies: dict[int, Any] = {}
 
         def copy(value: Any) -> Any:
@@ -136,11 +140,11 @@ class State:
                 return value
             if (value.numel() if is_tensor else value.size) > SMALL and which == "small":
                 return value
-            if with_gradients and isinstance(value, nn.Parameter):
+            if with_gradients and isinstance(value, nn.Parameter) and value.requires_grad:
                 return value
             if id(value) not in copies:
                 own = value.clone() if is_tensor else value.copy()
-                copies[id(value)] = nn.Parameter(own, False) if isinstance(value, nn.Parameter) else own
+                copies[id(value)] = nn.Parameter(own, value.requires_grad) if isinstance(value, nn.Parameter) else own
                 getattr(copies[id(value)], "__dict__", {}).update(getattr(value, "__dict__", {}))
             return copies[id(value)]
 

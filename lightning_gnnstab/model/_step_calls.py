@@ -86,7 +86,7 @@ def _switches(attributes: Attributes) -> Attributes:
 
 
 def _rewinder(module: nn.Module) -> Callable[[], AbstractContextManager[None]]:
-    rewind_rng, state = rng_restorer(device_of(module)), State.of(module, weights=False).copied(with_gradients=True)
+    rewind_rng, state = rng_restorer(device_of(module)), State.of(module).copied(with_gradients=True)
 
     def rewound() -> AbstractContextManager[None]:
         rewind_rng()

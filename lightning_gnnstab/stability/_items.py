@@ -18,7 +18,7 @@ from ._structure import node_statistics
 
 def _sampled_graph(items: Items) -> Any:
     """The graph whose nodes the batches number, if the loaders show it."""
-    graphs = [origin.graph for origin in items.origins] or [getattr(items.source, "data", None)]
+    graphs = items.graphs
     if any(other is not graphs[0] for other in graphs):
         raise ValueError(
             "`data` has several loaders that do not all sample from one graph, so a node id would mean several "

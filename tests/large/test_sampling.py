@@ -87,7 +87,9 @@ def test_records_alone_and_a_whole_graph_show_the_records_floor(big):
     study = gs.examine([model, model_of(0)], sampled(big, batch_size=400), reference=record, explainers=[])
     assert study.flips["sampling_churn"] == pytest.approx(study.flips["churn"], abs=0.04)
     assert "more `draws`" in gs.study.check_limits(study, max_negative_flips=0.01)[0].reason
-    logged = make_trainer(gs.ChurnCallback(record)).validate(model, pyg.DataLoader([big]), verbose=False)[0]
+    logged = make_trainer(gs.ChurnCallback(record)).validate(
+        KINDS["random parts"].net(0), pyg.DataLoader([big]), verbose=False
+    )[0]
     assert logged["val/sampling_churn"] > 0.1
 
 
@@ -168,6 +170,8 @@ HOLDERS = {"list": list, "array": np.array, "series": pd.Series, "index": pd.Ind
 def test_strings_beside_a_sampler(name, holder):
     kind, data = KINDS[name], graph()
     data.user, data.team = (holder([f"{word}-{n % size}" for n in range(90)]) for word, size in (("u", 90), ("t", 4)))
+    if (name, holder) == ("clusters", np.array):  # `ClusterData` takes no array
+        data.user, data.team = tuple(data.user), tuple(data.team)
     loader, keys = kind.make(data), data.keys()
     numbered, named = (gs.record_predictions(kind.net(0), loader, id_key=key) for key in ("account", "user"))
     assert named.ids[0] == [f"u-{account - 7000}" for account in numbered.ids[0].tolist()]

@@ -7,6 +7,7 @@ import lightning as L
 import pytest
 import torch
 import torch.nn.functional as F
+from lightning.pytorch.callbacks import LambdaCallback
 from support.models import Curves, make_trainer
 from support.sweeps import crossed, sample_of
 from torch import nn
@@ -301,6 +302,25 @@ def test_a_teacher_with_state_answers_for_no_further_inputs():
         make_trainer(callback, limit_val_batches=0).fit(made(Hidden, 1), snapshots(3))
 
 
+def test_a_teacher_with_state_is_not_changed_within_an_epoch():
+    teacher = made(Hidden, 0)
+    change = LambdaCallback(on_train_batch_end=lambda *_: teacher.head.weight.data.mul_(0.9))
+    with pytest.raises(NotImplementedError, match="carries state.*between epochs"):
+        make_trainer(gs.DistillationCallback(teacher), change, limit_val_batches=0).fit(made(Hidden, 1), snapshots(3))
+
+
+@pytest.mark.parametrize("style", sample_of([InLargeBuffer, InWindow], [InWindow]))
+def test_further_passes_leave_a_students_state_alone(style):
+    def state_after(*callbacks):
+        student = made(style, 1)
+        student.configure_optimizers = lambda: torch.optim.SGD(student.parameters(), 0.0)
+        make_trainer(*callbacks, max_epochs=1).fit(student, snapshots(3), snapshots(2, 3))
+        return all_of(student), torch.cat(student.said)
+
+    callback = gs.DistillationCallback(GCNConv(WIDTH, 3), drop_edges=0.2, log_validation=True)
+    torch.testing.assert_close(state_after(callback), state_after(), rtol=0, atol=0)
+
+
 class TGN(L.LightningModule):
     """After PyG's example: the step scores a link and a negative, and then tells the memory and the neighbours."""
 
@@ -367,7 +387,10 @@ def test_tgn_is_recorded_with_its_memory_running_on(nodes):
 
 def test_tgns_churn_is_that_of_its_steps():
     def fit(*callbacks):
-        model, held_out = made(TGN, 0), list(stream(60, 120))
+        model, held_out = (
+            made(TGN, 0),
+            torch.utils.data.DataLoader(list(stream(60, 120)), collate_fn=lambda one: one[0]),
+        )
         make_trainer(*callbacks, num_sanity_val_steps=0).fit(model, stream(0, 60), held_out)
         return model
 

@@ -146,6 +146,8 @@ class Program:
             | {"reads globals"}
             | self.student_habits & {"norm"}
         )
+        self.has_state = bool(self.teacher_habits & {"counts", "remembers"})
+        """It then runs on through each epoch, and the teacher may be changed only between them."""
 
     def __repr__(self):
         return f"Program({self.seed})"
@@ -168,7 +170,8 @@ class Program:
             if trainer.global_step > self.from_step:
                 self.change(teacher, module.net)
 
-        callbacks = [LambdaCallback(on_train_batch_end=change)]
+        hook = "on_train_epoch_end" if self.has_state else "on_train_batch_end"
+        callbacks = [LambdaCallback(**{hook: change})]
         if by_hand:
             module.teachers = [teacher]
         else:
@@ -193,7 +196,7 @@ class Student(L.LightningModule):
     def forward(self, x, edge_index, kind):
         return self.net(x, edge_index, kind)
 
-    def training_step(self, batch):
+    def training_step(self, batch, index):
         program, came = self.program, batch.clone()
         if program.write and self.global_step >= program.from_step:
             program.write(batch.x)
@@ -202,8 +205,10 @@ class Student(L.LightningModule):
         loss = F.mse_loss(out, batch.y) if program.is_regression else F.cross_entropy(out, batch.y)
         for teacher in self.teachers:
             out = self(came.x, came.edge_index, came.kind) if program.write else out
+            if not index or not program.has_state:
+                self.running = [copy.deepcopy(teacher).eval()]
             with torch.no_grad():
-                goal = copy.deepcopy(teacher).eval()(came.x.clone().to(teacher.head.weight), came.edge_index, came.kind)
+                goal = self.running[0](came.x.clone().to(teacher.head.weight), came.edge_index, came.kind)
             goal = (goal if self.net.unit is None else (goal - self.net.unit[1]) / self.net.unit[0]).to(out)
             kl = F.kl_div(out.log_softmax(1), goal.log_softmax(1), reduction="batchmean", log_target=True)
             loss = (loss + 2 * (F.mse_loss(out, goal) if program.is_regression else kl)) / 3

@@ -12,14 +12,14 @@ from torch import Tensor, nn
 from ..._checks import warn
 from ..._shortcuts import shortcuts_allowed
 from ...data import Loaders, Located
-from ...model import method_replaced, task_of
+from ...model import State, method_replaced, task_of
 from ...numerics import derive
 from ...predictions import Predictor, leading_adapter
 from ...training import call_with_arity, gathered
 from ._dropped_edges import with_dropped_edges
 from ._labels import chosen_rows, settled
 from ._objective import Objective
-from ._scale import Scale, output_of
+from ._scale import Scale
 from ._settings import Settings
 from ._student import Student
 from ._teachers import Question, RecordedTeacher, teacher_for
@@ -101,7 +101,7 @@ class Run:
         self._teacher.next_batch()
         for student in self._students:
             scale = student.watch.scale
-            raw = output_of(student.model, student.adapter, batch, scale.classes or None)[0]
+            raw = student.evaluated(batch)
             adapter = student.adapter if student in self._settled else settled(student.adapter, batch, raw)
             lesson = self._teacher.lesson(Question(batch, raw, adapter, scale))
             each = task_of(adapter).mismatch(lesson.outputs, lesson.goals, self._options.temperature)
@@ -151,7 +151,8 @@ class Run:
 
     def _scale_of(self, student: Student, batch: Any) -> Scale:
         """Where no line leads from one scale to the other, the teacher must answer on its own training scale."""
-        scale, described = Scale.of(student.model, student.adapter, batch), self._options.teacher_adapter
+        with State.of(student.model).copied().in_place():
+            scale, described = Scale.of(student.model, student.adapter, batch), self._options.teacher_adapter
         is_described = described is not None and (described.forward is not None or described.output == "probs")
         if not scale.classes or (
             not is_described and (scale.line or self._teacher.use_training_scale(batch, student.adapter))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,9 +12,9 @@ from ..._checks import warn
 from ..._shortcuts import SpotChecks, shortcuts_allowed
 from ...graph import private_copy
 from ...identity import SMALL, alike, kept_copy, leaves_of
-from ...model import ModelAdapter, StepCalls, Watched, device_of, leaving_no_trace, raw_output
+from ...model import Memories, ModelAdapter, State, StepCalls, Watched, device_of, leaving_no_trace, raw_output
 from ...numerics import forked_rng, rng_restorer
-from ._scale import ScaleWatch
+from ._scale import ScaleWatch, isolated_output
 
 
 class Student:
@@ -28,6 +29,7 @@ class Student:
         self.watch, self.is_checking = ScaleWatch(model), False
         self._is_compiled = "training_step" in vars(model)  # Lightning puts the compiled method there
         self._checks, self._reuses, self._has_stepped = SpotChecks(), True, False
+        self._memories, self._writes_to_itself = Memories(), False
         self._changes_batches = False
         """Whether the step or the model writes into a batch's tensors. Only then does each pass get its own."""
 
@@ -80,9 +82,19 @@ class Student:
             for own, kept in chosen
         )
 
+    def evaluated(self, batch: Any) -> Tensor:
+        """The raw output without chance, on the training scale."""
+        self._memories.restart()
+        ask = partial(isolated_output, adapter=self.adapter, batch=batch, training=self.watch.scale.classes or None)
+        return self._memories.answer(None, self.model, None, lambda model: ask(model)[0])
+
     def output_on(self, batch: Any, seed: int) -> Tensor:
-        with forked_rng(self._device, seed), leaving_no_trace(self.model):
-            return raw_output(self.adapter, self.model, batch, clone=self._changes_batches or self.is_checking)
+        state = State.of(self.model) if self._writes_to_itself or self.is_checking else None
+        with nullcontext() if state is None else state.copied(with_gradients=True).in_place():
+            with forked_rng(self._device, seed), leaving_no_trace(self.model):
+                raw = raw_output(self.adapter, self.model, batch, clone=self._changes_batches or self.is_checking)
+            self._writes_to_itself |= state is not None and state.has_changed()
+        return raw
 
 
 def _warn_of_other_inputs(model: nn.Module) -> None:

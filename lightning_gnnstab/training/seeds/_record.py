@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ...data import same_split
+from ...data import prepare, same_split
 from ...identity import (
     Fingerprint,
     describe,
@@ -45,7 +45,7 @@ def loaders_of(run: SeedRun, module: Any) -> dict[str, Any]:
         return {"train": run.data["train_dataloaders"], "val": run.data["val_dataloaders"]}
     if source is None:
         run.attach(source := module)
-    source.prepare_data()
+    prepare(source)
     source.setup("fit")
     hooks = {"train": "train_dataloader", "val": "val_dataloader"}
     return {split: getattr(source, hook)() for split, hook in hooks.items() if overrides(source, hook)}
