@@ -22,6 +22,7 @@ BLOCKS = {
 
 
 WITH_CODE = [name for name, blocks in BLOCKS.items() if any(kind != "sh" for kind, _ in blocks)]
+WITH_CODE.remove("large.md")  # it needs PyG's samplers, and runs in `tests/large`
 
 
 @pytest.mark.parametrize("name", sample_of(WITH_CODE, ["README.md", "shipping.md", "explanations.md"]))

@@ -176,8 +176,10 @@ class ComparingCallback(EvaluationCallback):
         running, *others = self._state.sides
         records = [source for side in others for source in side.sources if source.is_recorded]
         if self._wants_noise() and draws(self._located.samplers[loader]):
-            where = self._loaders[loader], loader, self._stage
-            return sampling_noise(trainer, running, self._reader(loader).adapter, *where, whole=bool(records))
+            adapter, where = self._reader(loader).adapter, (self._loaders[loader], loader, self._stage)
+            return sampling_noise(
+                trainer, running, adapter, *where, whole=bool(records) or task_of(adapter).has_queries
+            )
         return next((noise_in(each) for each in records if each.model.second_draw is not None), {})
 
     def _sampling(self, module: LightningModule, loader: int) -> dict[str, Tensor]:
