@@ -85,7 +85,8 @@ def node_values(graph: Any, store: Any, key: str, places: Tensor, option: str) -
         column = _of_size(_whole_column(graph, whole, key, option), key, whole.num_nodes, option)
         return take(column, numbers.cpu()[places])
     column = read_column(store, key, option)
-    if hasattr(store[key], "isna") and "n_id" in store and "ptr" not in store:  # PyG hands a pandas column on uncut
+    is_sampled = "n_id" in store and any("input_id" in each for each in graph.stores)
+    if is_sampled and hasattr(store[key], "isna"):  # PyG hands a pandas column on uncut
         return take(column, store["n_id"].cpu()[places])
     is_by_number = EVENTS in store and len(column) >= store.num_nodes
     return take(column if is_by_number else _of_size(column, key, store.num_nodes, option), places)
