@@ -1,7 +1,6 @@
 """Every operation that the package dispatches exists on MPS, and on CUDA in deterministic mode."""
 
-from contextlib import suppress
-from functools import cache, reduce
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from support import devices, reference
 from support.graphs import batch_of, graphs, loaders, node_graph
 from support.models import GraphNet, NodeNet, make_trainer
+from support.precision import NEWER_SWITCHES, coarsely, switches
 from support.predictions import close, floats, sample
 from support.sweeps import swept
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -30,6 +30,8 @@ NONDETERMINISTIC = {
     "bincount": lambda values, weights=None, *args: weights is not None,
     "scatter_reduce": lambda *args: args[4] == "prod",
 }
+# docs/limits.md names the torch that MPS needs.
+LATE_ON_MPS = ("unique_dim", "_embedding_bag", "index_copy") if torch.__version__ < "2.11" else ()
 
 
 @cache
@@ -52,7 +54,7 @@ class StrictDevice(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         name = operation.name().split("::")[1]
-        if not runs_on_mps(name):
+        if not runs_on_mps(name) and not name.startswith(LATE_ON_MPS):
             raise NotImplementedError(f"MPS has no {name}")
         if NONDETERMINISTIC.get(name.split(".")[0], lambda *args: False)(*args):
             raise RuntimeError(f"{name} is not deterministic on CUDA")
@@ -107,42 +109,24 @@ def test_training_watching_and_examining(level, tmp_path):
     assert result.stability.summary.num_items and all(value.isfinite() for value in trainer.callback_metrics.values())
 
 
-def switches():
-    """Torch's newer ones, and the older ones, which raise once they disagree with those."""
-    names = "", "cuda.matmul", "cudnn", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn"
-    found = {name: backend(name).fp32_precision for name in names}
-    with suppress(RuntimeError):
-        found["older matmul"] = torch.get_float32_matmul_precision()
-    with suppress(RuntimeError):
-        found["older cudnn"] = torch.backends.cudnn.allow_tf32
-    return found
-
-
-def backend(name):
-    return reduce(getattr, filter(None, name.split(".")), torch.backends)
-
-
-@pytest.fixture(params=["", "cuda.matmul", "mkldnn.matmul", "cudnn", "high", "medium"])
+@pytest.fixture(params=["high", "medium", *NEWER_SWITCHES])
 def coarse(request):
-    if request.param in ("high", "medium"):
-        torch.set_float32_matmul_precision(request.param)
-    else:
-        backend(request.param).fp32_precision = "tf32"
-    yield
-    torch.set_float32_matmul_precision("highest")
-    for name in ("", "cudnn", "cuda.matmul", "mkldnn.matmul"):
-        backend(name).fp32_precision = "none"
+    with coarsely(request.param):
+        yield
 
 
-@pytest.mark.parametrize(
-    ("device", "names"), [("cpu", "mkldnn.matmul mkldnn.conv"), ("cuda", "cuda.matmul cudnn.conv")]
-)
-def test_full_precision_under_each_switch(coarse, device, names):
+def test_full_precision_under_each_switch(coarse):
     before = switches()
-    with full_precision(torch.device(device)):
-        inside = switches()
-    assert {inside[name] for name in names.split()} <= {"ieee", "none"} and inside.keys() >= before.keys()
-    assert switches() == before
+    with full_precision(torch.device("cuda")):
+        on_a_gpu = switches()
+    with full_precision(torch.device("cpu")):
+        on_a_cpu = switches()
+    if NEWER_SWITCHES:
+        assert {on_a_gpu["cuda.matmul"], on_a_gpu["cudnn.conv"]} <= {"ieee", "none"}
+        assert {on_a_cpu["mkldnn.matmul"], on_a_cpu["mkldnn.conv"]} <= {"ieee", "none"}
+    else:  # there, "high" means nothing to a CPU
+        assert on_a_gpu == {"older matmul": "highest", "older cudnn": False} and on_a_cpu["older matmul"] != "medium"
+    assert on_a_gpu.keys() >= before.keys() <= on_a_cpu.keys() and switches() == before
 
 
 def coupled_scores():

@@ -13,6 +13,7 @@ import pytest
 import torch
 from support.graphs import batch_of, graphs, loaders, node_graph
 from support.models import GraphNet, NodeNet
+from support.precision import coarsely
 
 import lightning_gnnstab as gs
 from lightning_gnnstab import explanation
@@ -65,11 +66,9 @@ def started(work):
 def coarse_and_restless():
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-4)
-    torch.set_float32_matmul_precision("medium")
-    yield
+    with coarsely("medium"):
+        yield
     sys.setswitchinterval(interval)
-    torch.set_float32_matmul_precision("highest")
-    torch.backends.cuda.matmul.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
 
 
 @pytest.mark.parametrize("shared", [True, False], ids=["one model", "several models"])
