@@ -77,7 +77,9 @@ def _follow(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         return Scaled.of(out, out, None) if name == "argmax" else out
     if parts is out:
         return type(out)([_lost(name, part) for part in parts])
-    is_lookup = name == "getitem" and args[1] is codes[0] and codes[0].dtype != torch.bool
+    index = args[1] if name == "getitem" else None
+    index = index[0] if isinstance(index, tuple) and len(index) == 1 else index  # as older versions of torch pass it
+    is_lookup = index is codes[0] and codes[0].dtype != torch.bool
     is_lookup |= name == "index_select" and (args[1] if len(args) > 1 else kwargs["dim"]) == 0
     if name in ("embedding", "one_hot") or (is_lookup and not is_own):
         return _looked_up(name, codes[0], out)
