@@ -39,6 +39,8 @@ HOOKS = ("_hooks", "_hooks_with_kwargs", "_hooks_always_called")
 """How the names of a module's dicts of hooks end."""
 TRAINER = "_trainer"
 """Where a LightningModule keeps its Trainer."""
+TIMINGS = "_timing_cache"
+"""Where PyG's ``HeteroLinear`` keeps the speeds of pyg-lib's product and of its own. They give the same result."""
 LOGGING_TESTED_ON = ("2.6.",)
 """How the versions of Lightning begin on which :func:`log_like_first` may be used. It writes their inner state."""
 
@@ -254,10 +256,9 @@ def gradient_hooks(tensor: Tensor) -> dict[int, Any] | None:
     return tensor._backward_hooks
 
 
-def has_aliases(tensor: Tensor) -> bool:
-    """Whether another tensor lies in its memory, or autograd has saved it."""
-    memory = tensor.untyped_storage()
-    return tensor._use_count() > 1 or torch._C._storage_Use_Count(memory._cdata) > 2  # type: ignore[attr-defined]
+def is_held_by_torch(tensor: Tensor) -> bool:
+    """Whether it is the base of a view, or autograd has saved it."""
+    return tensor._use_count() > 1  # type: ignore[attr-defined]
 
 
 def has_gradient_hooks(tensor: Tensor) -> bool:

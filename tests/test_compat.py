@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, SubsetRandomSampler
 from torch_geometric import explain as pyg
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.explain.algorithm.utils import set_masks
-from torch_geometric.nn import GCNConv
+from torch_geometric.nn import GCNConv, HeteroLinear
 
 from lightning_gnnstab import _compat
 
@@ -205,6 +205,10 @@ def test_the_names_of_a_modules_own_dicts():
     assert vars(model)[_compat.TRAINER] is trainer
 
 
+def test_a_typed_linear_layer_has_its_timings():
+    assert vars(HeteroLinear(2, 2, 2))[_compat.TIMINGS] == {}
+
+
 def test_operations_on_lists():
     tensors = [torch.zeros(1), torch.zeros(4)]
     _compat.copy_each(tensors, [torch.ones(1), torch.ones(4)])
@@ -240,15 +244,13 @@ def test_gradient_hooks_can_be_set_aside():
     assert torch.autograd.grad(2 * weight, weight)[0] == 2
 
 
-@pytest.mark.parametrize(
-    "use", [torch.detach, lambda own: own[:1], lambda own: own * torch.ones(2, requires_grad=True)]
-)
-def test_aliases_of_a_tensor_are_seen(use):
+@pytest.mark.parametrize("use", [lambda own: own[:1], lambda own: own * torch.ones(2, requires_grad=True)])
+def test_a_tensor_that_torch_holds_is_seen(use):
     tensor = torch.ones(2)
     held = [use(tensor)]
-    assert _compat.has_aliases(tensor)
+    assert _compat.is_held_by_torch(tensor)
     held.clear()
-    assert not _compat.has_aliases(tensor)
+    assert not _compat.is_held_by_torch(tensor)
 
 
 @pytest.mark.filterwarnings("error:.*lr_scheduler.step")

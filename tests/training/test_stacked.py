@@ -69,7 +69,8 @@ ALIKE = [
     optimizing(partial(optim.RMSprop, momentum=0.5, centered=True)),
     optimizing(partial(optim.Adagrad, lr_decay=0.1)),
     *(optimizing(each, limit_val_batches=0) for each in (optim.NAdam, optim.RAdam, optim.Adamax, optim.Adadelta)),
-    *(optimizing(each, limit_val_batches=0) for each in (optim.Adafactor, styles.muon, styles.Normalised)),
+    *(optimizing(each, limit_val_batches=0) for each in (optim.Adafactor, styles.Normalised)),
+    *([optimizing(styles.muon, limit_val_batches=0)] if hasattr(optim, "Muon") else ()),
 ]
 
 

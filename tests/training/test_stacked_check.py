@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 import warnings
 from functools import partial
 
@@ -382,7 +383,18 @@ class Reordering(Net):
         self.order.numpy()[:] = self.head.bias.argsort().numpy()
 
 
+def scattering(self, data, loss):
+    """Along the columns, by each member's own index and by a common one, and of common values."""
+    logits = self.logits(data)
+    sums = torch.zeros(logits.shape).scatter_add_(-1, logits.argsort(1)[:, :2], logits[:, 1:])
+    sums.scatter_add_(1, data.y.view(-1, 1), logits[:, :1]).scatter_add_(
+        0, data.y.view(-1, 1) * 0, data.y.view(-1, 1) / 2
+    )
+    return loss + (sums * torch.arange(3)).square().mean()
+
+
 STACKED = {
+    "scattered sums": with_step(scattering),
     "a graph transformer": Transformer,
     "counts of labels": with_step(counting, counts=table(3)),
     "a large table of votes": with_step(voting, counts=table(2**16 + 1)),
@@ -421,6 +433,29 @@ def test_a_write_to_a_tensor_with_a_view_is_refused():
     kind = with_step(counting, counts=lambda: torch.zeros(3))
     with pytest.raises(NotImplementedError, match="`counts` is written to, and another tensor is a view of it"):
         quick(member, "stacked")
+
+
+def test_what_this_torch_has_no_rule_for_goes_in_turn_and_its_version_is_named():
+    reading_bits = with_step(lambda self, data, loss: loss * (1 + (self.head.bias.detach().view(torch.long) < 0).sum()))
+    try:
+        torch.func.vmap(lambda row: row.view(torch.long))(torch.ones(2, 2))
+    except RuntimeError:
+        with pytest.warns(UserWarning, match=f"in turn, not stacked: .*torch {re.escape(torch.__version__)} .*view"):
+            found = quick(reading_bits, "auto")
+    else:
+        found = quick(reading_bits, "stacked")
+    assert_alike(found, plainly(reading_bits))
+
+
+def test_a_new_tensor_that_is_filled_beside_an_alias_is_refused():
+    def filling(self, data, loss):
+        filled = torch.zeros(3)
+        alias = filled.detach()
+        filled.copy_(self.head.bias.detach())
+        return loss * (1 + alias.sum())
+
+    with pytest.raises(NotImplementedError, match="whose memory another tensor shares"):
+        quick(with_step(filling), "stacked")
 
 
 @pytest.mark.parametrize("seed", sample_of(range(50), range(4, 9)))

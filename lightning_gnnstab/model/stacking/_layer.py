@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torchmetrics import Metric, MetricCollection
 
-from ..._compat import BUFFERS, CHILDREN, FORWARD_PRE_HOOKS, HOOKS, PARAMETERS, TRAINER
+from ..._compat import BUFFERS, CHILDREN, FORWARD_PRE_HOOKS, HOOKS, PARAMETERS, TIMINGS, TRAINER
 from ...identity import SMALL, Watch, difference, kind_of
 from ._per_member import capture, of_member
 from ._refusal import CannotStack, NotBuiltYet, StackMore
@@ -27,8 +27,8 @@ def is_metric(module: nn.Module | None) -> bool:
 
 
 def entries_of(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """A layer's parameters, buffers, layers and plain attributes."""
-    entries = {name: value for name, value in attributes.items() if name not in _REGISTRIES}
+    """A layer's parameters, buffers, layers and plain attributes, as far as its results depend on them."""
+    entries = {name: value for name, value in attributes.items() if name not in (*_REGISTRIES, TIMINGS)}
     return entries | attributes[PARAMETERS] | attributes[BUFFERS] | attributes[CHILDREN]
 
 
@@ -78,7 +78,7 @@ class StackedLayer:
         common: dict[str, Sequence[Any]] = {}
         entries = [entries_of(vars(module)) for module in self.modules]
         self._lazy = any(isinstance(value, Tensor) and is_lazy(value) for own in entries for value in own.values())
-        outside = {*self._places, *(id(own.get(TRAINER)) for own in entries)}
+        outside = {*self._places, *(id(vars(each).get(name)) for each in self.modules for name in (TRAINER, TIMINGS))}
         for name in dict.fromkeys(name for own in entries for name in own if name != TRAINER):
             values = [own.get(name, _MISSING) for own in entries]
             if self._is_common(name, values):

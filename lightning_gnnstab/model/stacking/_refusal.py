@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Mapping
 
+import torch
 from torch import nn
 
 _LIBRARIES = ("torch", "torch_geometric", "torchmetrics", "lightning", "pytorch_lightning", "lightning_utilities")
@@ -24,7 +25,8 @@ def located(error: BaseException, layers: Mapping[str, nn.Module]) -> CannotStac
     """The reason, with the innermost layer and the last line of the user's code. ``layers`` are by their paths."""
     reason = str(error)
     if not isinstance(error, CannotStack):
-        reason = f"`torch.func.vmap` fails with {type(error).__name__}: {reason.strip().partition(chr(10))[0]}"
+        first_line = reason.strip().partition("\n")[0]
+        reason = f"the `torch.func.vmap` of torch {torch.__version__} fails with {type(error).__name__}: {first_line}"
     layer, line = f"in {type(layers['']).__name__}", ""
     for (frame, _), entry in zip(
         traceback.walk_tb(error.__traceback__), traceback.extract_tb(error.__traceback__), strict=True

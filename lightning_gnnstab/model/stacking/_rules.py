@@ -1,6 +1,7 @@
 """What torch's functions do inside a stacked call, where ``vmap`` alone would be silent, obscure or slow."""
 
 import os
+import weakref
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from pathlib import Path
@@ -11,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from ..._compat import as_stacked, has_aliases, stacked_values
+from ..._compat import as_stacked, is_held_by_torch, stacked_values
 from ._autocast import MISSED_BY_AUTOCAST, as_autocast_would
-from ._per_member import Deferred, Stacked
+from ._per_member import Deferred, Stacked, of_all_members
 from ._refusal import CannotStack
 
 _REFUSED = {
@@ -69,22 +70,25 @@ def _select_rows(source: Tensor, dim: int, index: Tensor) -> Any:
     return as_stacked(values.index_select(dim % source.dim() + 1, index))
 
 
-def _add_rows(into: Tensor, dim: int, index: Tensor, source: Any) -> Any:
-    """For an index that was broadcast from one number for each row, as PyG's is."""
-    if type(source) is not Tensor or not _is_common_index(index) or index.shape != source.shape or index.dim() < 2:
+def _scatter_add(into: Tensor, dim: int, index: Any, source: Any) -> Any:
+    """Older versions of torch have no rule for it, and would loop over the members."""
+    sums = stacked_values(into)
+    if sums is None or not all(type(each) is Tensor and each.dim() == into.dim() > 0 for each in (index, source)):
         return NotImplemented
-    sums, values = stacked_values(into), stacked_values(source)
-    whole_rows = dim % index.dim() == 0 and not any(index.stride()[1:]) and into.shape[1:] == source.shape[1:]
-    if sums is None or values is None or not whole_rows or not index.numel():
-        return NotImplemented
-    sums.index_add_(1, index.as_strided((len(index),), index.stride()[:1]), values)
+    dim, values = dim % into.dim(), of_all_members(source, len(sums))
+    # PyG broadcasts its index from one number for each row.
+    by_row = _is_common_index(index) and dim == 0 and index.dim() > 1 and not any(index.stride()[1:])
+    if by_row and index.numel() and index.shape == source.shape and into.shape[1:] == source.shape[1:]:
+        sums.index_add_(1, index.as_strided((len(index),), index.stride()[:1]), values)
+    else:
+        sums.scatter_add_(dim + 1, of_all_members(index, len(sums)), values)
     return into
 
 
 KERNELS: dict[Any, Callable[..., Any]] = {
     Tensor.index_select: _select_rows,
     torch.index_select: _select_rows,
-    Tensor.scatter_add_: _add_rows,
+    Tensor.scatter_add_: _scatter_add,
 }
 """Each takes the function's positional arguments, and gives its result or ``NotImplemented``."""
 
@@ -155,9 +159,12 @@ class StackedRules(TorchFunctionMode):
         for target in (each for each in _tensors_in(written) if stacked_values(each) is None):
             differs = any(stacked_values(each) is not None for each in _tensors_in((*args, *kwargs.values())))
             self._before_write(target, differs or func in _FLAGS or func in _REFUSED)
-            if differs and id(target) in self._made and not has_aliases(target):
+            if differs and id(target) in self._made and not is_held_by_torch(target):
+                memory = weakref.ref(target.untyped_storage())
                 rows = target.expand(self._size, *target.shape).clone(memory_format=torch.contiguous_format)
                 torch.utils.swap_tensors(target, as_stacked(rows))
+                if memory() is not None:
+                    raise CannotStack("each member writes to a tensor whose memory another tensor shares")
 
     def _set_flag(self, values: Tensor, tensor: Tensor, requires_grad: bool = True) -> Tensor:
         if id(values) not in self._columns:
