@@ -11,6 +11,7 @@ from lightning.fabric.utilities import registry
 
 from lightning_gnnstab.cli import _parser
 
+pytest.register_assert_rewrite("support.stock_checks")
 collect_ignore = ["support", "sitecustomize.py"]
 
 # Each Trainer would read the metadata of every installed package again, to look for their callbacks.

@@ -14,8 +14,10 @@ from torch_geometric.utils import to_torch_coo_tensor
 from .graphs import graph
 
 NODES = 24
+NEED_A_GPU = {"CuGraphSAGEConv", "CuGraphGATConv", "CuGraphRGCNConv", "FusedGATConv"}
 NEED_COMPILED_EXTRAS = {
-    *("CuGraphSAGEConv", "CuGraphGATConv", "CuGraphRGCNConv", "FusedGATConv", "SplineConv", "PANConv"),
+    *NEED_A_GPU,
+    *("SplineConv", "PANConv"),
     *("GravNetConv", "DynamicEdgeConv", "XConv", "DimeNet", "DimeNetPlusPlus", "GNNFF", "ViSNet", "Node2Vec"),
 }
 NO_MODELS = {"MessagePassing", "to_captum_model", "to_captum_input", "captum_output_to_dicts"}

@@ -1,9 +1,7 @@
 """What goes with stacked members: checkpoints, noise, memory, precision, the callbacks, and the count of operations."""
 
-import copy
 import warnings
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,11 +11,10 @@ from support.graphs import batch_of, loaders
 from support.models import GraphNet, make_trainer, same_weights
 from support.operations import StepOperations
 from support.runners import DATA, assert_alike, calls_of, fit, state_of
-from support.stock import STOCK, Classifier, stock_graph
+from support.stock import STOCK
+from support.stock_checks import check_stacked_or_refused
 from support.sweeps import sample_of, swept
 from torch import nn
-from torch_geometric.data import Batch
-from torch_geometric.loader import DataLoader
 from torch_geometric.nn import global_add_pool
 
 import lightning_gnnstab as gs
@@ -25,8 +22,6 @@ from lightning_gnnstab import zoo
 from lightning_gnnstab.model.stacking import _rules
 
 GIN = partial(styles.Net, conv=styles.gin)
-LIMITS = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
-UNSTACKABLE = next(line for line in LIMITS.splitlines() if "cannot be [stacked]" in line)
 in_float64 = pytest.mark.usefixtures("float64")
 
 
@@ -167,36 +162,4 @@ def test_distillation_is_named():
     "name", sample_of(STOCK, ["GCNConv", "GATv2Conv", "RGCNConv", "PNAConv", "GPSConv", "GraphUNet"])
 )
 def test_a_stock_model_is_stacked_rightly_or_refused(name):
-    items = [stock_graph(seed, STOCK[name].nodes or 6, 7) for seed in range(1 if STOCK[name].nodes else 2)]
-
-    class Member(Classifier):
-        def __init__(self, *args):
-            super().__init__(*args)
-            self.first, self.of_edges = nn.Linear(4, 4), nn.Linear(2, 2)
-
-        def forward(self, data):
-            """The stock model's inputs are learned, and so differ between members."""
-            return super().forward(
-                copy.copy(data).update({"x": self.first(data.x), "edge_attr": self.of_edges(data.edge_attr)})
-            )
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), 0.01)
-
-    def member():
-        model = Member(STOCK[name], True)
-        model(Batch.from_data_list(items))
-        if name == "RGATConv":
-            model.core.l2.data.zero_()  # PyG never sets it
-        return model
-
-    def fitted(runner):
-        ensemble = gs.EnsembleModule(member, 2, vary=["init"], runner=runner)
-        make_trainer(max_epochs=1, limit_val_batches=0).fit(ensemble, DataLoader(items, 2))
-        return ensemble.state_dict()
-
-    if f"`{name}`" in UNSTACKABLE:
-        with pytest.raises(NotImplementedError, match="cannot stack(?!.*on its own differs)"):
-            fitted("stacked")
-    else:
-        torch.testing.assert_close(fitted("stacked"), fitted("sequential"), atol=1e-5, rtol=1e-4)
+    check_stacked_or_refused(name, STOCK[name])
