@@ -37,7 +37,10 @@ PARAMETERS, BUFFERS, CHILDREN, FORWARD_PRE_HOOKS = "_parameters", "_buffers", "_
 FORWARD_HOOKS = ("_forward_hooks", FORWARD_PRE_HOOKS)
 HOOKS = ("_hooks", "_hooks_with_kwargs", "_hooks_always_called")
 """How the names of a module's dicts of hooks end."""
-LAYER_INTERNALS = ("_cached", "cached", "_edge_mask", "_explain", "_flat_weight", "_hparams", "inspector")
+LAYER_INTERNALS = (
+    *("_cached", "cached", "_edge_mask", "_explain", "_flat_weight", "_hparams", "inspector"),
+    *("_timing_cache", "_use_segment_matmul_heuristic"),
+)
 """How the names of attributes begin that torch, PyG and Lightning manage themselves."""
 TRAINER = "_trainer"
 """Where a LightningModule keeps its Trainer."""
