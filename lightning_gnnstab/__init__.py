@@ -27,7 +27,17 @@ if TYPE_CHECKING:
         average,
         fit_seeds,
     )
-    from .study import check_release, compare_release, examine, load_result, record_predictions, save_result, stabilize
+    from .study import (
+        check_release,
+        compare_release,
+        examine,
+        hold_back,
+        load_result,
+        read_predictions,
+        record_predictions,
+        save_result,
+        stabilize,
+    )
     from .training import SupervisedModule
 
 __version__ = "0.1.0"
@@ -59,8 +69,10 @@ __all__ = [
     "explain",
     "fit_ood",
     "fit_seeds",
+    "hold_back",
     "load_result",
     "no_shortcuts",
+    "read_predictions",
     "record_predictions",
     "save_result",
     "score_explanations",

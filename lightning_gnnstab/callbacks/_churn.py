@@ -75,7 +75,9 @@ class ChurnCallback(ComparingCallback, StatefulCallback):
                 warn_ignored(option, "without a `reference`, each member is compared with its own earlier weights")
         self.reference, self.ensemble = reference, "position" if reference is None else ensemble
         self.reference_adapter = reference_adapter and or_default(reference_adapter)
-        self._opened = None if reference is None else opened(reference, "reference")  # a run may overwrite the file
+        self._opened = (
+            None if reference is None else opened(reference, "reference", reference_adapter or adapter)
+        )  # a run may overwrite the file
         self._previous: list[Weights] | None = None
         self._current: list[Weights] | None = None
         self._answers = EarlierAnswers()

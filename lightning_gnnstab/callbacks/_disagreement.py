@@ -49,7 +49,7 @@ class DisagreementCallback(ComparingCallback):
         name: str | None = None,
     ) -> None:
         super().__init__(adapter, name)
-        entries = [] if members is None else opened(members, "members")
+        entries = [] if members is None else opened(members, "members", adapter)
         self.members = [
             each for entry in entries for each in (models_in(entry) if isinstance(entry, nn.Module) else [entry])
         ]

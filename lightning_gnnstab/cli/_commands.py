@@ -6,6 +6,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -16,7 +17,9 @@ from torch import distributed
 from .._files import expanded
 from .._storage import holds_result
 from ..report import findings, write_report
+from ..sheets import is_table
 from ..study import (
+    RecordedPredictions,
     ReleaseComparison,
     StudyResult,
     check_limits,
@@ -26,10 +29,10 @@ from ..study import (
     save_result,
 )
 from ._molecules import run_molecules
-from ._release import run_comparison, run_record
+from ._release import run_comparison, run_hold_back, run_record
 from ._stabilize import MODEL_FILE, run_stabilize
 from ._study import run_study
-from ._summaries import announce, changed_as_csv, write_text
+from ._summaries import announce, changed_as_csv, write_table, write_text
 
 _PAGE = "report.html"
 _LOCK = ".run.lock"
@@ -120,13 +123,34 @@ def check(options: Any) -> int:
     return announce(check_limits(load_result(options.dir), **_limits_for(check_limits, options)), options)
 
 
-def record(options: Any) -> int:
+def _free_to_write(options: Any) -> pathlib.Path:
     out = expanded(options.out)
-    if holds_result(out) and not options.overwrite:
+    if (out.exists() if is_table(out) else holds_result(out)) and not options.overwrite:
         raise ValueError(f"{out} holds a result already. Choose another `--out`, or pass `--overwrite true`.")
-    recorded = run_record(options)
-    save_result(recorded, out)
+    return out
+
+
+def _keep(recorded: RecordedPredictions, out: pathlib.Path) -> None:
+    if is_table(out):
+        write_table(out, recorded.to_frame(wide=True))
+    else:
+        save_result(recorded, out)
+
+
+def record(options: Any) -> int:
+    out, recorded = _free_to_write(options), run_record(options)
+    _keep(recorded, out)
     print(f"Recorded {len(recorded.ids[0]):,} items of {len(recorded.outputs)} model(s) in {out}.")
+    return 0
+
+
+def hold_back(options: Any) -> int:
+    if options.out is None:
+        raise ValueError("Name the file or folder for the answers to serve with `--out`.")
+    out, served = _free_to_write(options), run_hold_back(options)
+    _keep(served, out)
+    assert served.held_for is not None
+    print(f"Held back {int(served.held_for.count_nonzero()):,} of {served.held_for.numel():,} answers. Serve {out}.")
     return 0
 
 
@@ -138,5 +162,8 @@ def gate(options: Any) -> int:
     if out is not None:
         save_result(change, out)
     if options.changed is not None:
-        write_text(options.changed, changed_as_csv(change))
-    return announce(check_release(change, **_limits_for(check_release, options)), options, change)
+        write_text(options.changed, changed_as_csv(change.on_all_items if options.all_items else change))
+    verdicts = check_release(change, **_limits_for(check_release, options))
+    if out is not None:  # again, since a limit that does not fit would have lost the comparison
+        save_result(replace(change, verdicts=verdicts), out)
+    return announce(verdicts, options, change)

@@ -2,18 +2,26 @@
 
 import json
 import math
+import pathlib
 import re
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._files import AnyPath, expanded, replacing
 from .._numbers import decimal
+from ..numerics import Estimate
 from ..release import ChangeSummary
+from ..sheets import FORMULA_STARTS
 from ..study import ReleaseComparison, Verdict
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _JSON_VERSION = 1
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_MOST_HOTSPOTS = 5
+_SIDES = ("reference", "candidate", "difference")
 _SAMPLING = {
     False: "The loader samples. The last column is one unchanged model on two draws, and such noise is in the values.",
     True: "The loader samples. The last column is one unchanged model on two draws. Both models saw the same batches.",
@@ -42,7 +50,7 @@ def _without_nan(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _bounds(summary: ChangeSummary) -> dict[str, dict[str, float]]:
+def _bounds(summary: ChangeSummary | Mapping[str, Estimate]) -> dict[str, dict[str, float]]:
     return {name: {"mean": e.mean, "low": e.low, "high": e.high} for name, e in summary.items()}
 
 
@@ -58,6 +66,14 @@ def as_json(verdicts: Sequence[Verdict], change: ReleaseComparison | None) -> st
             "quality": {"reference": summary.reference_quality, "candidate": summary.candidate_quality},
             "seed_noise": {name: asdict(noise) for name, noise in change.seed_noise.items()},
         }
+        content["quality_intervals"] = _bounds(summary.quality)
+        content["hotspots"] = json.loads(
+            change.hotspots()[:_MOST_HOTSPOTS].astype({"group": str}).to_json(orient="records")
+        )
+        if change.causes:
+            content["causes"] = {"measure": change.main_measure, **_bounds(change.causes)}
+        if change.on_all_items is not change:
+            content["measures_on_all_items"] = _bounds(change.on_all_items.summary)
         if change.num_negatives:
             content["items"]["drawn_negatives_left_out"] = change.num_negatives
         if change.sampling_noise is not None:
@@ -86,8 +102,8 @@ def _tables_of(change: ReleaseComparison) -> list[str]:
         for name, e in summary.items()
     ]
     quality = [
-        (name.replace("_", " "), decimal(old, 4), decimal(summary.candidate_quality[name], 4))
-        for name, old in summary.reference_quality.items()
+        (name.replace("_", " "), *(_with_interval(summary.quality[f"{side}_{name}"]) for side in _SIDES))
+        for name in summary.reference_quality
     ]
     counts += f" {change.num_negatives:,} negatives that the loader drew were left out." * bool(change.num_negatives)
     heads, noise = ["Change", "Value", "95% interval"], change.sampling_noise
@@ -96,7 +112,33 @@ def _tables_of(change: ReleaseComparison) -> list[str]:
     else:
         rows = [(*row, decimal(noise[name].mean, 4)) for name, row in zip(summary, measures, strict=True)]
         parts = [counts, _table([*heads, "Sampling alone"], rows), _SAMPLING[change.same_batches]]
-    return [*parts, _table(("Quality", "Release", "Candidate"), quality)] if quality else parts
+    parts += [_table(("Quality", "Release", "Candidate", "Difference"), quality)] * bool(quality)
+    return _reasons(change) + parts
+
+
+def _with_interval(estimate: Estimate) -> str:
+    interval = f" ({decimal(estimate.low, 4)} to {decimal(estimate.high, 4)})" * (not math.isnan(estimate.low))
+    return decimal(estimate.mean, 4) + interval
+
+
+def _reasons(change: ReleaseComparison) -> list[str]:
+    """Where the change gathers, and what causes it."""
+    spots = [
+        (
+            f"{row.by} {row.group}",
+            f"{row.share_of_items:.0%}",
+            f"{row.share_of_change:.0%}",
+            decimal(row.change, 4),
+            decimal(row.elsewhere, 4),
+        )
+        for row in change.hotspots()[:_MOST_HOTSPOTS].itertuples()
+    ]
+    causes = [(name, _with_interval(own)) for name, own in change.causes.items() if change.released is not None]
+    tables = (
+        (("Where it gathers", "Of the items", "Of the change", "Change there", "Elsewhere"), spots),
+        (("Changed alone", change.main_measure.replace("_", " ").capitalize()), causes),
+    )
+    return [_table(heads, rows) for heads, rows in tables if rows]
 
 
 def as_markdown(verdicts: Sequence[Verdict], change: ReleaseComparison | None) -> str:
@@ -109,15 +151,30 @@ def as_markdown(verdicts: Sequence[Verdict], change: ReleaseComparison | None) -
 
 
 def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+
+
+def _for_a_spreadsheet(table: "pd.DataFrame") -> "pd.DataFrame":
+    """It would run a text such as ``=1+1``, so that gets an apostrophe."""
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        table[name] = table[name].map(_as_text)
+    return table.rename(columns=_as_text)
 
 
 def changed_as_csv(change: ReleaseComparison) -> str:
-    """A spreadsheet would run a text such as ``=1+1``, so it gets an apostrophe."""
-    table = change.changed()
-    for name in table.select_dtypes(exclude=["number", "bool"]):
-        table[name] = table[name].map(_as_text)
-    return table.rename(columns=_as_text).to_csv(index=False, lineterminator="\r\n")
+    return _for_a_spreadsheet(change.changed()).to_csv(index=False, lineterminator="\r\n")
+
+
+def write_table(path: pathlib.Path, table: "pd.DataFrame") -> None:
+    """In the format that its name says."""
+    with replacing(path) as scratch, tempfile.TemporaryDirectory(dir=scratch.parent) as folder:
+        file = pathlib.Path(folder) / path.name
+        if path.suffix.lower() in (".parquet", ".pq"):
+            table.to_parquet(file, index=False)
+        else:
+            delimiter = "\t" if ".tsv" in path.name.lower() else ","
+            _for_a_spreadsheet(table).to_csv(file, sep=delimiter, index=False, lineterminator="\r\n")
+        file.replace(scratch)
 
 
 def write_text(path: AnyPath, text: str) -> None:

@@ -1,6 +1,17 @@
 """A user's data in any form: a graph, a data set, a loader or a data module."""
 
-from ._columns import Column, IdIndex, as_array, concatenated, numbered, read_column, repeats_in, take
+from ._columns import (
+    Column,
+    IdIndex,
+    as_array,
+    concatenated,
+    in_one_kind,
+    numbered,
+    read_column,
+    repeated_rows,
+    repeats_in,
+    take,
+)
 from ._data_modules import (
     SPLIT_SEED,
     Stage,

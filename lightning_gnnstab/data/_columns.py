@@ -110,6 +110,34 @@ def repeats_in(ids: "Sequence[Column] | pd.Index") -> str:
     return f"{len(repeated):,} id(s) occur more than once, such as {repeated[:1].tolist()[0]!r}"
 
 
+def repeated_rows(ids: Sequence[Column]) -> np.ndarray:
+    """Flags for all rows of the ids that occur more than once."""
+    return _as_index(ids).duplicated(keep=False)
+
+
+def in_one_kind(first: Sequence[Column], second: Sequence[Column]) -> tuple[list[Column], list[Column]]:
+    """A file's ids have no type, so where the other side's are no strings, both are taken as they are written."""
+    pairs = []
+    for pair in zip(first, second, strict=False):
+        kinds = {_kind_of(column) for column in pair if len(column)}
+        if len(kinds) > 1 and "strings" in kinds:
+            pair = tuple(list(map(str, own.tolist() if isinstance(own, Tensor) else own)) for own in pair)  # type: ignore[assignment]
+            _check_no_zeros_lost(*pair)
+        pairs.append(pair)
+    is_paired = len(first) == len(second)
+    return ([own for own, _ in pairs], [own for _, own in pairs]) if is_paired else (list(first), list(second))
+
+
+def _check_no_zeros_lost(first: Any, second: Any) -> None:
+    for ours, theirs in ((first, second), (second, first)):
+        padded = {text.lstrip("0") or "0": text for text in ours if text[:1] == "0" and text != "0" and text.isdigit()}
+        if padded and (lost := padded.keys() & set(theirs) - set(ours)):
+            raise ValueError(
+                f"One side has the id {padded[min(lost)]!r} and the other the number {min(lost)}, so that one has lost "
+                "its leading zeros, as in a spreadsheet. Export it again with the ids as text."
+            )
+
+
 class IdIndex:
     """Finds items by their ids, and with ``times`` by those too, through a hash table. Duplicates are refused."""
 

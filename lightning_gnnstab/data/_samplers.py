@@ -57,7 +57,7 @@ def _before_clustering(clusters: pyg.ClusterData) -> Data:
     ends = [order.repeat_interleave(partition.indptr.diff()), order[partition.index]]
     graph = Data(edge_index=torch.stack(ends if partition.sparse_format == "csr" else ends[::-1]), num_nodes=len(order))
     for key, value in data.items():
-        if key == "n_id" or not isinstance(value, Tensor):
+        if not isinstance(value, Tensor) or value.dim() == 1:
             graph[key] = select(value, order.argsort(), 0) if data.is_node_attr(key) else value
     return graph
 

@@ -21,7 +21,7 @@ class Origin:
     """Of the loader's class."""
     kind: Kind
     graph: Any
-    """``None`` where it lies in a feature store. That of a ``ClusterData`` has only its edges and its lists."""
+    """``None`` where it lies in a feature store. That of a ``ClusterData`` lacks the features."""
     draws: bool
     """Whether its settings let an item's surroundings differ from one pass to the next."""
     repeats: bool = False

@@ -32,7 +32,7 @@ from ._overlap import (
     top_k_values,
     warn_if_all_are_listed,
 )
-from ._ratios import estimate_by_jackknife, estimate_ratio
+from ._ratios import estimate_ratio, estimates_by_jackknife
 from ._regression import (
     REAL_SUMS,
     RegressionTally,

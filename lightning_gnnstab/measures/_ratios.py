@@ -1,14 +1,14 @@
 """Intervals for the choice of items: of ratios of sums, and of anything else by a jackknife."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
 
 from ..numerics import Estimate, segment_sum, t_quantile
 
-_JACKKNIFE_PARTS = 20
+_JACKKNIFE_PARTS, _MANY_ITEMS = 20, 200_000
 
 
 def _wilson(share: float, size: float, quantile: float) -> tuple[float, float]:
@@ -46,13 +46,19 @@ def estimate_ratio(terms: Iterable[Tensor], units: Tensor | None, *, is_share: b
     return Estimate(mean, math.nan, *_wilson(mean, mean * (1 - mean) / variance if has_spread else size, quantile))
 
 
-def estimate_by_jackknife(value_on: Callable[[Tensor], float], units: Tensor, ceiling: float) -> Estimate:
-    """Of a value from 0 up that ``value_on`` gives for any places. The items of one unit are left out together."""
-    mean, (names, unit) = value_on(torch.arange(len(units))), units.unique(return_inverse=True)
+def estimates_by_jackknife(
+    values_on: Callable[[Tensor], list[float]], units: Tensor, ranges: Sequence[tuple[float, float]]
+) -> list[Estimate]:
+    """Of values in these ranges, which ``values_on`` gives for any places. One unit's items are left out together."""
+    means, (names, unit) = values_on(torch.arange(len(units))), units.unique(return_inverse=True)
     parts = min(_JACKKNIFE_PARTS, len(names))
     if parts < 2:
-        return Estimate(mean)
+        return list(map(Estimate, means))
     part = torch.randperm(len(names), generator=torch.Generator().manual_seed(0))[unit] % parts
-    without = torch.tensor([value_on((part != p).nonzero().flatten()) for p in range(parts)])
-    half = t_quantile(parts - 1) * float(without.std()) * (parts - 1) / math.sqrt(parts)
-    return Estimate(mean, math.nan, max(mean - half, 0.0), min(mean + half, ceiling))
+    is_large = len(units) > _MANY_ITEMS  # each part is then enough by itself, and costs a twentieth
+    values = torch.tensor([values_on(((part == p) == is_large).nonzero().flatten()) for p in range(parts)])
+    halves = t_quantile(parts - 1) * values.std(0).double() * (1 if is_large else parts - 1) / math.sqrt(parts)
+    return [
+        Estimate(mean, math.nan, max(mean - half, low), min(mean + half, high))
+        for mean, half, (low, high) in zip(means, halves.tolist(), ranges, strict=True)
+    ]

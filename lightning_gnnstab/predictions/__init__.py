@@ -10,8 +10,9 @@ from ._lineup import MIXED_LABELS, Lineup
 from ._matching import Finder, Matching, redrawn
 from ._predictor import AnyModel, Device, Predictor, Source, modules_among, opened
 from ._reading import Meeting, Raw, Reader, leading_adapter
-from ._recorded import RecordedPredictions, id_columns
+from ._recorded import RecordedPredictions, adapter_as_fields, id_columns, recorded_adapter
 from ._relabelling import Relabelling, warn_if_relabelled
 from ._running import Run
 from ._served import FirstServings, keys_of, origin_of
 from ._stacked import Stacker
+from ._tables import Layout, read_predictions, with_tables_read

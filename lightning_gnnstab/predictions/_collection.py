@@ -16,6 +16,7 @@ from ._draws import Draw, mean_of_draws, shows_noise
 from ._ids import IdKey, candidate_ids, item_ids
 from ._item_attributes import structure_of
 from ._lineup import MIXED_LABELS
+from ._neighbourhoods import neighbourhoods_of
 from ._predictor import Predictor, Source
 from ._reading import Reader, leading_adapter
 from ._recorded import RecordedPredictions, adapter_as_fields
@@ -105,6 +106,9 @@ class Recorder:
         found = self._main.add(run)
         queries = None if found.queries is None else self._queries.of(found.queries, found.queries_are_shared)
         labels = {"target": found.target, "queries": queries, "times": times_of(found), "drawn": drawn_among(found)}
+        labels["neighbourhoods"] = (
+            neighbourhoods_of(found, self._id_key) if self._meets_record and self._with_ids else None
+        )
         self._parts["labels"].append({name: own for name, own in labels.items() if own is not None})
         self._parts["attributes"].append(self._describe(found, run.batch))
         if self._with_ids:

@@ -7,7 +7,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..data import Column, IdIndex, numbered
+from .._numbers import listed
+from ..data import Column, IdIndex, in_one_kind, numbered
 from ..model import ModelAdapter, Rows, chosen_column
 from ._alignment import Outputs
 from ._ids import item_ids
@@ -28,6 +29,10 @@ def redrawn(source: Source) -> Source:
     return replace(source, model=replace(source.model, outputs=source.model.second_draw))
 
 
+def _looks_like_probabilities(recorded: RecordedPredictions, raw: Tensor) -> bool:
+    return not recorded.is_from_table and bool(0 <= raw.min() <= raw.max() <= 1)
+
+
 class Finder:
     """A recorded source, read as the counterpart of a model with the settled adapter ``lead``."""
 
@@ -41,31 +46,34 @@ class Finder:
                 chosen_column(self._raw, index),
                 chosen_column(self.target, index) if has_columns else None,
             )
-        if (self.adapter.output, lead.output) == ("logits", "probs") and 0 <= self._raw.min() <= self._raw.max() <= 1:
+        self._indices: dict[tuple[bool, ...], IdIndex] = {}
+        if self.recorded.names_are_guessed and lead.class_names is None:
+            raise ValueError(
+                f"The classes of `{self.name}` are words, {listed(self.recorded.class_names or ())}, and the other "
+                "side's are numbers. Name those in their order: `adapter=ModelAdapter(class_names=...)`."
+            )
+        if (self.adapter.output, lead.output) == ("logits", "probs") and _looks_like_probabilities(
+            self.recorded, self._raw
+        ):
             raise ValueError(
                 f"The outputs of `{self.name}` lie between 0 and 1 but count as logits, while the model's are "
                 "probabilities. Record them again with `adapter=ModelAdapter(output='probs')`, or say so in "
                 "`reference_adapter`."
             )
 
-    @cached_property
-    def _index(self) -> IdIndex:
-        return IdIndex(self.recorded.ids)
-
-    @cached_property
-    def _index_by_time(self) -> IdIndex:
-        return IdIndex(self.recorded.ids, self.recorded.times)
-
-    def _places(self, ids: list[Column], times: Tensor | None, time_is_id: bool) -> Tensor:
+    def _places(self, ids: list[Column], times: Tensor | None, time_is_id: bool, is_text: bool = False) -> Tensor:
         """Where each side has each entity once, it is the same item at whatever time."""
-        if not (time_is_id or self.recorded.time_is_id):
-            return self._index.find(ids)
-        if times is None or self.recorded.times is None:
+        recorded, by_time = self.recorded, time_is_id or self.recorded.time_is_id
+        if by_time and (times is None or recorded.times is None):
             raise ValueError(
                 f"One side has the same node or link at several times, and the other has no times, so `{self.name}` "
                 "cannot be matched. Serve both through a temporal loader."
             )
-        return self._index_by_time.find(ids, times)
+        own, ids = in_one_kind(recorded.ids, ids) if is_text or recorded.is_from_table else (recorded.ids, ids)
+        key = by_time, *(mine is given for mine, given in zip(own, recorded.ids, strict=True))
+        if key not in self._indices:
+            self._indices[key] = IdIndex(own, recorded.times if by_time else None)
+        return self._indices[key].find(ids, times if by_time else None)
 
     @cached_property
     def sources(self) -> Tensor:
@@ -97,7 +105,7 @@ class Finder:
                 "both with `id_key`."
             )
         self.check_candidates(other.candidates)
-        places = self._places(other.ids, other.times, other.time_is_id)
+        places = self._places(other.ids, other.times, other.time_is_id, other.is_from_table)
         return self._checked(places, {} if other.loader else other.statistics, other.target)
 
     def find_rows(self, found: Rows) -> Tensor:
@@ -111,6 +119,10 @@ class Finder:
         has_own_id = found.adapter.level == "edge" and len(ids) == 1
         places = self._places(ids, times_of(found), is_timed(found) and not has_own_id)
         return self._checked(places, structure_of(found) if id_key is None and origin is None else {}, found.target)
+
+    def forget(self) -> None:
+        """The hash tables, which are large."""
+        self._indices = {}
 
     def check_candidates(self, candidates: Column | None) -> None:
         if candidates is not None and self.recorded.candidates is None and self.recorded.id_key is not None:
@@ -133,13 +145,22 @@ class Matching:
         self._lead: RecordedPredictions = lead.model
         self._finders = [[Finder(source, lead.adapter) for source in side] for side in sides]
         self.places = [[finder.find_recorded(self._lead) for finder in side] for side in self._finders]
+        if self._lead.names_are_guessed and not all(
+            finder.adapter.class_names for side in self._finders for finder in side
+        ):
+            raise ValueError(
+                f"The classes of `{lead.name}` are words, {listed(self._lead.class_names or ())}, and another side's "
+                "are numbers. Name those in their order, as `class_names` in its adapter."
+            )
+        for finder in (finder for side in self._finders for finder in side):
+            finder.forget()
         self._lead_at = next((s, side.index(lead)) for s, side in enumerate(sides) if lead in side)
 
     def found_in(self, *sides: int) -> Tensor:
         """Flags for the lead's rows that all sources of these sides have."""
         return torch.stack([own for side in sides for own in self.places[side]]).amin(0) >= 0
 
-    def line_up(self, rows: Tensor) -> Lineup:
+    def line_up(self, rows: Tensor, *, labelled: bool = True) -> Lineup:
         """Of these rows of the lead. Its labels count only if it has any at all."""
         sides = [
             [finder.outputs(own[rows]) for finder, own in zip(finders, places, strict=True)]
@@ -148,4 +169,9 @@ class Matching:
         side, place = self._lead_at
         target, queries = self._finders[side][place].target, self._lead.queries
         target = None if target is None or target.isnan().all() else target[rows]
+        if target is None and self._lead.is_from_table:  # a table without labels takes another side's
+            lead, others = sides[side][place], (each for own in sides for each in own if each.target is not None)
+            alike = (s for s in others if s.names == lead.names and s.outputs.shape[2:] == lead.outputs.shape[2:])
+            target = next((each.target for each in alike if not each.target.isnan().all()), None)  # type: ignore[union-attr]
+        target = target if labelled else None
         return line_up(sides, sides[side][place], target, None if queries is None else queries[rows])

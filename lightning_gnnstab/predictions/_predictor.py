@@ -25,11 +25,13 @@ from ..model import (
     task_of,
     unwrap,
 )
+from ..sheets import is_table
 from ..tasks import TASKS, Decision
 from ..training import EnsembleModule, members_of, models_in
 from ._average import Average
 from ._checkpoints import Build, Checkpoint, Weights, as_module, copy_of, models_in_checkpoint
 from ._recorded import RecordedPredictions, recorded_adapter
+from ._tables import read_predictions
 
 OneModel = nn.Module | RecordedPredictions | AnyPath
 AnyModel = OneModel | Sequence[OneModel]
@@ -72,19 +74,21 @@ def _is_list(given: Any) -> bool:
     return isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping | torch.Tensor | BaseData)
 
 
-def opened(given: Any, name: str) -> list[Any]:
-    """Modules, records and checkpoints. Files and folders are read."""
+def opened(given: Any, name: str, adapter: ModelAdapter | None = None) -> list[Any]:
+    """Modules, records and checkpoints. Files and folders are read, and a table with its usual columns."""
+    if is_table(given):
+        return [read_predictions(given, adapter=adapter)]
     if isinstance(given, str | PathLike):
         if not expanded(given).exists():
             raise FileNotFoundError(f"`{name}` names {given}, which does not exist.")
         return [read_result(given, _STORED, name) if expanded(given).is_dir() else Checkpoint.read(given)]
     if _is_list(given):
-        return [entry for part in given for entry in opened(part, name)]
+        return [entry for part in given for entry in opened(part, name, adapter)]
     if isinstance(given, nn.Module | RecordedPredictions | Checkpoint):
         return [given]
     raise TypeError(
-        f"`{name}` must be a module, an ensemble, a checkpoint's path, recorded predictions or their folder, or a "
-        f"list of those; got {type(given).__name__}."
+        f"`{name}` must be a module, an ensemble, a checkpoint's path, recorded predictions or their folder, a "
+        f"table, or a list of those; got {type(given).__name__}."
     )
 
 
@@ -97,10 +101,10 @@ def modules_among(*given: Any) -> list[nn.Module]:
 
 
 def _sources(
-    given: Any, name: str, like: Sequence[nn.Module], device: Device, build: Build | None
+    given: Any, name: str, like: Sequence[nn.Module], device: Device, build: Build | None, adapter: ModelAdapter | None
 ) -> list[tuple[Any, ModelAdapter | None, Weights | None]]:
     """Each with the adapter that it brings along."""
-    entries = opened(given, name)
+    entries = opened(given, name, adapter)
     if not entries:
         raise ValueError(f"`{name}` is empty.")
     found: list[tuple[Any, ModelAdapter | None, Weights | None]] = []
@@ -148,7 +152,7 @@ class Predictor:
 
         A checkpoint's class is that of a module beside it, or in ``like``. The user's modules stay on their devices.
         """
-        found = _sources(given, name, like, device, build)
+        found = _sources(given, name, like, device, build, adapter)
         live = [own for model, own, _ in found if isinstance(model, nn.Module)]
         for_records = ModelAdapter(**settings_in(or_default(adapter), OF_THE_QUESTION)) if live else adapter
         sources = [
@@ -183,7 +187,9 @@ class Predictor:
             return replace(side, sources=[self._called_alike(source) for source in side.sources])
         plain = replace(self.live[0].adapter if self.live else or_default(self.adapter), class_names=None)
         sources = []
-        for model, own, weights in _sources(given, name, like, device, None):
+        for model, own, weights in _sources(
+            given, name, like, device, None, replace(plain, class_names=or_default(self.adapter).class_names)
+        ):
             if own is not None and not isinstance(model, RecordedPredictions):
                 is_wrapped_too = not self.live or carried_by(self.live[0].model) is not None
                 own = of_other_side(

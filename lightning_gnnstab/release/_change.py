@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from ..measures import (
     change_sums,
     change_terms,
     estimate_ratio,
+    estimates_by_jackknife,
     warn_if_all_are_listed,
 )
 from ..numerics import Estimate
@@ -25,6 +27,8 @@ from ..tasks import Answers, Task
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_SIDES = ("reference", "candidate", "difference")
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +46,19 @@ class ChangeSummary(Estimates):
     reference_quality: dict[str, float]
     candidate_quality: dict[str, float]
     num_items: int
+    _intervals = None
+    """Computes ``quality``, which costs twenty times the rest."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_intervals"}
+
+    @cached_property
+    def quality(self) -> dict[str, Estimate]:
+        """With intervals, as ``reference_accuracy``, ``candidate_accuracy``, ``difference_accuracy`` and so on."""
+        if self._intervals is not None:
+            return self._intervals()
+        sides = {"reference": self.reference_quality, "candidate": self.candidate_quality}
+        return {f"{side}_{name}": Estimate(own[name]) for name in self.reference_quality for side, own in sides.items()}
 
     def to_frame(self) -> "pd.DataFrame":
         """The measures and the quality as a table.
@@ -51,10 +68,7 @@ class ChangeSummary(Estimates):
         """
         import pandas as pd
 
-        rows = dict(self.estimates)
-        for name in self.reference_quality:
-            rows[f"reference_{name}"] = Estimate(self.reference_quality[name])
-            rows[f"candidate_{name}"] = Estimate(self.candidate_quality[name])
+        rows = self.estimates | {name: own for name, own in self.quality.items() if not name.startswith("difference")}
         table = pd.DataFrame.from_dict({name: vars(row) for name, row in rows.items()}, orient="index")
         return table[["mean", "low", "high"]].rename_axis("measure")
 
@@ -75,9 +89,10 @@ class Change:
         measures: The first is the one that says most about the task.
     """
 
-    def __init__(self, task: Task, old: Answers, new: Answers, rows: Tensor) -> None:
+    def __init__(self, task: Task, old: Answers, new: Answers, rows: Tensor, has_scores: bool = True) -> None:
         self.task, self.old, self.new, self.measures = task, old, new, _measures(task, new)
         self._qualities, self._units = task.qualities(new), None if new.labels is None else rows
+        self._qualities = [name for name in self._qualities if has_scores or name != "average_precision"]
         if task.has_queries:
             self._units = None if new.queries is None or len(new.queries.unique()) < 2 else new.queries
 
@@ -108,7 +123,29 @@ class Change:
             }
             for side in sides
         )
-        return ChangeSummary(self.estimates(among), old, new, sides[1].values.size(1))
+        summary = ChangeSummary(self.estimates(among), old, new, sides[1].values.size(1))
+        vars(summary)["_intervals"] = partial(self.qualities, among)
+        return summary
+
+    def qualities(self, among: Tensor | None = None) -> dict[str, Estimate]:
+        """By a jackknife over the same parts for both sides, so that the difference is paired."""
+        sides, found = self._sides(among), dict[str, Estimate]()
+        units = torch.arange(sides[1].values.size(1)) if self._units is None else self._units
+        units = units if among is None or self._units is None else units[among]
+        units = units.unique(return_inverse=True)[1]
+        sums = units.bincount(sides[1].values[0, :, -1].double().nan_to_num(0, 0, 0)) if len(units) else units
+        units = sums.argsort(stable=True).argsort()[units]  # numbered by content, so that their order does not matter
+        for name in self._qualities:
+
+            def values(places: Tensor, name: str = name) -> list[float]:
+                old, new = (side.among(places) for side in sides)
+                then = fmean(quality_of(self.task, name, old, model) for model in range(len(old.values)))
+                return [then, now := quality_of(self.task, name, new, 0), now - then]
+
+            top = math.inf if name == "error" else 1.0
+            estimates = estimates_by_jackknife(values, units, [(0.0, top), (0.0, top), (-top, top)])
+            found |= {f"{side}_{name}": own for side, own in zip(_SIDES, estimates, strict=True)}
+        return found
 
 
 def sums_of_changes(lineup: Lineup, pairs: Iterable[tuple[int, int]]) -> Sums:

@@ -1,6 +1,7 @@
 """A candidate's answers beside a reference's, and everything that follows from them without the models."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,15 +10,17 @@ import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
-from .._checks import check_choice, check_count
-from .._frames import Tabular
+from .._checks import check_choice, check_count, check_share
+from .._frames import Tabular, frame_of_rows
 from ..data import Column, as_array, take
-from ..measures import HIGHER_IS_STEADIER, differ, estimate_by_jackknife, groups_by, places_by, range_in_words
+from ..measures import HIGHER_IS_STEADIER, differ, places_by
 from ..numerics import Estimate
 from ..predictions import id_columns
 from ..tasks import Answers, Decision, task_for
-from ._change import Change, ChangeSummary, quality_of
-from ._limits import keeps
+from ._change import Change, ChangeSummary
+from ._holding import Holding
+from ._hotspots import hotspots, numbered_groups
+from ._limits import Limit, Verdict, keeps
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,6 +84,13 @@ class ReleaseComparison(Tabular):
             item that the second lacks.
         drawn_twice: That side: ``"candidate"`` or ``"reference"``.
         same_batches: Whether both sides ran on the very same batches, so that no sampling noise is in the change.
+        released: ``[items, classes]``: the answers of ``reference_model`` on the candidate's data.
+        neighbourhood_changed: Flags for the matched nodes to which other nodes point than in the recorded graph.
+        has_scores: False if a side is a table of decisions alone. There is no average precision then.
+        held: Flags for the items of a candidate from ``hold_back`` that are held.
+        made: For a recorded ``"reference"`` and ``"candidate"``, its ``made_from``, with the time as ``"at"``.
+        verdicts: Those of ``gnnstab gate``, in a comparison that it saved.
+        unlabelled_too: What ``on_all_items`` needs, if there are items without a label.
     """
 
     reference: Tensor
@@ -107,10 +117,24 @@ class ReleaseComparison(Tabular):
     two_draws: Tensor | None = None
     drawn_twice: str | None = None
     same_batches: bool = False
+    released: Tensor | None = None
+    neighbourhood_changed: Tensor | None = None
+    has_scores: bool = True
+    held: Tensor | None = None
+    made: dict[str, dict[str, str]] = field(default_factory=dict)
+    verdicts: list[Verdict] = field(default_factory=list)
+    unlabelled_too: dict[str, Tensor | None] | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """What an older release had computed is computed again."""
-        vars(self).update({name: value for name, value in state.items() if name != "_change"})
+        kept = {name: value for name, value in state.items() if name in self.__dataclass_fields__}
+        vars(self).update({"made": {}, "verdicts": []} | kept)
+
+    @cached_property
+    def on_all_items(self) -> "ReleaseComparison":
+        """The same comparison with the unlabelled items, and so without any labels. If there are none, this one."""
+        changes: dict[str, Any] | None = self.unlabelled_too
+        return self if changes is None else replace(self, target=None, unlabelled_too=None, **changes)
 
     @property
     def num_matched(self) -> int:
@@ -139,7 +163,11 @@ class ReleaseComparison(Tabular):
     def _change(self) -> Change:
         old = self._answers(self.reference_decision, self.reference)
         return Change(
-            task_for(self.decision), old, self._answers(self.decision, self.candidate.unsqueeze(0)), self.rows
+            task_for(self.decision),
+            old,
+            self._answers(self.decision, self.candidate.unsqueeze(0)),
+            self.rows,
+            self.has_scores,
         )
 
     @cached_property
@@ -169,6 +197,11 @@ class ReleaseComparison(Tabular):
         """Whether ``main_measure`` moved further than a new seed moves it; ``None`` without ``retrainings``."""
         return self.seed_noise[self.main_measure].exceeded if self.seed_noise else None
 
+    def _between(self, **changes: Any) -> "ReleaseComparison":
+        """Two other sides, and nothing beside them."""
+        absent: dict[str, Any] = dict.fromkeys(("two_draws", "retrainings", "released", "unlabelled_too", "held"))
+        return replace(self, **absent | changes)
+
     @cached_property
     def _against_itself(self) -> "ReleaseComparison | None":
         """One side on two draws, among the items that both have."""
@@ -179,14 +212,33 @@ class ReleaseComparison(Tabular):
         of_items = {name: getattr(self, name) for name in ("target", "rows", "labels", "queries")}
         changes: dict[str, Any] = {name: own[items] for name, own in of_items.items() if own is not None}
         changes |= {"reference": self.two_draws[:1, items], "candidate": self.two_draws[1, items]}
-        return replace(
-            self, decision=decision, reference_decision=decision, two_draws=None, retrainings=None, **changes
-        )
+        return self._between(decision=decision, reference_decision=decision, **changes)
 
     @property
     def sampling_noise(self) -> ChangeSummary | None:
         """The same measures between two draws of one unchanged model; ``None`` if drawing again changes nothing."""
         return None if self._against_itself is None else self._against_itself.summary
+
+    @cached_property
+    def by_cause(self) -> dict[str, "ReleaseComparison"]:
+        """The comparison with each of the ``causes`` changed alone."""
+        found = {}
+        if self.released is not None:
+            found["data"] = self._between(candidate=self.released, decision=self.reference_decision)
+            found["weights"] = self._between(reference=self.released.unsqueeze(0), same_batches=True)
+        elif self.same_batches:
+            found["weights"] = self._between()
+        return found if self._against_itself is None else found | {"sampling": self._against_itself}
+
+    @property
+    def causes(self) -> dict[str, Estimate]:
+        """``main_measure`` with one thing changed alone. They do not add up.
+
+        ``"data"`` is from the record to the released model on today's data, ``"weights"`` from that to the candidate,
+        and ``"sampling"`` between two draws. The first needs ``reference_model``, and the second that or a live
+        reference.
+        """
+        return {name: own.summary[self.main_measure] for name, own in self.by_cause.items()}
 
     def _groupings(self) -> dict[str, Column]:
         """With a value for each item, or for each row if it is a statistic or the user's."""
@@ -208,21 +260,66 @@ class ReleaseComparison(Tabular):
         Returns:
             By the group's string or integer, or by its range as text such as ``"2 to 5"``; lowest first.
         """
-        import pandas as pd
-
-        groupings = self._groupings()
-        check_choice("name", name, groupings)
+        check_choice("name", name, self._groupings())
         check_count("quantiles", quantiles)
-        values, is_by_row = groupings[name], name in self.groups or name in self.statistics
         if not len(self.rows):
             return {}
-        if isinstance(values, list) or not (values.is_floating_point() or name in self.statistics.keys() - self.groups):
-            codes, keys = pd.factorize(as_array(values), sort=True)
-            group, names = torch.tensor(codes), keys.tolist()
-            parts = places_by(group[self.rows] if is_by_row else group)
-            return {names[number]: self._change.summary(own) for number, own in parts}
-        ranges = groups_by((values[self.rows] if is_by_row else values).double(), quantiles)
-        return {range_in_words(low, high): self._change.summary(own) for low, high, own in ranges}
+        group, keys = self._numbered(name, quantiles)
+        return {keys[number]: self._change.summary(own) for number, own in places_by(group)}
+
+    def _numbered(self, name: str, quantiles: int = 7) -> tuple[Tensor, list[Any]]:
+        """Each item's group, and the groups' names."""
+        values, is_by_row = self._groupings()[name], name in self.groups or name in self.statistics
+        if isinstance(values, Tensor) and (values.is_floating_point() or name in self.statistics.keys() - self.groups):
+            return numbered_groups(values[self.rows] if is_by_row else values, quantiles)
+        group, keys = numbered_groups(values, None)
+        return group[self.rows] if is_by_row else group, keys
+
+    def hotspots(self) -> "pd.DataFrame":
+        """The groups in which the change gathers, of all that ``by_group`` takes, and ``neighbourhood_changed``.
+
+        Returns:
+            A row for each group of at least 30 items that changes more than the other items, beyond what chance gives
+            one time in twenty among so many groups; the clearest first. ``by`` and ``group`` name it. ``change`` and
+            ``elsewhere`` are the shares of changed items in it and outside, or in a regression without a tolerance the
+            mean differences. ``share_of_items`` and ``share_of_change`` are its parts of the whole.
+        """
+        return self._hotspots.copy()
+
+    @cached_property
+    def _hotspots(self) -> "pd.DataFrame":
+        old, new = self._change.old.decided, self._change.new.decided
+        is_amount = self._change.task.is_continuous and self.decision.tolerance is None
+        groupings = {name: self._numbered(name) for name in self.group_names if len(self.rows)}
+        if self.neighbourhood_changed is not None:
+            groupings["neighbourhood_changed"] = self.neighbourhood_changed[self.rows].long(), [False, True]
+        return hotspots(groupings, (old - new).abs().mean(0) if is_amount else self._is_changed, self.rows)
+
+    def _holding(self, measure: str) -> Holding:
+        old = self._answers(self.reference_decision, self.reference.mean(0, keepdim=True))
+        return Holding.of(self._change.task, old, self._change.new, measure, task_for(self.reference_decision))
+
+    def held_back(self, shares: Sequence[float] = (0, 0.05, 0.1, 0.25, 0.5, 0.75, 1)) -> "pd.DataFrame":
+        """What ``hold_back`` would give on these items, with no limit on what may be held.
+
+        Args:
+            shares: Each is a budget, as a share of the candidate's own change in ``main_measure``.
+
+        Returns:
+            A row for each share: the ``main_measure``, the number of items that are ``held``, and the quality.
+        """
+        measure, rows = self.main_measure, {}
+        holding, own, is_floor = self._holding(measure), self.summary[measure].mean, measure in HIGHER_IS_STEADIER
+        for share in shares:
+            check_share("shares", share, allow_zero=True)
+            budget = (
+                Limit(f"min_{measure}", 1 - share * (1 - own)) if is_floor else Limit(f"max_{measure}", share * own)
+            )
+            held = holding.held(budget)[0]
+            summary = self._between(candidate=holding.values(held)).summary
+            rows[share] = {measure: summary[measure].mean, "held": holding.items[:, held].numel()}
+            rows[share] |= summary.candidate_quality
+        return frame_of_rows(rows).rename_axis("share")
 
     @cached_property
     def _is_changed(self) -> Tensor:
@@ -246,6 +343,17 @@ class ReleaseComparison(Tabular):
             values = side.values[model, items]
             columns[f"{name}_score"] = values[:, -1] if values.size(1) <= 2 else values.amax(1)
         columns["changed"] = self._is_changed[items]
+        for cause, own in self.by_cause.items() if self.released is not None or self.two_draws is not None else ():
+            has = (
+                ~self.two_draws[1].isnan().all(1) if cause == "sampling" and self.two_draws is not None else slice(None)
+            )
+            flipped = torch.zeros_like(self._is_changed)
+            flipped[has] = own._is_changed
+            columns[f"flipped_by_{cause}"] = flipped[items]
+        columns |= (
+            {} if self.neighbourhood_changed is None else {"neighbourhood_changed": self.neighbourhood_changed[rows]}
+        )
+        columns |= {} if self.held is None else {"held": self.held[items]}
         columns |= {f"group_{n}" if n in columns else n: take(values, rows) for n, values in self.groups.items()}
         return pd.DataFrame({name: as_array(column) for name, column in columns.items()})
 
@@ -256,7 +364,9 @@ class ReleaseComparison(Tabular):
             A row for each item: its ``id``, or a link's ``source`` and ``destination``; where there are such, its
             ``time``, whether it was ``drawn``, its ``label`` column and ``target``; the ``reference``'s and the
             ``candidate``'s class, value, or 1 for an item in its top k; each one's score, which is the probability of a
-            positive, or of the chosen one of several classes; whether the answer ``changed``; and the user's groups.
+            positive, or of the chosen one of several classes; whether the answer ``changed``; for each of the
+            ``causes``, whether it alone flips the item, as ``flipped_by_data`` and so on; for a node, whether its
+            ``neighbourhood_changed``; whether it is ``held``; and the user's groups.
         """
         return self._table(torch.arange(len(self.rows)))
 
@@ -273,6 +383,10 @@ class ReleaseComparison(Tabular):
     def _caption(self) -> str:
         level = "link" if self.level == "edge" else self.level
         parts = [f"{self.decision.task} of {self.num_matched:,} matched {level}s"]
+        for top in self._hotspots[:1].itertuples():
+            parts.append(
+                f"{top.share_of_change:.0%} of the change in the {top.share_of_items:.0%} with {top.by} {top.group}"
+            )
         parts += [f"{self.num_new:,} new", f"{self.num_vanished:,} vanished"]
         parts += [f"{self.num_unlabelled:,} left out as unlabelled"] * bool(self.num_unlabelled)
         parts += [f"{self.num_negatives:,} drawn negatives left out"] * bool(self.num_negatives)
@@ -284,17 +398,7 @@ class ReleaseComparison(Tabular):
         return ", ".join(parts)
 
     def _overview(self) -> "pd.DataFrame":
-        table, noise = self.summary.to_frame(), self.sampling_noise
-        return table if noise is None else table.assign(sampling_noise=noise.to_frame()["mean"].reindex(list(noise)))
-
-
-def qualities_in(comparison: ReleaseComparison, name: str) -> tuple[Estimate, Estimate]:
-    """The reference's quality and the candidate's, with intervals for the choice of items."""
-    queries, change = comparison.queries, comparison._change
-    units = queries if queries is not None and len(queries.unique()) > 1 else comparison.rows
-
-    def estimate(side: Answers) -> Estimate:
-        ceiling = math.inf if name == "error" else 1.0
-        return estimate_by_jackknife(lambda own: quality_of(change.task, name, side.among(own), 0), units, ceiling)
-
-    return estimate(change.old), estimate(change.new)
+        table = self.summary.to_frame()
+        for cause, own in self.by_cause.items() if self.released is not None or self.two_draws is not None else ():
+            table[f"{cause} alone"] = {name: estimate.mean for name, estimate in own.summary.items()}
+        return table

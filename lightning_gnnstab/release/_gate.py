@@ -9,8 +9,18 @@ from .._checks import check_count
 from ..stability import StabilityResult, collapsed_members
 from ._change import ChangeSummary
 from ._comparison import ReleaseComparison
-from ._limits import MIN_GROUP_SIZE, Limit, Verdict, beside_noise, limits_in, read_group_limits, worst_group
+from ._limits import (
+    MIN_GROUP_SIZE,
+    Limit,
+    Verdict,
+    beside_noise,
+    limits_in,
+    read_group_limits,
+    read_limits,
+    worst_group,
+)
 
+Groups = dict[str, tuple[int, dict[str, float]]]
 _SAME_ANSWER = "it gives every item the same answer"
 
 
@@ -21,7 +31,7 @@ def _values(summary: ChangeSummary) -> dict[str, float]:
     return values
 
 
-def _groups(change: ReleaseComparison) -> dict[str, tuple[int, dict[str, float]]]:
+def _groups(change: ReleaseComparison) -> Groups:
     return {
         f"{name} {key}": (summary.num_items, _values(summary))
         for name in change.groups or change.group_names
@@ -29,10 +39,19 @@ def _groups(change: ReleaseComparison) -> dict[str, tuple[int, dict[str, float]]
     }
 
 
-def _judged(change: ReleaseComparison, limits: list[Limit], of_groups: list[Limit], min_size: int) -> list[Verdict]:
-    fault, groups = _fault(change), _groups(change) if of_groups else {}
-    verdicts = [limit.verdict(_values(change.summary), fault) for limit in limits]
-    return verdicts + [worst_group(limit, groups, min_size, fault) for limit in of_groups]
+def _judged(change: ReleaseComparison, limit: Limit, min_size: int | None, groups: dict[int, Groups]) -> Verdict:
+    """With a ``min_size``, in the worst group. ``groups`` keeps each comparison's for the next limit."""
+
+    def of(own: ReleaseComparison) -> Verdict:
+        if min_size is None:
+            return limit.verdict(_values(own.summary), _fault(own))
+        if id(own) not in groups:
+            groups[id(own)] = _groups(own)
+        return worst_group(limit, groups[id(own)], min_size, _fault(own))
+
+    if change._against_itself is None or limit.measure in change.summary.candidate_quality:  # that is no change
+        return of(change)
+    return beside_noise(of(change), limit, abs(of(change._against_itself).value), change.same_batches)
 
 
 def _fault(change: ReleaseComparison) -> str:
@@ -44,7 +63,7 @@ def _fault(change: ReleaseComparison) -> str:
     return f"the {broken[0]} returned NaN or infinity" if broken else ""
 
 
-def _has_collapsed(change: ReleaseComparison) -> bool:
+def has_collapsed(change: ReleaseComparison) -> bool:
     if not len(change.rows):
         return False
     twice = change.candidate.expand(2, -1, -1)  # a result has at least two members
@@ -52,9 +71,9 @@ def _has_collapsed(change: ReleaseComparison) -> bool:
     return bool(collapsed_members(replace(result, queries=change.queries)))
 
 
-def _soundness(change: ReleaseComparison, min_matched: Limit, min_items: int) -> list[Verdict]:
+def _soundness(change: ReleaseComparison, min_matched: Limit, min_items: int, collapsed: bool) -> list[Verdict]:
     recorded, compared = change.num_matched + change.num_vanished, change.num_matched - change.num_unlabelled
-    share, invalid, collapsed = change.num_matched / recorded, change.num_invalid, _has_collapsed(change)
+    share, invalid = change.num_matched / recorded, change.num_invalid
     counts = f"{change.num_matched:,} of {recorded:,}; {change.num_vanished:,} vanished, {change.num_new:,} new"
     unlabelled = f"{change.num_unlabelled:,} more have no label" * bool(change.num_unlabelled)
     negatives = f"{change.num_negatives:,} drawn negatives were left out" * bool(change.num_negatives)
@@ -106,6 +125,8 @@ def check_release(
     min_matched: float = 0.8,
     min_items: int = 30,
     allow_relabelled: bool = False,
+    all_items: bool = False,
+    weights_limits: Mapping[str, float] | None = None,
 ) -> list[Verdict]:
     """Judge a candidate. Whatever the limits, it fails with NaN, if it has collapsed, or if too few items match.
 
@@ -133,6 +154,9 @@ def check_release(
         min_items: The fewest nodes, graphs or links that may be compared.
         allow_relabelled: Do not fail if the matched items' labels have changed wholesale since the release was
             recorded, as those of a later time may.
+        all_items: Judge the unlabelled items too, wherever a limit needs no labels.
+        weights_limits: Any of the limits above on what the weights change alone, as ``{"max_churn": 0.02}``. It needs
+            a comparison with ``reference_model``, or of two models that ran.
 
     Returns:
         Verdicts on whether the comparison can be trusted, then one for each limit in the order above.
@@ -154,20 +178,26 @@ def check_release(
     limits, of_groups = limits_in(given), read_group_limits(group_limits, given, min_group_size)
     of_matches = Limit("min_matched", min_matched)
     check_count("min_items", min_items)
-    if not (limits or of_groups or within_seed_noise):
+    of_weights = read_limits("weights_limits", weights_limits, given)
+    if of_weights and "weights" not in change.by_cause:
+        raise ValueError("`weights_limits` cannot be checked: the comparison has no `reference_model`.")
+    if not (limits or of_groups or of_weights or within_seed_noise):
         raise ValueError(f"No limit was given. Set one of {', '.join(given)}, group_limits or within_seed_noise.")
-    fault, verdicts = _fault(change), _soundness(change, of_matches, min_items)
+    every = change.on_all_items if all_items else change
+    verdicts = _soundness(every, of_matches, min_items, has_collapsed(change if len(change.rows) else every))
     if change.relabelled and not allow_relabelled:
         reason = f"{change.relabelled}. If the labels are right, set `allow_relabelled`"
         verdicts.append(Verdict("labels changed wholesale", 1, 0, False, reason))
-    if _lists_hold_everything(change):
+    if _lists_hold_everything(every):
         reason = f"each list of {change.decision.top_k} holds all of its query's items, whatever the model"
         verdicts.append(Verdict("queries with items to choose from", 0, 1, False, reason))
-    judged = _judged(change, limits, of_groups, min_group_size)
-    if change._against_itself is not None:
-        floors = _judged(change._against_itself, limits, of_groups, min_group_size)
-        for place, (limit, floor) in enumerate(zip(limits + of_groups, floors, strict=True)):
-            if limit.measure not in change.summary.candidate_quality:  # one model's quality is no change
-                judged[place] = beside_noise(judged[place], limit, abs(floor.value), change.same_batches)
-    verdicts += judged
-    return [*verdicts, _against_seeds(change, fault)] if within_seed_noise else verdicts
+    groups: dict[int, Groups] = {}
+
+    def judged(limit: Limit, size: int | None = None, cause: str | None = None) -> Verdict:
+        own = every if limit.measure in every.summary else change
+        return _judged(own if cause is None else own.by_cause[cause], limit, size, groups)
+
+    verdicts += [judged(limit) for limit in limits] + [judged(limit, min_group_size) for limit in of_groups]
+    for verdict in (judged(limit, cause="weights") for limit in of_weights):
+        verdicts.append(replace(verdict, what=f"{verdict.what} from the weights alone"))
+    return [*verdicts, _against_seeds(every, _fault(every))] if within_seed_noise else verdicts

@@ -21,7 +21,7 @@ _NEEDS = {
     "top_k_overlap": "a ranking",
     "mae": "a regression",
     "accuracy": "labels and classification",
-    "average_precision": "labels, and a binary, multi-label or ranking task",
+    "average_precision": "labels, scores, and a binary, multi-label or ranking task",
     "error": "labels and a regression",
     "quality_drop": "labels",
 }
@@ -92,7 +92,7 @@ class Limit:
 
     def judge(self, value: float, reason: str = "", what: str = "") -> Verdict:
         passed = keeps(value, self.bound, is_floor=self.name.startswith("min_"))
-        return Verdict(what or self.words, value, self.bound, passed, reason)
+        return Verdict(what or self.words, value, self.bound, bool(passed), reason)
 
     def verdict(self, values: Mapping[str, float], fault: str = "") -> Verdict:
         """``fault`` is why all measures are NaN, if they are."""
@@ -120,15 +120,19 @@ def limits_in(given: Mapping[str, Any]) -> list[Limit]:
     return [Limit(name, bound) for name, bound in given.items() if bound is not None]
 
 
+def read_limits(argument: str, given: Mapping[str, float] | None, names: Iterable[str]) -> list[Limit]:
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f"`{argument}` must be a mapping from a limit's name to its value; got {given!r}.")
+    for name in given or {}:
+        check_choice(argument, name, names)
+    return [Limit(name, bound) for name, bound in (given or {}).items()]
+
+
 def read_group_limits(given: Mapping[str, float] | None, names: Iterable[str], min_size: int) -> list[Limit]:
     check_count("min_group_size", min_size)
-    if not isinstance(given, Mapping | None):
-        raise TypeError(f"`group_limits` must be a mapping from a limit's name to its value; got {given!r}.")
-    for name in given or {}:
-        check_choice("group_limits", name, names)
-    if not given and min_size != MIN_GROUP_SIZE:
+    if not (limits := read_limits("group_limits", given, names)) and min_size != MIN_GROUP_SIZE:
         warn_ignored("min_group_size", "it needs `group_limits`")
-    return [Limit(name, bound) for name, bound in (given or {}).items()]
+    return limits
 
 
 def worst_group(

@@ -12,16 +12,16 @@ from ..model import ModelAdapter
 from ..predictions import (
     AnyModel,
     Device,
+    Layout,
     Predictor,
     RecordedPredictions,
     Recorder,
-    Recording,
     collect,
     group_of,
-    modules_among,
 )
 from ._comparison import ReleaseComparison
-from ._matching import compared, warn_if_numbered
+from ._matching import Matched
+from ._sides import recorded_sides, warn_if_not_drawn, with_provenance
 
 
 def record_predictions(
@@ -33,6 +33,7 @@ def record_predictions(
     adapter: ModelAdapter | None = None,
     device: Device = None,
     draws: int = 1,
+    groups: str | Sequence[str] = (),
 ) -> RecordedPredictions:
     """Keep what a model answers, by your ids, so that a later candidate can be compared without it.
 
@@ -49,6 +50,7 @@ def record_predictions(
             but the way of calling.
         device: Where the model runs. By default it runs where it is; one that is elsewhere is copied.
         draws: Of a loader that samples, how many passes to average. As many more measure the noise that is left.
+        groups: Attributes of the items to keep, so that two records can be compared by group.
 
     Returns:
         The outputs for every item of the split, labelled or not. ``save_result`` stores them. Negative links that
@@ -61,8 +63,16 @@ def record_predictions(
     side, items = Predictor.of(model, "model", adapter, device=device), Items(data, stage)
     if side.records:
         raise TypeError("`model` holds recorded predictions already. Pass the model.")
-    (recording,) = collect(items, Recorder([side], items, id_key, is_kept=True), draws=draws, twice=side)
-    _warn_if_not_drawn(draws, recording)
+    names = Layout(groups=groups).names("groups")
+    recorder = Recorder(
+        [side],
+        items,
+        id_key,
+        describe=lambda found, batch: {name: group_of(found, name) for name in names},
+        is_kept=True,
+    )
+    (recording,) = collect(items, recorder, draws=draws, twice=side)
+    warn_if_not_drawn(draws, recording)
     first, *others = records = [source.model for source in recording.sides[0]]
     for name in ("output", "decision", "class_names"):
         if any(getattr(other, name) != getattr(first, name) for other in others):
@@ -70,12 +80,10 @@ def record_predictions(
     if len(shapes := {tuple(record.outputs.shape[1:]) for record in records}) > 1:
         raise ValueError(f"The models' outputs differ in shape, as [rows, columns]: {sorted(shapes)}.")
     second_draw = None if first.second_draw is None else torch.cat([record.second_draw for record in records])
-    return replace(first, outputs=torch.cat([record.outputs for record in records]), second_draw=second_draw)
-
-
-def _warn_if_not_drawn(draws: int | None, recording: Recording) -> None:
-    if (draws or 1) > 1 and recording.lead.model.second_draw is None:
-        warn_ignored("draws", "no second pass over `data` gives the same items with other outputs")
+    outputs = torch.cat([record.outputs for record in records])
+    return with_provenance(
+        replace(first, outputs=outputs, second_draw=second_draw, groups=recording.columns), side, items
+    )
 
 
 def compare_release(
@@ -83,7 +91,7 @@ def compare_release(
     reference: AnyModel,
     data: Any = None,
     *,
-    id_key: str | Mapping[str, str] | None = None,
+    id_key: str | Sequence[str] | Mapping[str, str] | None = None,
     stage: Stage | None = None,
     adapter: ModelAdapter | None = None,
     groups: str | Sequence[str] = (),
@@ -92,6 +100,7 @@ def compare_release(
     reference_adapter: ModelAdapter | None = None,
     device: Device = None,
     draws: int | None = None,
+    reference_model: AnyModel | None = None,
 ) -> ReleaseComparison:
     """Find what a candidate answers differently from a release, on the items that both know.
 
@@ -100,16 +109,16 @@ def compare_release(
 
     Args:
         candidate: A module, an ensemble or a list, which count as their average, a checkpoint of the reference's
-            class, or recorded predictions or their folder.
-        reference: What ``record_predictions`` returned, or its folder. A module, an ensemble, a list or a checkpoint
-            of the candidate's class is run on ``data``, so it must know every node there.
+            class, recorded predictions or their folder, or a table with the usual columns of ``read_predictions``.
+        reference: What ``record_predictions`` returned, its folder, or such a table. A module, an ensemble, a list or
+            a checkpoint of the candidate's class is run on ``data``, so it must know every node there.
         data: A graph, a data set, a list, a loader or a ``LightningDataModule``. Records alone need none.
-        id_key: As in ``record_predictions``; by default the recorded one.
+        id_key: As in ``record_predictions``; by default the recorded one. Of a table, the column or two.
         stage: The split; by default the recorded one, with the recorded ``mask``, or else ``"test"``.
         adapter: How to call the models. What it leaves open about the task and the labels is as recorded. A reference
             that was recorded with a threshold keeps it.
         groups: Attributes of the items for ``by_group``: strings, integers, or floats to be cut into quantiles. A
-            link that lacks one takes its source's, or else its destination's.
+            link that lacks one takes its source's, or else its destination's. By default those of the records.
         retrainings: Two or more models of the old recipe under other seeds, in any form that ``reference`` takes.
             They show what a new seed alone changes.
         ensemble: Compare with a reference ensemble's ``"average"``, or with each member in ``"pairs"``, and take the
@@ -118,6 +127,8 @@ def compare_release(
             ``threshold`` or ``class_names`` than the candidate.
         device: Where the models run. By default each runs where it is; one that is elsewhere is copied.
         draws: Of a loader that samples, how many passes to average; by default as many as were recorded.
+        reference_model: The model behind a recorded ``reference``, or its record on today's data. It tells the change
+            that the data makes from that of the weights, as ``causes``.
 
     Returns:
         The measures with intervals, each side's quality, the same by group, and the changed items. If a loader samples,
@@ -127,39 +138,10 @@ def compare_release(
         ValueError: An id occurs twice, or items without ids are not those that were recorded.
     """
     check_choice("ensemble", ensemble, ("average", "pairs"))
-    if draws is not None:
-        check_count("draws", draws)
-    new = Predictor.of(candidate, "candidate", adapter, like=modules_among(reference, retrainings), device=device)
-    if not new.live:  # a record is read as it was made, and `adapter` is for the models that run
-        new = replace(Predictor.of(new.records, "candidate"), adapter=adapter)
-    sides = [new, new.other(reference, "reference", reference_adapter, device=device)]
-    if retrainings is not None:
-        like = modules_among(reference)
-        sides.append(new.other(retrainings, "retrainings", reference_adapter, like=like, device=device))
-        if sides[2].num_models < 2:
-            raise ValueError("`retrainings` needs at least two models, to tell how much a seed's change varies.")
-    if ensemble == "pairs" and sides[1].num_models == 1:
+    further = {"retrainings": retrainings, "reference_model": reference_model}
+    further = {name: own for name, own in further.items() if own is not None}
+    layout, options = Layout(id_key, groups=groups), {"stage": stage, "device": device, "draws": draws}
+    recording = recorded_sides(candidate, reference, further, data, layout, adapter, reference_adapter, **options)  # type: ignore[arg-type]
+    if ensemble == "pairs" and sum(len(source.model.outputs) for source in recording.sides[1]) == 1:
         warn_ignored("ensemble", "the reference is one model")
-    warn_if_numbered(sides[1])
-    if not any(side.live for side in sides):
-        unused = {"id_key": id_key, "stage": stage, "adapter": adapter, "groups": groups or None, "device": device}
-        unused["draws"] = draws
-        for name in (name for name, value in unused.items() if value is not None):
-            warn_ignored(name, "all predictions are recorded already")
-    elif not new.live and adapter is not None and reference_adapter is not None:
-        warn_ignored("adapter", "the candidate is recorded, and the reference has `reference_adapter`")
-
-    record = next((record for side in (sides[1], new) for record in side.records), None)
-    items = Items(data, stage or (record.stage if record else "test"))
-    names = [groups] if isinstance(groups, str) else list(groups)
-    recorder = Recorder(
-        sides,
-        items,
-        id_key,
-        mask=record.mask if record and stage is None else None,
-        describe=lambda found, batch: {name: group_of(found, name) for name in names},
-    )
-    running = next((side for side in sides if side.live), None)
-    (recording,) = collect(items, recorder, draws=draws or (record.draws if record else 1), twice=running)
-    _warn_if_not_drawn(draws if running else None, recording)
-    return compared(recording, ensemble == "average")
+    return Matched(recording, list(further)).comparison(ensemble == "average", layout.names("groups"))

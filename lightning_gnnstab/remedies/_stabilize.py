@@ -21,7 +21,7 @@ from ..measures import MAX_MEMBERS
 from ..model import ModelAdapter
 from ..numerics import Estimate
 from ..predictions import AnyModel, Device, Predictor, copy_of, leading_adapter
-from ..release import Limit, ReleaseComparison, compare_release, qualities_in, record_predictions
+from ..release import ReleaseComparison, compare_release, one_budget, record_predictions
 from ..stability import average
 from ..training import Recipe
 from ._plan import Candidate, Plan, Release
@@ -140,14 +140,8 @@ def _is_amount(value: Any) -> bool:
 
 
 def _read_budget(**limits: float | None) -> tuple[str | None, float | None]:
-    given = {name: limit for name, limit in limits.items() if limit is not None}
-    if len(given) > 1:
-        raise ValueError(f"Give one budget; got {' and '.join(f'`{name}`' for name in given)}.")
-    for name, limit in given.items():
-        if Limit(name, limit).bound < 0:
-            raise ValueError(f"`{name}` must be a number of at least 0, in the target's unit; got {limit!r}.")
-        return Limit(name, limit).measure, float(limit)
-    return None, None
+    limit = one_budget(**limits)
+    return (None, None) if limit is None else (limit.measure, float(limit.bound))
 
 
 def _check_options(
@@ -251,7 +245,8 @@ def _judge(
     """With the quality, on the test data, of what it is compared with."""
     figures, other = [], candidate.models[1] if release is None else release
     for change in held_out.changes(candidate.models[0], other, adapter):
-        of_other, own = (Estimate(math.nan),) * 2 if quality is None else qualities_in(change, quality)
+        found = {} if quality is None else change.summary.quality
+        of_other, own = (found.get(f"{side}_{quality}", Estimate(math.nan)) for side in ("reference", "candidate"))
         figures += [change.summary[measure], own]
     costs = candidate.num_models, candidate.num_fits, candidate.seconds
     return Remedy(candidate.name, candidate.kind, *costs, *figures), of_other

@@ -109,7 +109,7 @@ class EvaluatedItems:
             lineup.values[0],
             lineup.target,
             ids[rows],
-            lead.level,
+            lead.level or "item",
             lineup.labels,
             {name: values[rows] for name, values in columns.items()},
             cka,

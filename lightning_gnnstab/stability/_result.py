@@ -1,19 +1,22 @@
 """The members' predictions, and everything that follows from them without the models."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from .._checks import check_choice, check_count
-from .._frames import Tabular, frame_of
+from .._checks import check_choice, check_count, check_share
+from .._frames import Tabular, frame_of, frame_of_rows
 from ..data import Column, as_array, take
-from ..measures import StabilitySummary, groups_by
+from ..measures import StabilitySummary, differ, groups_by
 from ..predictions import id_columns
 from ..tasks import Answers, Decision, Task, task_for
+from ._risk import flip_risk
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,6 +44,18 @@ def item_instability(votes: Tensor) -> Tensor:
     """``[items]`` from :func:`vote_counts`: the share of pairs of members that disagree."""
     members = votes.sum(1)
     return (members**2 - (votes**2).sum(1)) / (members * (members - 1))
+
+
+def _pair_differences(answers: Answers, task: Task) -> Tensor:
+    """``[items]``: the share of pairs of members that differ, or their mean difference."""
+    decided, tolerance = answers.decided, task.decision.tolerance
+    if not task.is_continuous:
+        return item_instability(vote_counts(decided, max(answers.values.size(2), 2)))
+    if tolerance is None:
+        return mean_difference(decided)
+    return torch.stack([differ(own, decided, tolerance).sum(0) for own in decided]).sum(0) / (
+        len(decided) * (len(decided) - 1)
+    )
 
 
 @dataclass(frozen=True)
@@ -209,6 +224,41 @@ class StabilityResult(Tabular):
         """``[items]``: the share of pairs that disagree on the item; in regression, their mean difference."""
         return mean_difference(self.decisions) if self._task.is_continuous else item_instability(self.votes)
 
+    @cached_property
+    def risk(self) -> Tensor:
+        """``[items]``: the chance that two further seeds answer differently. It needs no labels, and few members.
+
+        Unlike ``instability``, it also tells apart the items on which these members agree. In a regression without a
+        tolerance it is the mean difference to expect.
+        """
+        return flip_risk(self._task, self._answers).float()
+
+    def withholding(self, shares: Sequence[float] = (0, 0.05, 0.1, 0.2, 0.3, 0.5)) -> "pd.DataFrame":
+        """What it buys to withhold the answers with the highest ``risk``, as for a person to decide.
+
+        Args:
+            shares: Of the items, each below 1.
+
+        Returns:
+            A row for each share, on the items that are kept: their highest risk as the ``cut``; the ``expected``
+            instability, which is their mean risk; with four or more members the ``measured`` one, among one half of the
+            members where the other half has chosen the items; and with labels the quality of the members' average.
+        """
+        task, answers, rows = self._task, self._answers, {}
+        halves = [self._answers_of(self.probs[start::2]) for start in (0, 1)] if len(self.probs) >= 4 else []
+        orders = [flip_risk(task, half).argsort(stable=True) for half in halves]
+        seen = [_pair_differences(half, task) for half in halves]
+        order, average = self.risk.argsort(stable=True), self._answers_of(self.probs.mean(0, keepdim=True))
+        for share in shares:
+            check_share("shares", share, allow_zero=True)
+            count = max(len(order) - round(share * len(order)), 1)
+            kept = order[:count].sort().values
+            rows[share] = {"cut": float(self.risk[order[count - 1]]), "expected": float(self.risk[kept].mean())}
+            if halves:
+                rows[share]["measured"] = fmean(float(seen[1 - at][orders[at][:count]].mean()) for at in (0, 1))
+            rows[share] |= {name: task.quality(name, average.among(kept), 0) for name in task.qualities(answers)}
+        return frame_of_rows(rows).rename_axis("withheld")
+
     @property
     def vote_entropy(self) -> Tensor:
         """``[items]``: the entropy of the members' votes, in nats."""
@@ -309,12 +359,12 @@ class StabilityResult(Tabular):
 
         Returns:
             A row for each item: its ``id``; where there are such, its link's ``source`` and ``destination``, its
-            ``time``, ``label`` column, ``query`` and ``target``; its ``instability``, the statistics, and each member's
-            decision.
+            ``time``, ``label`` column, ``query`` and ``target``; its ``instability`` and ``risk``, the statistics, and
+            each member's decision.
         """
         columns: dict[str, Any] = {name: as_array(column) for name, column in self._id_columns().items()}
         columns |= {"time": self.times, "label": self.labels, "query": self.queries, "target": self.target}
-        columns |= {"instability": self.instability} | self.statistics
+        columns |= {"instability": self.instability, "risk": self.risk} | self.statistics
         is_whole = not self._task.is_continuous and not bool(self.decisions.isnan().any())
         columns |= {f"member_{m}": own.long() if is_whole else own for m, own in enumerate(self.decisions)}
         return frame_of(columns)

@@ -1,7 +1,7 @@
 """Experiments that join both halves, and their results on disk."""
 
 from .._files import keep_pickles_opening
-from ..predictions import RecordedPredictions
+from ..predictions import RecordedPredictions, read_predictions
 from ..release import (
     ChangeSummary,
     ReleaseComparison,
@@ -9,6 +9,7 @@ from ..release import (
     Verdict,
     check_release,
     compare_release,
+    hold_back,
     record_predictions,
 )
 from ..remedies import Remedy, Stabilization, stabilize
@@ -42,7 +43,9 @@ __all__ = [
     "compare_release",
     "compare_stability",
     "examine",
+    "hold_back",
     "load_result",
+    "read_predictions",
     "record_predictions",
     "save_result",
     "stabilize",

@@ -6,7 +6,7 @@ from .._files import AnyPath
 from .._storage import read_result, write_result
 from ..explanation import Drawing, ExplainerTable, ExplanationAgreement, ExplanationScores, Lift, MinimumPerturbation
 from ..numerics import Estimate
-from ..release import ChangeSummary, ReleaseComparison
+from ..release import ChangeSummary, ReleaseComparison, Verdict
 from ..remedies import Remedy, Stabilization
 from ..stability import Decision, RecordedPredictions, StabilityResult, StabilitySummary
 from ._difference import StabilityDifference
@@ -18,7 +18,7 @@ _TYPES: dict[str, Any] = {
     for cls in (
         *(StudyResult, SweepResult, SweepPoint, Estimate, StabilityResult, StabilitySummary, Decision),
         *(ExplainerTable, ExplanationAgreement, ExplanationScores, Drawing, Lift, MinimumPerturbation),
-        *(RecordedPredictions, ReleaseComparison, ChangeSummary, StabilityDifference, Stabilization, Remedy),
+        *(RecordedPredictions, ReleaseComparison, ChangeSummary, StabilityDifference, Stabilization, Remedy, Verdict),
     )
 }
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torchmetrics.retrieval import RetrievalMAP
 
 from ..measures import StabilitySummary, Sums, shared_counts, top_k_flags, top_k_values, warn_if_all_are_listed
+from ..numerics import positions, segment_mean
 from ._answers import Answers
 from ._regression import Regression
 from ._task import Measure
@@ -70,11 +70,13 @@ class Ranking(Regression):
         scores, relevant = answers.values[model, :, 0], answers.target > 0
         if not relevant.any():
             return math.nan
-        # torchmetrics takes a score of 0 or less for no hit. Of equal scores, the earlier item comes first.
-        ranks = len(scores) - scores.argsort(descending=True, stable=True).argsort()
-        metric = RetrievalMAP(empty_target_action="skip", sync_on_compute=False)
-        metric.update(ranks.float(), relevant, _or_one_query(answers.queries, scores))
-        return float(metric.compute())
+        query = _or_one_query(answers.queries, scores).unique(return_inverse=True)[1]
+        order = scores.argsort(descending=True, stable=True)  # of equal scores, the earlier item comes first
+        order = order[query[order].argsort(stable=True)]
+        size, hits = int(query.max()) + 1, relevant[order]
+        places, owners = positions(query[order], size)[hits], query[order][hits]
+        precisions = (positions(owners, size) + 1).cpu().double() / (places + 1).cpu()
+        return float(segment_mean(precisions, owners.cpu(), size)[owners.unique().cpu()].mean())
 
     def groupings(self, answers: Answers) -> dict[str, Tensor]:
         return {}

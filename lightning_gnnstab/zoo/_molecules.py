@@ -11,9 +11,8 @@ from torch_geometric.utils import from_smiles
 from .._checks import check_choice, check_count, warn, warn_ignored
 from .._chemistry import parse_smiles, rdkit_chem
 from .._files import AnyPath
+from ..sheets import DecimalMark, LabelTask, Sheet, is_missing, listed_rows, read_labels, read_sheet
 from ._named import GraphDataModule, fixed_sample
-from ._sheet import Sheet, listed_rows, read_sheet
-from ._sheet_labels import DecimalMark, LabelTask, is_missing, read_labels
 
 MoleculeTask = Literal["classification", "multilabel", "regression"]
 

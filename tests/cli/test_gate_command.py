@@ -86,12 +86,12 @@ def test_text_stays_text_in_the_files(folder):
     graph.new = graph.old.where(torch.tensor(["south" not in r for r in graph.region])[:, None], -graph.old)
 
     change = study.compare_release(Reads("new"), Reads("old"), graph, groups="region")
-    (line,) = [
+    line, hotspot = [
         n
         for n in as_markdown(study.check_release(change, group_limits={"max_churn": 0}), change).splitlines()
         if "south" in n
     ]
-    assert line.count("|") == 6 and "region &#60;b&#62;&#124;&#42;south&#42;" in line
+    assert all(own.count("|") == 6 and "region &#60;b&#62;&#124;&#42;south&#42;" in own for own in (line, hotspot))
 
 
 def test_errors_exit_with_2_and_lose_nothing(folder, capsys):

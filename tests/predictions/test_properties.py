@@ -55,7 +55,7 @@ def test_order_batch_size_and_recording_do_not_matter_to_a_comparison(problem, s
         reloaded(live),
     ):
         np.testing.assert_allclose(figures(other), figures(live), atol=1e-5)
-        pd.testing.assert_frame_equal(table(other), table(live), atol=1e-5)
+        pd.testing.assert_frame_equal(table(other)[table(live).columns], table(live), atol=1e-5)
 
 
 @DRAWS

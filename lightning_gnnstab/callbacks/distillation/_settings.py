@@ -67,7 +67,7 @@ def _each(teacher: Any) -> list[Any]:
 
 def read_teacher(teacher: Any, adapter: ModelAdapter | None) -> Any:
     """A module, a record or a checkpoint's path, or a list of records or paths."""
-    entries = opened(teacher, "teacher")
+    entries = opened(teacher, "teacher", adapter)
     if not entries:
         raise ValueError("`teacher` is empty.")
     if len({isinstance(entry, RecordedPredictions) for entry in entries}) > 1:

@@ -49,12 +49,12 @@ def _is_number(cell: str) -> bool:
     return any(_number(cell, mark) is not None for mark in ".,")
 
 
-def _numbers(column: str, cells: Cells, decimal: DecimalMark | None, delimiter: str) -> dict[int, float]:
+def numbers_in(column: str, cells: Cells, decimal: DecimalMark | None, delimiter: str, advice: str) -> dict[int, float]:
     """One decimal mark holds for the whole column, so ``0,5`` settles what ``1,234`` means."""
     if words := [row for row, cell in cells.items() if not _is_number(cell)]:
         raise ValueError(
             f"Column {column!r} should hold numbers, but has text in {listed_rows(words)}, such as "
-            f"{cells[words[0]]!r}. Correct or empty those cells. If the labels are classes, list them in `classes`."
+            f"{cells[words[0]]!r}. {advice}"
         )
     is_plain = delimiter == "," and not any("," in cell for cell in cells.values())
     marks = decimal or ("." if is_plain else ".,")
@@ -74,7 +74,7 @@ def _numbers(column: str, cells: Cells, decimal: DecimalMark | None, delimiter: 
     return complete[0]
 
 
-def _negative_first(words: list[str]) -> list[str] | None:
+def negative_first(words: list[str]) -> list[str] | None:
     """Two words as no and yes, if they show which is which."""
     for no, yes in (words, words[::-1]) if len(words) == 2 else ():
         if (folded(no), folded(yes)) in _NO_AND_YES or re.fullmatch(_NEGATION + re.escape(folded(yes)), folded(no)):
@@ -88,7 +88,7 @@ def _word_classes(columns: dict[str, Cells]) -> list[str]:
     for word, _ in Counter(cell for cells in columns.values() for cell in cells.values()).most_common():
         spellings.setdefault(folded(word), word)
     words = [spellings[key] for key in sorted(spellings)]
-    if ordered := _negative_first(words):
+    if ordered := negative_first(words):
         return ordered
     if len(words) == 2 and len(columns) == 1:
         warn(f"{words[1]!r} counts as the positive class. `classes` sets the order.")
@@ -158,7 +158,8 @@ def read_labels(
         names = _word_classes(columns) if classes is None else [str(name) for name in classes]
         found = {column: _class_numbers(column, cells, names) for column, cells in columns.items()}
     else:
-        found = {column: _numbers(column, cells, decimal, delimiter) for column, cells in columns.items()}
+        advice = "Correct or empty those cells. If the labels are classes, list them in `classes`."
+        found = {column: numbers_in(column, cells, decimal, delimiter, advice) for column, cells in columns.items()}
         numbers = {value: float(number) for number, value in enumerate(_numeric_classes(found, task))}
         names = [f"{value:.0f}" for value in numbers]
         if numbers:

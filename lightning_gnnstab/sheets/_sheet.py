@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from .._files import AnyPath, expanded
 
 _DELIMITERS = (",", ";", "\t", "|")
-_HEADER_WITHIN = 50
+HEADER_WITHIN = 50
 _MOST_LISTED = 10
 
 
@@ -22,10 +22,14 @@ class Sheet:
     header: list[str]
     rows: dict[int, list[str]]
 
-    def position(self, name: str, argument: str) -> int:
-        """Of the column that ``argument`` names. Case and spaces count only where they tell two columns apart."""
+    def places(self, name: str) -> list[int]:
+        """Case and spaces count only where they tell two columns apart."""
         exact = [place for place, head in enumerate(self.header) if head == name]
-        found = exact or [place for place, head in enumerate(self.header) if head and folded(head) == folded(name)]
+        return exact or [place for place, head in enumerate(self.header) if head and folded(head) == folded(name)]
+
+    def position(self, name: str, argument: str) -> int:
+        """Of the column that ``argument`` names."""
+        found = self.places(name)
         if not found:
             raise ValueError(f"{self.file} has no column {name!r} for `{argument}`. It has {self.listed_columns()}.")
         if len(found) > 1:
@@ -51,12 +55,12 @@ def _records(text: str, delimiter: str, strict: bool = False) -> Iterator[list[s
         yield [cell.strip() for cell in cells]
 
 
-def _find_header(text: str, column: str) -> tuple[int, str] | None:
-    """The first row that has ``column`` beside another, and the delimiter that shows it. Titles may stand above."""
+def find_header(text: str, column: str) -> tuple[int, str, list[str]] | None:
+    """The first row that has ``column`` beside another, the delimiter that shows it, and its cells."""
     found = [
-        (number, delimiter)
+        (number, delimiter, cells)
         for delimiter in _DELIMITERS
-        for number, cells in zip(range(1, _HEADER_WITHIN + 1), _records(text, delimiter), strict=False)
+        for number, cells in zip(range(1, HEADER_WITHIN + 1), _records(text, delimiter), strict=False)
         if folded(column) in map(folded, cells) and sum(map(bool, cells)) > 1
     ]
     return min(found, key=lambda header: header[0], default=None)
@@ -72,12 +76,12 @@ def read_sheet(path: AnyPath, column: str, argument: str) -> Sheet:
     text = re.sub(r"\Asep=.\n", "", text)  # a spreadsheet obeys this line, and does not show it
     records: list[list[str]] = []
     try:
-        if (found := _find_header(text, column)) is None:
+        if (found := find_header(text, column)) is None:
             raise ValueError(
                 f"{file.name} has no header with a column {column!r} beside others; it begins {text[:200]!r}. "
                 f"Name the column with `{argument}`, and save the file as “CSV UTF-8”."
             )
-        header_row, delimiter = found
+        header_row, delimiter, _ = found
         records.extend(_records(text, delimiter, strict=True))
     except csv.Error as error:
         raise ValueError(f"{file.name} has a stray quotation mark from row {len(records) + 1} on: {error}.") from error
