@@ -78,7 +78,8 @@ class Matched:
         links = {source: _of_links(source) for source in sources}
         new, old = (side[0] for side in recording.sides[:2])
         links |= {
-            own: replace(own, model=with_unlisted(links[own], links[other])) for own, other in ((new, old), (old, new))
+            own: replace(links[own], model=with_unlisted(links[own], links[other]))
+            for own, other in ((new, old), (old, new))
         }
         sides = self._sides = [[links[source] for source in side] for side in recording.sides]
         self._lead, self._noisy = links[recording.lead], _noisier_side(sides)
