@@ -3,6 +3,7 @@
 from ._change import ChangeSummary, change_values, quality_of, sums_of_changes
 from ._comparison import ReleaseComparison, SeedNoise
 from ._gate import check_release
+from ._history import ReleaseHistory, release_history
 from ._hold_back import hold_back
 from ._holding import one_budget
 from ._limits import MIN_GROUP_SIZE, Limit, Verdict, beside_noise, keeps, limits_in, read_group_limits, worst_group

@@ -5,12 +5,14 @@ from ..predictions import RecordedPredictions, read_predictions
 from ..release import (
     ChangeSummary,
     ReleaseComparison,
+    ReleaseHistory,
     SeedNoise,
     Verdict,
     check_release,
     compare_release,
     hold_back,
     record_predictions,
+    release_history,
 )
 from ..remedies import Remedy, Stabilization, stabilize
 from ._demo import run_demo
@@ -30,6 +32,7 @@ __all__ = [
     "Link",
     "RecordedPredictions",
     "ReleaseComparison",
+    "ReleaseHistory",
     "Remedy",
     "SeedNoise",
     "StabilityDifference",
@@ -47,6 +50,7 @@ __all__ = [
     "load_result",
     "read_predictions",
     "record_predictions",
+    "release_history",
     "save_result",
     "stabilize",
     "sweep",
