@@ -25,17 +25,19 @@ from ..study import (
     check_limits,
     check_release,
     load_result,
+    release_history,
     run_demo,
     save_result,
 )
 from ._molecules import run_molecules
-from ._release import run_comparison, run_hold_back, run_record
+from ._release import adapter_in, run_comparison, run_hold_back, run_record
 from ._stabilize import MODEL_FILE, run_stabilize
 from ._study import run_study
 from ._summaries import announce, changed_as_csv, write_table, write_text
 
 _PAGE = "report.html"
 _LOCK = ".run.lock"
+_MOST_PRINTED = 10
 
 
 @contextmanager
@@ -66,6 +68,12 @@ def _save_each(stages: Iterable[StudyResult], out: pathlib.Path) -> StudyResult 
     return saved
 
 
+def _print_each(sentences: Iterable[str]) -> None:
+    for sentence in sentences:
+        plain = sentence.replace("−", "-")  # few consoles' encodings have a minus sign
+        print(textwrap.fill(plain, 100, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False))
+
+
 def _publish(stages: Iterable[StudyResult], out: pathlib.Path) -> int:
     """Nothing is printed until all is on disk."""
     # DDP runs the command again for each further device, while the first process holds the folder.
@@ -75,9 +83,7 @@ def _publish(stages: Iterable[StudyResult], out: pathlib.Path) -> int:
         result = _save_each(stages, out)
     if result is None:
         return 0
-    for sentence in findings(result):
-        plain = sentence.replace("−", "-")  # few consoles' encodings have a minus sign
-        print(textwrap.fill(plain, 100, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False))
+    _print_each(findings(result))
     print(f"Report: {out / _PAGE}")
     if (out / "logs").is_dir():
         print(f"TensorBoard logs: {out / 'logs'}")
@@ -109,7 +115,32 @@ def stabilize(options: Any) -> int:
 
 
 def report(options: Any) -> int:
-    print(f"Report: {write_report(load_result(options.dir), options.out or expanded(options.dir) / _PAGE)}")
+    if is_table(options.dir) or isinstance(result := load_result(options.dir), RecordedPredictions):
+        raise ValueError(
+            f"{options.dir} holds one release's answers, and a page is of a comparison. `gnnstab gate` with `--out` "
+            "compares a candidate with it, and `gnnstab history` a folder of releases."
+        )
+    print(f"Report: {write_report(result, options.out or expanded(options.dir) / _PAGE)}")
+    return 0
+
+
+def history(options: Any) -> int:
+    folder, changed = expanded(options.dir), options.changed and expanded(options.changed)
+    if changed and is_table(changed) and changed.resolve().parent == folder.resolve():
+        raise ValueError(f"In {folder}, `--changed` would count as a release. Choose a file elsewhere.")
+    choices = {name: options[name] for name in ("order", "id_key", "scores", "answers", "labels", "time", "decimal")}
+    found = release_history(
+        folder, adapter=adapter_in(options), output="logits" if options.logits else "probs", **choices
+    )
+    if changed:
+        write_table(changed, found.flipping())
+    page = write_report(found, options.out or folder / "history.html")
+    print(f"{found._caption()}:")
+    print(found._overview().to_string(float_format="{:.4g}".format, na_rep=""), end="\n\n")
+    _print_each(findings(found))
+    if found.steps and len(often := found.flipping().query("changes > 1")[:_MOST_PRINTED]):
+        print(f"\n{often.to_string(index=False)}\n")
+    print(f"Report: {page}")
     return 0
 
 
@@ -161,9 +192,11 @@ def gate(options: Any) -> int:
     change = run_comparison(options)
     if out is not None:
         save_result(change, out)
+        (out / _PAGE).unlink(missing_ok=True)  # an earlier run's verdict must not outlive an error
     if options.changed is not None:
         write_text(options.changed, changed_as_csv(change.on_all_items if options.all_items else change))
     verdicts = check_release(change, **_limits_for(check_release, options))
     if out is not None:  # again, since a limit that does not fit would have lost the comparison
         save_result(replace(change, verdicts=verdicts), out)
+        write_report(change, out / _PAGE, verdicts=verdicts)
     return announce(verdicts, options, change)

@@ -25,7 +25,7 @@ _TEXTS: tuple[str, ...] = (
 )
 _TEXTS += ("file", "smiles_column", "name_column", "explained_column", "truth_smarts", "name_key", "node_label_key")
 _TEXTS += ("time",)
-_LISTS_OF_TEXTS = ("class_names", "checkpoints", "classes", "label_columns", "scores", "answers", "labels")
+_LISTS_OF_TEXTS = ("class_names", "checkpoints", "classes", "label_columns", "scores", "answers", "labels", "order")
 _MAPPINGS = ("model", "data", "trainer", "sweeps", "adapter", "distillation")
 _LISTS_OF_CHOICES = ("vary", "explainers")
 

@@ -103,12 +103,46 @@ class ReportOptions:
     """Write the page from saved results, without the model.
 
     Args:
-        dir: The folder of a study.
+        dir: The folder of a study, or the --out of 'gate'.
         out: The file to write, in place of DIR/report.html.
     """
 
     dir: str
     out: str | None = None
+
+
+@dataclass
+class HistoryOptions:
+    """Show churn and quality over a folder of releases, and the items that keep flipping.
+
+    Args:
+        dir: The folder, with a recorded folder or a CSV or Parquet file for each release.
+        order: The releases to take, the oldest first, as [march, april]; or name or time. By default the time of
+            recording if all have one, or else the numbers or dates in their names.
+        out: The file for the page, in place of DIR/history.html.
+        changed: A CSV or Parquet file for the items that changed, with their numbers of changes.
+        id_key: Of tables: the column with the ids, or two columns for links. By default id.
+        adapter: Of tables: arguments of ModelAdapter, as {threshold: 0.2}; by default those of the first record.
+        scores: Of tables: the column with the scores, or one for each class, label or target. By default score.
+        answers: Of tables without scores: the column with the decisions. By default answer.
+        labels: Of tables: the column with the true answers. A release without any has no quality.
+        time: Of tables: the column that tells the rows of one id apart.
+        logits: The tables' scores are logits, and no probabilities.
+        decimal: The mark before the decimals in CSV files, where they leave it open.
+    """
+
+    dir: str
+    order: str | list[str] | None = None
+    out: str | None = None
+    changed: str | None = None
+    id_key: str | list[str] | None = None
+    adapter: dict[str, Any] = field(default_factory=dict)
+    scores: str | list[str] | None = None
+    answers: str | list[str] | None = None
+    labels: str | list[str] | None = None
+    time: str | None = None
+    logits: bool = False
+    decimal: Literal[".", ","] | None = None
 
 
 @dataclass

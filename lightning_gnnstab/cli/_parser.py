@@ -12,7 +12,7 @@ from .. import __version__
 from .._files import expanded
 from ._config import as_yaml, read_config, with_texts_quoted
 from ._molecule_options import MoleculeOptions
-from ._options import CheckOptions, DemoOptions, ReportOptions, StudyOptions
+from ._options import CheckOptions, DemoOptions, HistoryOptions, ReportOptions, StudyOptions
 from ._release_options import GateOptions, HoldBackOptions, RecordOptions
 from ._stabilize_options import StabilizeOptions
 
@@ -25,6 +25,7 @@ _COMMANDS = {
     "record": RecordOptions,
     "gate": GateOptions,
     "hold_back": HoldBackOptions,
+    "history": HistoryOptions,
     "stabilize": StabilizeOptions,
 }
 
@@ -52,7 +53,9 @@ def build_parser() -> ArgumentParser:
         command.add_argument("--config", action="config", help="A YAML file with any of these options.")
         command.add_argument("--traceback", action="store_true", help="On an error, show where it arose.")
         command.add_class_arguments(
-            options, as_group=False, as_positional=name in ("report", "check", "gate", "hold_back", "molecules")
+            options,
+            as_group=False,
+            as_positional=name in ("report", "check", "gate", "hold_back", "history", "molecules"),
         )
         commands.add_subcommand(name, command, help=summary)
     return parser

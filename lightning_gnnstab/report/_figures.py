@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -31,7 +32,8 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
-_LABEL_LENGTH = 28
+_LABEL_LENGTH, _MOST_TICKS = 28, 7
+_LEAST_SPAN = 0.05  # of a quality, so that its noise does not fill a figure
 
 
 def _figure(
@@ -157,6 +159,49 @@ def lifts(axes: Any, table: ExplainerTable) -> None:
 def member_lifts(axes: Any, agreement: ExplanationAgreement) -> None:
     rows = {f"member {index}": estimate_mean(row) for index, row in enumerate(agreement.lifts)}
     _intervals(axes, rows, f"{score_label(agreement.score)} lift over random")
+
+
+def _label_axis(axis: Any, measure: Measure) -> None:
+    axis.set_label_text(measure.name)
+    axis.get_major_locator().set_params(nbins=5, steps=[1, 2, 5, 10])
+    if measure.is_share:
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+def _widen(axes: Any, measure: Measure) -> None:
+    low, high = axes.get_ylim()
+    margin = max(_LEAST_SPAN * (1 if measure.is_share else high) - (high - low), 0) / 2
+    axes.set_ylim(low - margin, min(high + margin, 1.002) if measure.is_share else high + margin)
+
+
+@_figure()
+def holding(axes: Any, table: Any, measures: dict[str, Measure], budget: float | None, released: float | None) -> None:
+    """Of ``held_back``, whose last row is the candidate. Without a quality, the number of held answers is drawn."""
+    change, _, *qualities = table.columns
+    height = table[qualities[0] if qualities else "held"]
+    axes.plot(table[change], height, "o-", color=ACCENT, label="held back")
+    axes.plot(table[change].iloc[-1], height.iloc[-1], "X", color=INK, ms=11, label="candidate")
+    if budget is not None:
+        axes.axvline(budget, color=INK, linestyle="--", linewidth=1, label="limit")
+    if released is not None:
+        axes.axhline(released, color=INK, linestyle=":", linewidth=1, label="release")
+    _label_axis(axes.xaxis, measures[change])
+    _label_axis(axes.yaxis, measures[height.name])
+    _widen(axes, measures[height.name])
+    spacing = {"columnspacing": 0.8, "handlelength": 1.3, "handletextpad": 0.4}
+    axes.figure.legend(frameon=False, ncols=4, loc="outside upper center", fontsize=9, **spacing)
+
+
+@_figure()
+def over_time(
+    axes: Any, names: Sequence[str], estimates: Sequence[Estimate], measure: Measure, is_change: bool
+) -> None:
+    _points(axes, names, estimates, ACCENT if is_change else INK)
+    named = range(len(names) - 1, -1, -math.ceil(len(names) / _MOST_TICKS))
+    axes.set_xticks(named, _short([names[place] for place in named]))
+    axes.set_xlim(-0.5, len(names) - 0.5)
+    _label_axis(axes.yaxis, measure)
+    (_measure_axis if is_change else _widen)(axes, measure)
 
 
 @_figure(2.6, 2.2)

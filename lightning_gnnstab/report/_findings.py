@@ -1,15 +1,15 @@
-"""The results in plain sentences. A difference is claimed only where the intervals support it."""
+"""A study's results in plain sentences. A difference is claimed only where the intervals support it."""
 
 import math
 
 from ..stability import has_rare_positives
-from ..study import Result, StudyResult, as_study
+from ..study import StudyResult
 from ._cautions import cautions
 from ._explanation_findings import explanation_findings
 from ._instability import instability
 from ._remedies import remedy_findings
 from ._sweep_findings import failed_points, steadiest_point
-from ._words import number, percent
+from ._words import listed, number, percent
 
 
 def _flips(result: StudyResult) -> str:
@@ -31,24 +31,21 @@ def _flips(result: StudyResult) -> str:
         negative, positive = (percent(flips[f"{sign}_flips"]) for sign in ("negative", "positive"))
         of_all = " of all" if len(changes) > 1 else ""
         sentence += f" {negative}{of_all} went from right to wrong, and {positive} from wrong to right."
-    return sentence
+    return sentence + _flips_by_sampling(flips)
 
 
-def findings(result: Result) -> list[str]:
-    """The sentences that open the report. A difference is claimed only where the intervals support it.
+def _flips_by_sampling(flips: dict[str, float]) -> str:
+    ways = {
+        "sampling_churn_mae": lambda value: f"moves a prediction by {number(value)}",
+        "sampling_churn": lambda value: f"changes {percent(value)} of the predictions",
+        "sampling_churn_top_k_overlap": lambda value: f"keeps {percent(value)} of the top lists",
+        "sampling_churn_positive_overlap": lambda value: f"has positives that overlap by {percent(value)}",
+    }
+    found = [say(flips[key]) for key, say in ways.items() if not math.isnan(flips.get(key, math.nan))]
+    return f" That includes the loader's sampling: on a second draw, one model {listed(found)}." if found else ""
 
-    Args:
-        result: A ``StudyResult``, or what ``analyze_stability``, ``compare_explainers``, ``explanation_agreement``,
-            ``sweep`` or ``stabilize`` returned.
 
-    Returns:
-        Plain text, one finding in each string. Models that have collapsed or diverged come first.
-
-    Example:
-        >>> findings(StudyResult(flips={"churn": 0.031}))
-        ['Against the reference model, 3.1% of the predictions changed.']
-    """
-    result = as_study(result)
+def study_findings(result: StudyResult) -> list[str]:
     found = [*cautions(result), *([] if result.stability is None else instability(result, result.stability))]
     if result.flips:
         found.append(_flips(result))

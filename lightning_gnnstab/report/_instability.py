@@ -19,10 +19,27 @@ def instability(result: StudyResult, stability: StabilityResult) -> Iterator[str
         return  # a caution has said all that holds
     if not task.has_queries and not overall:
         yield _all_the_same(result, stability)
+        yield from _sampling(stability)
         return
     yield from _BY_MAIN_MEASURE.get(stability.main_measure, _of_any_task)(result, stability)
+    yield from _sampling(stability)
     yield from _by_statistic(result, stability)
     yield from _averaging(stability)
+
+
+def _sampling(stability: StabilityResult) -> Iterator[str]:
+    if (noise := stability.sampling_noise) is not None:
+        key = leading_measure(stability)
+        measure = measures_of(stability)[key]
+        meaning = (
+            "All models saw the same batches, so that is not in the other figures; in service it comes on top."
+            if stability.same_batches
+            else "The models saw different batches, so the other figures include such noise beside that of the seeds."
+        )
+        yield (
+            f"The loader samples, so even one model answers otherwise on a second draw: its {measure.name.lower()} "
+            f"with itself is {measure.write(noise[key].mean)}. {meaning} Evaluating with all neighbours removes it."
+        )
 
 
 def _total(result: StudyResult, stability: StabilityResult) -> str:

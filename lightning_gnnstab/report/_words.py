@@ -1,6 +1,7 @@
 """How numbers and names are written on the page."""
 
 import math
+import re
 
 import torch
 from torch import Tensor
@@ -73,6 +74,11 @@ def is_multilabel(result: StudyResult) -> bool:
     table = result.explainers
     drawn = table.drawings.values() if table is not None and TASKS[table.task].has_classes else []
     return any(drawing.predicted is None for drawings in drawn for drawing in drawings)
+
+
+def around_code(text: str) -> list[str]:
+    """Text and code in turn. A user's name in quotation marks keeps its backticks."""
+    return re.split(r"`([^`“”]+)`(?![^“]*”)", text)
 
 
 def yes_or_no(answer: int | None) -> str:

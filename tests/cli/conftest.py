@@ -14,4 +14,4 @@ def project(monkeypatch):
 @pytest.fixture
 def no_pages(monkeypatch):
     """Drawing takes longer than these studies do."""
-    monkeypatch.setattr(_commands, "write_report", lambda result, path: path)
+    monkeypatch.setattr(_commands, "write_report", lambda result, path, **options: path)

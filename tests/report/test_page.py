@@ -1,32 +1,18 @@
 import base64
 import math
 import re
-from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
 import torch
 from support.graphs import node_graph
 from support.models import NodeNet
+from support.pages import Page
 from support.studies import HOSTILE
 from support.sweeps import swept
 from support.vgae import short_vgae
 
 from lightning_gnnstab import explanation, report, study
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text, self.sources = set(), "", []
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.sources += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def test_the_page_is_offline_and_names_stay_text(result):
