@@ -5,7 +5,7 @@ import json
 import math
 import os
 import pathlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import fields, is_dataclass
 from datetime import date, datetime
@@ -50,7 +50,7 @@ def _encode(value: Any, tensors: dict[str, Tensor], types: Types) -> Any:
         return {type(value).__name__: {name: _encode(getattr(value, name), tensors, types) for name in names}}
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, tensors, types) for key, item in value.items()}}
-    if isinstance(value, list | tuple):
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return [_encode(item, tensors, types) for item in value]
     if isinstance(value, np.generic):
         return _encode(value.item(), tensors, types)

@@ -7,6 +7,7 @@ from ._columns import (
     concatenated,
     in_one_kind,
     numbered,
+    numbered_in_order,
     read_column,
     repeated_rows,
     repeats_in,
@@ -27,3 +28,4 @@ from ._items import Items
 from ._loading import batches, dataset_order, has_order
 from ._loops import Loaders, Located
 from ._samplers import Sampler
+from ._texts import Texts

@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ._texts import Texts
+
 if TYPE_CHECKING:
     import pandas as pd
 
-Column = Tensor | list[Any]
+Column = Tensor | list[Any] | Texts
 """A tensor of numbers; or a list of strings, bytes, dates, or integers that no int64 holds."""
+_BATCHES = 8
 _KINDS = {str: "strings", bytes: "bytes", date: "dates", int: "integers"}
 
 
@@ -62,7 +65,9 @@ def _kind_of(column: Column) -> str:
 
 
 def take(column: Column, rows: Tensor) -> Column:
-    return column[rows] if isinstance(column, Tensor) else [column[row] for row in rows.tolist()]
+    if isinstance(column, list):
+        return [column[row] for row in rows.tolist()]
+    return column[rows] if isinstance(column, Tensor) else column.take(rows)
 
 
 def concatenated(parts: Sequence[Column]) -> Column:
@@ -77,13 +82,25 @@ def concatenated(parts: Sequence[Column]) -> Column:
 def as_array(column: Column) -> np.ndarray:
     if isinstance(column, Tensor):
         return column.numpy(force=True)
+    if isinstance(column, Texts):
+        return column.array.to_numpy(zero_copy_only=False)
     is_unsigned = bool(column) and isinstance(column[0], int) and min(column) >= 0 and max(column) < 2**64
     return np.array(column, dtype=np.uint64 if is_unsigned else object)
 
 
 def numbered(column: Column) -> Tensor:
     """The same number for equal values, from 0 up."""
-    return torch.tensor(_as_index([column]).factorize()[0], dtype=torch.long)
+    codes = column.numbered()[0] if isinstance(column, Texts) else _as_index([column]).factorize()[0]
+    return torch.tensor(codes, dtype=torch.long)
+
+
+def numbered_in_order(column: Column) -> tuple[Tensor, list[Any]]:
+    """The same with the lowest value first, and the different values."""
+    import pandas as pd
+
+    codes, values = column.numbered() if isinstance(column, Texts) else (slice(None), column)
+    places, keys = pd.factorize(as_array(values), sort=True)
+    return torch.from_numpy(places[codes]), keys.tolist()
 
 
 def _kinds(ids: Sequence[Column]) -> str:
@@ -94,10 +111,14 @@ def _as_index(ids: Sequence[Column]) -> "pd.Index":
     """Dates are compared as moments, whatever their class and zone."""
     import pandas as pd
 
-    arrays = [(as_array(column), len(column) and _kind_of(column) == "dates") for column in ids]
-    levels = [
-        pd.to_datetime(own, utc=True) if are_dates else pd.Index(own, dtype=own.dtype) for own, are_dates in arrays
-    ]
+    def level(column: Column) -> "pd.Index":
+        if isinstance(column, Texts) and len(ids) > 1:
+            return pd.CategoricalIndex(pd.Categorical.from_codes(*column.numbered()))
+        own = as_array(column)
+        is_of_dates = len(column) and _kind_of(column) == "dates"
+        return pd.to_datetime(own, utc=True) if is_of_dates else pd.Index(own, dtype=own.dtype)
+
+    levels = list(map(level, ids))
     return levels[0] if len(ids) == 1 else pd.MultiIndex.from_arrays(levels)
 
 
@@ -112,7 +133,8 @@ def repeats_in(ids: "Sequence[Column] | pd.Index") -> str:
 
 def repeated_rows(ids: Sequence[Column]) -> np.ndarray:
     """Flags for all rows of the ids that occur more than once."""
-    return _as_index(ids).duplicated(keep=False)
+    is_unique = len(ids) == 1 and isinstance(ids[0], Texts) and ids[0].is_unique()
+    return np.zeros(len(ids[0]), bool) if is_unique else _as_index(ids).duplicated(keep=False)
 
 
 def in_one_kind(first: Sequence[Column], second: Sequence[Column]) -> tuple[list[Column], list[Column]]:
@@ -142,7 +164,11 @@ class IdIndex:
     """Finds items by their ids, and with ``times`` by those too, through a hash table. Duplicates are refused."""
 
     def __init__(self, ids: Sequence[Column], times: Tensor | None = None) -> None:
-        self._index, self._kinds = _as_index(ids if times is None else [*ids, times]), _kinds(ids)
+        self._kinds, self._texts = _kinds(ids), None
+        if len(ids) == 1 and times is None and isinstance(ids[0], Texts):  # a table's, which has no duplicates
+            self._texts = ids[0]
+            return
+        self._index = _as_index(ids if times is None else [*ids, times])
         if repeats := repeats_in(self._index):
             raise ValueError(
                 f"{repeats}, so those items cannot be told apart. Give each item an id of its own, and evaluate "
@@ -155,5 +181,9 @@ class IdIndex:
             return torch.zeros(0, dtype=torch.long)
         if _kinds(ids) != self._kinds:
             raise ValueError(f"The recorded ids are {self._kinds}, and these are {_kinds(ids)}. Use the same kind.")
+        if self._texts is not None and len(ids[0]) * _BATCHES > len(self._texts):  # Arrow keeps no table between calls
+            return self._texts.places_of(ids[0] if isinstance(ids[0], Texts) else Texts(ids[0]))
+        if self._texts is not None:
+            self._index, self._texts = _as_index([self._texts]), None
         wanted = _as_index(ids if times is None else [*ids, times])
         return torch.tensor(self._index.get_indexer(wanted), dtype=torch.long)

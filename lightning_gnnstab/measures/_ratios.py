@@ -47,15 +47,24 @@ def estimate_ratio(terms: Iterable[Tensor], units: Tensor | None, *, is_share: b
 
 
 def estimates_by_jackknife(
-    values_on: Callable[[Tensor], list[float]], units: Tensor, ranges: Sequence[tuple[float, float]]
+    values_on: Callable[[Tensor], list[float]], units: Tensor, keys: Tensor, ranges: Sequence[tuple[float, float]]
 ) -> list[Estimate]:
-    """Of values in these ranges, which ``values_on`` gives for any places. One unit's items are left out together."""
-    means, (names, unit) = values_on(torch.arange(len(units))), units.unique(return_inverse=True)
-    parts = min(_JACKKNIFE_PARTS, len(names))
-    if parts < 2:
+    """Of values in these ranges, which ``values_on`` gives for any places. One unit's items are left out together.
+
+    The units are dealt out in the order of the items' ``keys``, so that their own order does not matter. Of very many
+    items each part is enough by itself, and costs a twentieth.
+    """
+    means, is_large = values_on(torch.arange(len(units))), len(units) > _MANY_ITEMS
+    unit = units if is_large or not len(units) else units.unique(return_inverse=True)[1]
+    count = int(unit.max()) + 1 if len(unit) else 0
+    if (parts := min(_JACKKNIFE_PARTS, count)) < 2:
         return list(map(Estimate, means))
-    part = torch.randperm(len(names), generator=torch.Generator().manual_seed(0))[unit] % parts
-    is_large = len(units) > _MANY_ITEMS  # each part is then enough by itself, and costs a twentieth
+    generator = torch.Generator().manual_seed(0)
+    if is_large and count > _JACKKNIFE_PARTS**2:
+        part = torch.randint(parts, (count,), generator=generator, dtype=torch.int8)[unit]
+    else:
+        places = unit.bincount(keys.double().nan_to_num(0, 0, 0)).argsort(stable=True).argsort()
+        part = torch.randperm(count, generator=generator)[places][unit] % parts
     values = torch.tensor([values_on(((part == p) == is_large).nonzero().flatten()) for p in range(parts)])
     halves = t_quantile(parts - 1) * values.std(0).double() * (1 if is_large else parts - 1) / math.sqrt(parts)
     return [

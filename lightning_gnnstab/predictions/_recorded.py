@@ -30,7 +30,7 @@ class RecordedPredictions(Tabular):
     Attributes:
         outputs: ``[models, rows, columns]``, as the model returned them. An ensemble has several models.
         ids: One column with each row's id, or two with a link's ends; each a tensor of integers, or a list of
-            strings, dates or larger integers.
+            strings, dates or larger integers. A large table's strings are a sequence that reads like a list.
         level: What a row is: ``"node"``, ``"edge"`` or ``"graph"``; ``None`` where a table does not tell.
         decision: The task, with its threshold, tolerance or length of lists.
         target: ``[rows, labels]`` floats, NaN where unknown, if the data had labels.

@@ -24,7 +24,7 @@ class Relabelling:
 
 def relabelling(labels: Tensor | None, has_classes: bool) -> Relabelling | None:
     """Of ``Alignment.labels``. Labels that were mended here and there, or a merged class, are none."""
-    if labels is None:
+    if labels is None or torch.equal(*labels):
         return None
     then, now = labels.cpu().where(~labels.isnan().any(0).cpu(), torch.nan)
     known = int((~then.isnan()).sum())

@@ -132,18 +132,17 @@ class Change:
         sides, found = self._sides(among), dict[str, Estimate]()
         units = torch.arange(sides[1].values.size(1)) if self._units is None else self._units
         units = units if among is None or self._units is None else units[among]
-        units = units.unique(return_inverse=True)[1]
-        sums = units.bincount(sides[1].values[0, :, -1].double().nan_to_num(0, 0, 0)) if len(units) else units
-        units = sums.argsort(stable=True).argsort()[units]  # numbered by content, so that their order does not matter
         for name in self._qualities:
 
             def values(places: Tensor, name: str = name) -> list[float]:
-                old, new = (side.among(places) for side in sides)
+                old, new = (side if len(places) == len(units) else side.among(places) for side in sides)
                 then = fmean(quality_of(self.task, name, old, model) for model in range(len(old.values)))
                 return [then, now := quality_of(self.task, name, new, 0), now - then]
 
             top = math.inf if name == "error" else 1.0
-            estimates = estimates_by_jackknife(values, units, [(0.0, top), (0.0, top), (-top, top)])
+            estimates = estimates_by_jackknife(
+                values, units, sides[1].values[0, :, -1], [(0.0, top), (0.0, top), (-top, top)]
+            )
             found |= {f"{side}_{name}": own for side, own in zip(_SIDES, estimates, strict=True)}
         return found
 

@@ -7,7 +7,7 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from ..data import Column, as_array
+from ..data import Column, numbered_in_order
 from ..measures import groups_by, range_in_words
 from ._limits import MIN_GROUP_SIZE
 
@@ -20,11 +20,8 @@ _COLUMNS = ["by", "group", "items", "change", "elsewhere", "share_of_items", "sh
 
 def numbered_groups(values: Column, quantiles: int | None) -> tuple[Tensor, list[Any]]:
     """Each value's group, and the groups' names, lowest first. With ``quantiles``, those are ranges in words."""
-    import pandas as pd
-
     if quantiles is None:
-        codes, keys = pd.factorize(as_array(values), sort=True)
-        return torch.from_numpy(codes), keys.tolist()
+        return numbered_in_order(values)
     assert isinstance(values, Tensor)
     group, ranges = torch.zeros(len(values), dtype=torch.long), groups_by(values.double(), quantiles)
     for number, (_, _, places) in enumerate(ranges):
@@ -40,7 +37,7 @@ def hotspots(groupings: Mapping[str, tuple[Tensor, list[Any]]], moves: Tensor, u
     import pandas as pd
 
     moves, found = moves.double(), []
-    total, count, unit = float(moves.sum()), len(moves), units.unique(return_inverse=True)[1]
+    total, count, unit = float(moves.sum()), len(moves), units
     centred = moves - total / max(count, 1)
     # Of one item, as the items of a unit vary together.
     variance = max(float(centred.square().sum()), float(unit.bincount(centred).square().sum())) / max(count, 1)

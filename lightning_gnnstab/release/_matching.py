@@ -28,10 +28,10 @@ def _unmatched(source: Source, used: Tensor) -> list[Column]:
 
 def _count_invalid(candidate: list[Source], lead: Source) -> int:
     flags = []
-    for source in candidate:
+    for source in (source for source in candidate if not source.model.is_from_table):  # that has been checked
         task = task_of(source.beside(lead.adapter))
         flags += [task.is_invalid(task.values(task.read(own))).flatten(1).any(1) for own in source.model.outputs]
-    return int(pad_sequence(flags).any(1).sum())
+    return int(pad_sequence(flags).any(1).sum()) if flags else 0
 
 
 def _warn_of_gaps(comparison: ReleaseComparison) -> None:
@@ -87,7 +87,9 @@ class Matched:
             sides if self._noisy is None else [*sides, list(map(redrawn, sides[self._noisy]))], self._lead
         )
         rows = self._matching.found_in(0, 1).nonzero().flatten()
-        self.rows = rows[self._matching.places[1][0][rows].argsort()]
+        in_order = torch.full((sides[1][0].model.outputs.size(1),), -1)
+        in_order[self._matching.places[1][0][rows]] = rows
+        self.rows = in_order[in_order >= 0]
         for side, name in enumerate(further, 2):
             if missing := int((~self._matching.found_in(side)[self.rows]).sum()):
                 raise ValueError(f"The answers of `{name}` lack {missing:,} of the matched items. Record them all.")
@@ -145,6 +147,7 @@ class Matched:
         recording, rows, sides, lead = self._recording, self.rows, self._sides, self._lead.model
         lineup, data_rows = self._matching.line_up(rows), as_links(recording.lead.model)[1]
         data_rows = data_rows[rows.clamp(max=len(data_rows) - 1)]
+        relabelled, lineup = warn_if_relabelled(lineup), replace(lineup, label_pairs=None)
         is_partly_labelled = lineup.target is not None and len(lineup.rows) < len(rows) * lineup.num_labels
         made = {name: _provenance(sides[side]) for side, name in enumerate(("candidate", "reference"))}
         comparison = ReleaseComparison(
@@ -160,7 +163,7 @@ class Matched:
             groups=self._groups(groups, data_rows),
             statistics={name: column[rows] for name, column in lead.statistics.items()},
             class_names=lineup.names or None,
-            relabelled=warn_if_relabelled(lineup),
+            relabelled=relabelled,
             times=None if lead.times is None else lead.times[rows],
             drawn=None if recording.drawn is None else recording.drawn[data_rows],
             num_negatives=lead.num_negatives,

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from .._files import expanded
-from ..data import Column, read_column
+from ..data import Column, Texts, read_column, take
 from ._labels import DecimalMark, is_missing, numbers_in
 from ._sheet import HEADER_WITHIN, Sheet, find_header, listed_rows
 
@@ -24,6 +24,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _PARQUET = r".*\.(parquet|pq)"
 _FILES = rf"{_PARQUET}|.*\.(csv|tsv)(\.(gz|bz2|xz|zip|zst))?"
 _ROWS_AT_ONCE, _CELLS_THAT_SETTLE = 2**20, 1000
+_MANY_TEXTS = 100_000
 _WHOLE_NUMBER = r"0|-?[1-9][0-9]{0,17}"
 _ROUNDED_BY_A_SPREADSHEET = r"[0-9][.,][0-9]+E\+[0-9]+|[0-9]E\+[0-9]+"
 
@@ -121,7 +122,7 @@ class Table:
         import pandas as pd
 
         places = {name: self._sheet.position(name, argument) for name, argument in (texts | numbers).items()}
-        wanted = list(dict.fromkeys(places.values()))
+        wanted, ids = list(dict.fromkeys(places.values())), {places[n] for n in texts if texts[n] == "id_key"}
         if self._frame is not None:
             is_numbered = pd.api.types.is_integer_dtype(self._frame.index) and self._frame.index.is_unique
             frame = self._frame.iloc[:, wanted].set_axis(wanted, axis=1)
@@ -134,22 +135,29 @@ class Table:
             frame = read.to_pandas(ignore_metadata=True).set_axis(wanted, axis=1)
         else:
             with self._named_errors():
-                frame = pd.concat(self._chunks(wanted, {places[name] for name in numbers if name not in texts}))
+                frame = pd.concat(self._chunks(wanted, {places[name] for name in numbers if name not in texts}, ids))
         if not len(frame):
             raise ValueError(f"{self.name} has no rows.")
         self.rows, self._cells = frame.index, {place: frame[place] for place in wanted}
 
     def unload(self) -> None:
-        self._cells = {}
+        from pyarrow import default_memory_pool
 
-    def _chunks(self, wanted: list[int], numbers: set[int]) -> Iterator["pd.DataFrame"]:
+        self._cells, self.rows = {}, self.rows[:0]
+        default_memory_pool().release_unused()
+
+    def _chunks(self, wanted: list[int], numbers: set[int], ids: set[int]) -> Iterator["pd.DataFrame"]:
         import pandas as pd
 
         header, delimiter = self._sheet.header, self._sheet.delimiter
         width, every = 1 + max(place for place, head in enumerate(header) if head), range(len(header) + 1)
         inferred = numbers if delimiter == "," and self._decimal != "," else set()
+        few = {*wanted, *every[width:]} - numbers - ids  # of different texts, so that each is made once
         options: dict[str, Any] = {"names": every, "index_col": False, "skiprows": self._header_row, "sep": delimiter}
-        options |= {"dtype": {place: str for place in every if place not in inferred}, "float_precision": "round_trip"}
+        options |= {
+            "dtype": {p: "category" if p in few else str for p in every if p not in inferred},
+            "float_precision": "round_trip",
+        }
         options |= {"keep_default_na": False, "na_values": [""], "skipinitialspace": True, "skip_blank_lines": False}
         with pd.read_csv(self._path, chunksize=_ROWS_AT_ONCE, low_memory=False, **options) as chunks:
             for chunk in chunks:
@@ -199,7 +207,7 @@ class Table:
 
     def refuse(self, is_bad: Any, column: str, what: str, advice: str = "") -> None:
         """Raise if any row is flagged."""
-        if len(places := np.flatnonzero(is_bad)):
+        if len(places := np.flatnonzero(np.asarray(is_bad, bool))):
             cell = self._of(column).iloc[places[:1]].tolist()[0]
             example = "" if _is_blank(cell) else f", such as {cell!r}"
             rows = listed_rows(self.rows[places])
@@ -230,12 +238,14 @@ class Table:
     def _as_given(self, cells: "pd.Series", column: str) -> Column:
         import pandas as pd
 
-        if self._is_text and cells.str.fullmatch(_WHOLE_NUMBER).all():
-            cells = cells.astype("int64")
+        if self._is_text and all(own.str.fullmatch(_WHOLE_NUMBER).all() for own in (cells[:_CELLS_THAT_SETTLE], cells)):
+            cells = cells.astype("string[pyarrow]").astype("int64[pyarrow]")
         elif self._is_text and (is_guarded := cells.str.startswith(tuple(f"'{each}" for each in FORMULA_STARTS))).any():
             cells = cells.where(~is_guarded, cells.str[1:])
         if pd.api.types.is_signed_integer_dtype(cells):
             return torch.tensor(cells.to_numpy("int64"))
+        if len(cells) > _MANY_TEXTS and pd.api.types.infer_dtype(cells) == "string":
+            return Texts(cells)
         return read_column({column: cells.tolist()}, column, "id_key")
 
     def groups(self, column: str) -> Column:
@@ -254,7 +264,9 @@ class Table:
         distinct = self._as_given(pd.Series(names), column) if len(names) else []
         if (codes < 0).any():
             distinct = [*map(str, distinct.tolist() if isinstance(distinct, torch.Tensor) else distinct), "unknown"]
-        return distinct[codes] if isinstance(distinct, torch.Tensor) else np.array(distinct, object)[codes].tolist()
+        if len(codes) > _MANY_TEXTS and isinstance(distinct[0], str):
+            return Texts.of_codes(codes % len(distinct), distinct)  # type: ignore[arg-type]
+        return take(distinct, torch.from_numpy(codes % len(distinct)))
 
     def distinct(self, column: str) -> tuple[np.ndarray, list[str]]:
         """Each cell's place among the different texts, or -1 if it is empty; and those."""
@@ -273,7 +285,10 @@ def _is_blank(cell: Any) -> bool:
 def _stripped(cells: "pd.Series") -> "pd.Series":
     import pandas as pd
 
-    if pd.api.types.is_numeric_dtype(cells) or cells.isna().all() or pd.api.types.infer_dtype(cells) != "string":
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        texts = _stripped(pd.Series(cells.cat.categories, dtype="string[pyarrow]")).array
+        return pd.Series(texts.take(cells.cat.codes.to_numpy(), allow_fill=True), cells.index)
+    if pd.api.types.infer_dtype(cells) != "string":
         return cells
-    cells = cells.str.strip()
-    return cells.mask(cells == "")
+    cells = cells.astype("string[pyarrow]").str.strip()
+    return cells.mask((cells == "").fillna(False))

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
-from torchmetrics.functional.classification import binary_average_precision
 
 from .._checks import warn
 from .._numbers import counted, listed
@@ -196,8 +196,10 @@ class Classification(Task):
         scores, target = answers.values[model, :, 1], answers.target.long()
         if name == "accuracy":
             return int((answers.decided[model] == target).sum()) / len(target)
-        mixed = [own for _, own in places_by(answers.columns) if target[own].min() != target[own].max()]
-        found = [float(binary_average_precision(scores[own], target[own], validate_args=False)) for own in mixed]
+        parts = [slice(None)] if answers.labels is None else [own for _, own in places_by(answers.labels)]
+        found = [
+            _average_precision(scores[own], target[own] == 1) for own in parts if target[own].min() != target[own].max()
+        ]
         return fmean(found) if found else math.nan
 
     def groupings(self, answers: Answers) -> dict[str, Tensor]:
@@ -254,6 +256,17 @@ class Thresholded(Classification):
     def rule(self, is_binary: bool) -> str:
         thresholds = [f"{threshold:g}" for threshold in self.decision.thresholds]
         return f", positive from a probability of {listed(thresholds)}{' in turn' * (len(thresholds) > 1)}"
+
+
+def _average_precision(scores: Tensor, is_positive: Tensor) -> float:
+    """As torchmetrics has it, but without sorting places, which takes ten times as long as sorting values."""
+    every, positive = (
+        np.sort(own.float().numpy(force=True) if own.element_size() < 4 else own.numpy(force=True))
+        for own in (scores, scores[is_positive])
+    )
+    return float(
+        np.mean((len(positive) - positive.searchsorted(positive)) / (len(every) - every.searchsorted(positive)))
+    )
 
 
 def _of_class(values: Tensor, classes: Tensor) -> Tensor:

@@ -18,6 +18,12 @@ from lightning_gnnstab.cli import main
 from lightning_gnnstab.sheets import _table
 
 
+@pytest.fixture(params=["small", "as if large"])
+def size(request, monkeypatch):
+    if request.param != "small":
+        monkeypatch.setattr(_table, "_MANY_TEXTS", 10)
+
+
 def saved(table, name):
     if name == "frame":
         return table
@@ -31,6 +37,7 @@ def saved(table, name):
 @pytest.mark.parametrize(
     ("task", "name"), crossed(OPTIONS, ["frame", "a.csv", "a.csv.gz", "a.parquet", "a.tsv", "a.CSV.zip"])
 )
+@pytest.mark.usefixtures("size")
 def test_each_task_in_each_form(task, name):
     old, new = month(task, 0), month(task, 1)
     change = gs.compare_release(read(task, new), read(task, saved(old, name), groups="region"))
@@ -53,6 +60,7 @@ def test_each_task_in_each_form(task, name):
 
 
 @pytest.mark.parametrize("task", OPTIONS)
+@pytest.mark.usefixtures("size")
 def test_a_record_goes_back_to_a_table_and_again_to_a_record(task):
     table = month(task, 0)
     record = read(task, table, groups="region")
@@ -79,6 +87,7 @@ def test_decisions_alone(task):
         assert "average_precision" not in change.summary.candidate_quality
 
 
+@pytest.mark.usefixtures("size")
 def test_tables_that_hold_only_their_lists():
     old, new = shared(month("lists", 0), month("lists", 1))
     expected = measure("top_k_overlap", decisions("lists", old), decisions("lists", new))
@@ -94,6 +103,7 @@ def test_tables_that_hold_only_their_lists():
         assert all(verdicts) and verdicts[-1].value == pytest.approx(expected)
 
 
+@pytest.mark.usefixtures("size")
 def test_several_tables_are_members():
     tables = [month("binary", number).rename(columns={"account": "id", "p": "score"}) for number in (1, 2, 3)]
     votes = pd.concat([table.set_index("id")["score"] > 0.5 for table in tables], axis=1).to_numpy()
@@ -105,6 +115,7 @@ def test_several_tables_are_members():
 
 
 @pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.usefixtures("size")
 def test_a_table_against_a_model_that_runs(as_text):
     graph, old, new = node_graph(), NodeNet().eval(), NodeNet().eval()
     numbers = torch.arange(graph.num_nodes) * 7
@@ -195,6 +206,7 @@ def test_ids_that_have_lost_their_zeros_are_noticed():
         gs.compare_release("b.csv", "a.csv")
 
 
+@pytest.mark.usefixtures("size")
 def test_the_commands_need_no_model(capsys):
     old, new = month("threshold", 0), month("threshold", 1)
     old.to_csv("march.csv", index=False)

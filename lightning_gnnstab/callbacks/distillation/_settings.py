@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..._checks import check_count, check_share, warn_ignored
 from ..._files import expanded
@@ -81,7 +81,7 @@ def read_teacher(teacher: Any, adapter: ModelAdapter | None) -> Any:
 def digest_of_teacher(teacher: Any) -> str:
     def content(entry: Any) -> Any:
         if isinstance(entry, RecordedPredictions):
-            return [entry.outputs, *entry.ids]
+            return [entry.outputs, *(own if isinstance(own, Tensor) else list(own) for own in entry.ids)]
         if isinstance(entry, nn.Module):  # on the host, since a device has digests of its own
             return {name: weight.cpu() for name, weight in weights_of(entry).items()}
         return expanded(entry).read_bytes()
