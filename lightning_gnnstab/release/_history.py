@@ -15,10 +15,13 @@ from .._frames import Tabular, frame_of_rows
 from ..data import as_array, take
 from ..measures import differ
 from ..model import ModelAdapter
-from ..predictions import Layout, RecordedPredictions, id_columns, opened
+from ..numerics import Estimate
+from ..predictions import Layout, Matching, Predictor, RecordedPredictions, id_columns, opened
 from ..sheets import DecimalMark, is_table
 from ..tasks import Decision, task_for
+from ._change import quality_of
 from ._comparison import ReleaseComparison
+from ._lists import as_links
 from ._order import Order, by_name, name_of, releases_in
 from ._release import compare_release
 from ._sides import tables_read
@@ -143,19 +146,27 @@ def _changed(change: ReleaseComparison, release: str, names: Sequence[str], by_t
     return pd.DataFrame(columns | {"release": release, "before": old, "after": new})
 
 
-def _row(record: RecordedPredictions, change: ReleaseComparison | None, measure: str) -> dict[str, Any]:
-    own, is_read = compare_release(record, record), record.is_from_table and "held back" not in record.made_from
-    row: dict[str, Any] = {"made_at": None if is_read else record.made_at, "items": own.num_matched}
-    if change is not None:
-        every = change.on_all_items
-        found = change._change.estimates() | ({} if every is change else every._change.estimates())
-        row |= {"new": change.num_new, "vanished": change.num_vanished, "changed": int(every._is_changed.sum())}
-        row |= {name: estimate.mean for name, estimate in found.items()}
-        row |= {"low": found[measure].low, "high": found[measure].high} if measure in found else {}
-    if (noise := own.on_all_items.sampling_noise) is not None and measure in noise:
-        row["sampling_noise"] = noise[measure].mean
+def _quality(record: RecordedPredictions) -> dict[str, float]:
+    if record.target is None:
+        return {}
+    (source,) = Predictor.of(record, "releases").sources
+    lineup = Matching([[source]], source).line_up(torch.arange(len(record.ids[0]))).averaged(0)
+    task, answers = lineup.task(0), lineup.answers(0)
+    names = (name for name in task.qualities(answers) if record.has_scores or name != "average_precision")
+    return {name: quality_of(task, name, answers, 0) for name in names}
+
+
+def _row(
+    record: RecordedPredictions, measure: str, counts: dict[str, int], found: dict[str, Estimate]
+) -> dict[str, Any]:
+    links, is_read = as_links(record)[0], record.is_from_table and "held back" not in record.made_from
+    row: dict[str, Any] = {"made_at": None if is_read else record.made_at, "items": len(links.ids[0]), **counts}
+    row |= {name: estimate.mean for name, estimate in found.items()}
+    row |= {"low": found[measure].low, "high": found[measure].high} if measure in found else {}
+    noise = None if record.second_draw is None else compare_release(record, record).on_all_items.sampling_noise
+    row |= {"sampling_noise": noise[measure].mean} if noise is not None and measure in noise else {}
     held = torch.zeros(1, dtype=torch.long) if record.held_for is None else record.held_for
-    return row | own.summary.candidate_quality | {"held": int(held.count_nonzero()), "longest_held": int(held.max())}
+    return row | _quality(links) | {"held": int(held.count_nonzero()), "longest_held": int(held.max())}
 
 
 def _given(releases: Any, order: Order) -> tuple[dict[str, Any], str]:
@@ -228,14 +239,16 @@ def release_history(
     read = tables_read({"releases": list(given.values())}, layout, adapter, None)["releases"]
     records = dict(zip(given, read, strict=True))
     names = next((own.class_names for own in read if own.class_names and own.output_index is None), ())
-    by_time, last = any(record.time_is_id for record in read), compare_release(read[-1], read[-1])
-    rows, steps = {next(iter(given)): _row(read[0], None, last.main_measure)}, []
+    by_time, measured, steps = any(record.time_is_id for record in read), dict[str, Any](), []
     for old, new in pairwise(records):
         try:
             change = compare_release(records[new], records[old])
         except ValueError as error:
             raise ValueError(f"With {old!r} as the reference and {new!r} as the candidate: {error}") from error
-        rows[new] = _row(records[new], change, last.main_measure)
-        if not task_for(last.decision).is_continuous or last.decision.tolerance is not None:
-            steps.append(_changed(change.on_all_items, new, names, by_time))
-    return ReleaseHistory(rows, ordered_by, last.decision, change.level, last.main_measure, steps)
+        every = change if change.unlabelled_too is None else change.on_all_items
+        counts = {"new": change.num_new, "vanished": change.num_vanished, "changed": int(every._is_changed.sum())}
+        measured[new] = counts, change._change.estimates() | ({} if every is change else every._change.estimates())
+        if not task_for(change.decision).is_continuous or change.decision.tolerance is not None:
+            steps.append(_changed(every, new, names, by_time))
+    rows = {name: _row(own, change.main_measure, *measured.get(name, ({}, {}))) for name, own in records.items()}
+    return ReleaseHistory(rows, ordered_by, change.decision, change.level, change.main_measure, steps)

@@ -63,6 +63,8 @@ def test_every_number_is_that_of_a_plain_loop(task):
         said = np.array(CLASSES)[decisions(task, own)] if task == "classes" else decisions(task, own)
         name, value = ("error", abs(said - truth).mean()) if task == "values" else ("accuracy", (said == truth).mean())
         assert row[name] == pytest.approx(value)
+    own = gs.compare_release(read(task, months[2]), read(task, months[2])).summary.candidate_quality
+    assert table.loc["3", list(own)].to_dict() == pytest.approx(own)
     shown = rows_under(render_report(history), FLIPPING)
     assert [(int(row[1]), int(row[2])) for row in shown] == sorted(found.values(), reverse=True)[: len(shown)]
     assert len(shown) == min(sum(changes > 1 for changes, _ in found.values()), 50)
