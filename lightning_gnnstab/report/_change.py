@@ -154,6 +154,12 @@ class ChangeWords:
         known = {name: own for name, own in found.items() if not math.isnan(own.mean)}
         return dict(sorted(known.items(), key=lambda cause: -amount(change.main_measure, cause[1].mean)))
 
+    @property
+    def is_data_noise(self) -> bool:
+        """Whether what the data changes could be sampling alone, which it includes."""
+        data, noise = self.causes.get("data"), self.causes.get("sampling")
+        return data is not None and noise is not None and not (data.low > noise.high or data.high < noise.low)
+
     @cached_property
     def quality(self) -> str | None:
         """The key of the one to judge by."""
@@ -221,9 +227,11 @@ class ChangeWords:
 
     def _why(self) -> str:
         change, key = self.change, self.change.main_measure
-        subjects = {"data": "the new data", "weights": "the new model", "sampling": "the loader's sampling"}
+        subjects = {"data": "the new data", "weights": "the new model", "sampling": "sampling"}
         parts = [f"{subjects[name]} {effect(key, own)}" for name, own in self.causes.items()]
         found = [f"Taken alone, {listed(parts)}."] if parts else []
+        if self.is_data_noise:
+            found.append("The data's figure includes sampling, and may be nothing more.")
         if "sampling" in self.causes and change.same_batches:
             found.append("Both models saw the same batches, so sampling is not in the change.")
         if change.seed_noise and self.has_changed:

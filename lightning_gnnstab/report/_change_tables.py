@@ -88,7 +88,7 @@ def _item(said: ChangeWords, row: dict[str, Any], groups: list[Any]) -> ChangedI
     causes = [CAUSES[name][0].lower() for name in said.causes if row.get(f"flipped_by_{name}")]
     return ChangedItem(
         item_name(row),
-        said.name(row["label"]) if "label" in row else "",
+        f"{said.task.column} {said.name(row['label'])}" if "label" in row else "",
         [answer(*members), answer("candidate")],
         f"{truth:g}" if said.task.has_queries and not math.isnan(truth) else said.answer(truth),
         causes,

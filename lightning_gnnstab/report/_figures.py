@@ -201,6 +201,7 @@ def over_time(
     axes.set_xticks(named, _short([names[place] for place in named]))
     axes.set_xlim(-0.5, len(names) - 0.5)
     _label_axis(axes.yaxis, measure)
+    axes.margins(y=0.5 if is_change else 0.05)
     (_measure_axis if is_change else _widen)(axes, measure)
 
 

@@ -98,7 +98,7 @@ def _of_causes(said: ChangeWords, failed: dict[str, Verdict]) -> Iterator[Step]:
             "neighbours, or record and compare the average of several draws."
         )
         yield Step("Take the sampling noise out", text, "gs.record_predictions(model, loader, draws=8)")
-    leads = sizes.get("data", 0) > sizes.get("sampling", 0) and sizes["data"] >= sizes.get("weights", 0)
+    leads = sizes.get("data") and sizes["data"] >= sizes.get("weights", 0) and not said.is_data_noise
     if leads and not any(what.endswith("weights alone") for what in failed):
         text = (
             f"Even with the released weights, today's data {effect(key, causes['data'])}. If the data is as it should "

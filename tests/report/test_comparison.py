@@ -57,7 +57,7 @@ def test_a_failed_gate_has_its_value_its_items_and_a_budget_that_passes(task):
     assert len(rows) == min(is_changed.sum(), 50)
     for item, before, after, _ in rows:
         item, _, label = item.partition("|")
-        place = ids.tolist().index(item), int(label or 0)
+        place = ids.tolist().index(item), int(label[-1:] or 0)
         words = {"classes": CLASSES, "lists": ["not listed", "listed"]}.get(task, ["no", "yes"])
         for cell, expected in ((before, then[place]), (after, now[place])):
             if task == "values":
@@ -143,6 +143,18 @@ def test_sampling_is_advised_on_only_where_it_is_in_the_change(same_batches):
     html = render_report(replace(change, **draws, same_batches=same_batches))
     assert "sampling changes 10.0% of the answers" in Page(html).text
     assert ("Take the sampling noise out" in steps(html)) != same_batches == ("the same batches" in html)
+
+
+@pytest.mark.parametrize("by_data", [24, 120])
+def test_the_data_is_not_blamed_for_what_sampling_explains(by_data):
+    change = compared()
+
+    def flipped(count):
+        return torch.cat([change.reference[0, :count].flip(1), change.reference[0, count:]])
+
+    draws = {"two_draws": torch.stack([flipped(0), flipped(22)]), "drawn_twice": "reference"}
+    html = render_report(replace(change, candidate=flipped(by_data), released=flipped(by_data), **draws))
+    assert ("Check what is new in the data" in steps(html)) == (by_data > 24) != ("may be nothing more" in html)
 
 
 @pytest.mark.parametrize(("flipped", "advice"), [(5, "Average several seeds"), (40, "Find what else has changed")])
