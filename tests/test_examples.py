@@ -6,6 +6,7 @@ from statistics import mean
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import pandas as pd
 import pytest
 import torch
 from support.processes import run_script
@@ -139,3 +140,14 @@ def test_explaining_lastfm(explanations):
     assert found.printed.count(f"Artist {found.artist} for user {found.user}") == 3
     listens = found.data[found.LISTENS].edge_index[:, found.importance[found.LISTENS][0] > 0]
     assert (listens[1] == found.artist).any()
+
+
+def test_from_two_tables_to_a_release_that_passes(run):
+    found = run("hold_back_tables.py")
+    march, april, served = (pd.read_csv(f"{name}.csv", index_col=0) for name in ("march", "april", "served"))
+    then, now, held = march["score"] >= 0.2, april["score"][march.index] >= 0.2, served["answer"][march.index] == 1
+    assert not all(found.verdicts) and found.verdicts[-2].value == pytest.approx(
+        (then & now).sum() / (then | now).sum()
+    )
+    assert all(found.second_verdicts) and 0.8 <= (then & held).sum() / (then | held).sum() < 0.801
+    assert found.failed.hotspots().iloc[0]["group"] == "west" and served["held"].sum() == (now != held).sum()

@@ -14,7 +14,7 @@ import torch
 from .._files import expanded
 from ..data import Column, Texts, read_column, take
 from ._labels import DecimalMark, is_missing, numbers_in
-from ._sheet import HEADER_WITHIN, Sheet, find_header, listed_rows
+from ._sheet import HEADER_WITHIN, Sheet, find_header, folded, listed_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +25,7 @@ _PARQUET = r".*\.(parquet|pq)"
 _FILES = rf"{_PARQUET}|.*\.(csv|tsv)(\.(gz|bz2|xz|zip|zst))?"
 _ROWS_AT_ONCE, _CELLS_THAT_SETTLE = 2**20, 1000
 _MANY_TEXTS = 100_000
+_TOTALS = ("total", "totals", "grand total", "sum")
 _WHOLE_NUMBER = r"0|-?[1-9][0-9]{0,17}"
 _ROUNDED_BY_A_SPREADSHEET = r"[0-9][.,][0-9]+E\+[0-9]+|[0-9]E\+[0-9]+"
 
@@ -227,6 +228,8 @@ class Table:
             self.refuse((cells % 1 != 0) | (cells.abs() >= 2**53), column, "has a fraction or a rounded number as id")
             return torch.tensor(cells.to_numpy("int64"))
         if self._is_text:
+            is_total = (self.rows == self.rows[-1]) & (folded(cells.iloc[-1]) in _TOTALS)
+            self.refuse(is_total, column, "has a total and no id", "Drop that row.")
             advice = "A spreadsheet has rounded it. Export the file again, with that column as text."
             self.refuse(cells.str.fullmatch(_ROUNDED_BY_A_SPREADSHEET), column, "has lost digits of an id", advice)
         return self._as_given(cells, column)

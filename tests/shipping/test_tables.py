@@ -175,6 +175,7 @@ def test_a_long_column_with_decimal_commas_or_a_late_fault():
         (CLEAN + "13,high,1\n", r"a.csv: Column 'score' should hold numbers.*1 row \(5\), such as 'high'"),
         (CLEAN + "\n13,,1\n", r"'score' has no number in 1 row \(6\)"),
         (CLEAN + "13,1.5,1\n", r"no probability in 1 row \(5\), such as 1.5.*logits"),
+        (CLEAN + "Total,0.5,1\n", r"has a total and no id in 1 row \(5\)"),
         (CLEAN + ",0.5,1\n", r"has no id in 1 row \(5\)"),
         (CLEAN + "007,0.5,1\n", r"repeats an id in 2 rows \(2, 5\), such as '007'"),
         (CLEAN + "1.23457E+15,0.5,1\n", r"lost digits of an id in 1 row \(5\)"),
