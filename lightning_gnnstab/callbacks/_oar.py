@@ -4,16 +4,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from .._checks import check_count, warn
-from .._compat import edge_type_of, generate_state_key
+from .._compat import generate_state_key
 from .._files import check_version
 from ..data import Items, Stage
 from ..explanation import (
+    MAX_GRAPHS,
     OOD,
     Donors,
     EdgeFill,
@@ -22,6 +23,7 @@ from ..explanation import (
     Explainer,
     On,
     OODScorer,
+    OutputForm,
     Perturb,
     Protect,
     Ratio,
@@ -40,8 +42,8 @@ from ..explanation import (
     truth_scores,
     warn_if_none_learns,
 )
-from ..graph import count_graphs, explainable
-from ..model import ModelAdapter, Snapshot, read_rows
+from ..graph import explainable
+from ..model import ModelAdapter, Snapshot
 from ..training import gathered, models_in
 from ._boards import Boards
 from ._ranks import without_padding
@@ -50,19 +52,7 @@ from ._state_keys import StatefulCallback
 from ._training_data import TrainingData
 
 _VERSION = 1
-
-
-class _Output(NamedTuple):
-    """Which type of a heterogeneous graph the model's rows belong to, and how wide they are."""
-
-    kind: Any
-    columns: int
-
-    def shape(self, batch: Any, level: str | None) -> tuple[int, int]:
-        store = batch if self.kind is None else batch[self.kind]
-        if level == "edge":
-            return store["edge_label_index"].size(-1), self.columns
-        return count_graphs(batch) if level == "graph" else store.num_nodes, self.columns
+_SAMPLED_CROPS = 48  # more do not move OAR; calibrated weights need a longer list of real graphs' losses
 
 
 class OARCallback(StatefulCallback):
@@ -155,8 +145,7 @@ class OARCallback(StatefulCallback):
         self._has_truth: list[bool] = []
         self._snapshots: dict[int, Snapshot] = {}
         self._num_hops: int | None = None
-        self._outputs: dict[tuple[Stage, int], _Output] = {}
-        self._adapters: dict[tuple[Stage, int], ModelAdapter] = {}
+        self._outputs: dict[tuple[Stage, int], OutputForm] = {}
         self._skips_vgae = False
 
     def _label(self) -> str:
@@ -165,7 +154,7 @@ class OARCallback(StatefulCallback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         self._logged, self._data = {}, TrainingData()  # a checkpoint is loaded after this
-        self._outputs, self._adapters, self._donors, self._skips_vgae = {}, {}, self._options.donors, False
+        self._outputs, self._donors, self._skips_vgae = {}, self._options.donors, False
         if self._ood_is_provisional:
             self.ood, self._ood_is_provisional = None, False
 
@@ -188,14 +177,13 @@ class OARCallback(StatefulCallback):
 
     def _adapter_for(self, loader: int) -> ModelAdapter:
         """With what the loader's earlier batches have settled. Another loader may serve another task."""
-        return self._adapters.get((self._stage, loader), self.adapter)
+        return self._outputs[self._stage, loader].adapter if (self._stage, loader) in self._outputs else self.adapter
 
     def _dry_run(self, module: LightningModule, batch: Any, loader: int) -> None:
         with forward_pass(models_in(module)[0], batch, self._adapter_for(loader)) as forward:
             if loader == 0 or not self._outputs:  # the VGAE learns for the first loader's task
                 self._num_hops = forward.num_hops
-            self._adapters[self._stage, loader] = forward.answer.adapter
-            self._outputs[self._stage, loader] = _Output(edge_type_of(forward.answer.store), forward.raw.size(1))
+            self._outputs[self._stage, loader] = OutputForm.of(forward)
             why = Setting.of(forward, self._options.on, self._options).why_no_vgae()
         if why and self._fits_ood and not self._skips_vgae:
             if self._chosen:
@@ -217,9 +205,8 @@ class OARCallback(StatefulCallback):
             self._data.observe_evaluation(module.trainer, batch)
         key = truth_key_for(self._options.on, self._options.truth_key)
         self._has_truth[loader] |= any(key in store for store in batch.stores)
-        adapter = self._adapter_for(loader)
-        rows = read_rows(adapter, batch, self._outputs[self._stage, loader].shape(batch, adapter.level), self._stage)
-        self._reservoirs[loader].add(batch, without_padding(batch, rows, self._num_real))
+        rows = self._outputs[self._stage, loader].rows_of(batch, self._stage)
+        self._reservoirs[loader].add(models_in(module)[0], batch, without_padding(batch, rows, self._num_real))
 
     def _as_evaluated(self, loader: int) -> AbstractContextManager[None]:
         return self._snapshots[loader].in_place() if loader in self._snapshots else nullcontext()
@@ -233,7 +220,12 @@ class OARCallback(StatefulCallback):
         state = None
         if trainer.is_global_zero:
             graphs = self._graphs(trainer, "the VGAE")
-            state = fit_ood(graphs, seed=self._options.seed, num_hops=self._num_hops, device=self._device).state_dict()
+            is_enough = self._options.weighting == "inverse" and Items(graphs, "train").origins
+            most = _SAMPLED_CROPS if is_enough else MAX_GRAPHS
+            ood = fit_ood(
+                graphs, seed=self._options.seed, num_hops=self._num_hops, max_graphs=most, device=self._device
+            )
+            state = ood.state_dict()
         return OODScorer.from_state_dict(gathered(trainer, state)[0])
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:

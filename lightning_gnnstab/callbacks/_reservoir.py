@@ -1,19 +1,20 @@
 """Choosing which graphs, nodes or links to explain, the same whatever the order, the batches and the ranks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..graph import Graphs, anchors_of, dense, is_sampled
+from ..explanation import Choice, Entry, despite_ties
+from ..graph import Graphs, anchors_of, dense, has_roots
 from ..model import Rows
 from ..numerics import mix, row_keys, segment_sum, split_by_cost
+from ..predictions import keys_of
 from ..training import gathered
 
-_GRAPHS_AT_ONCE, _SLACK = 256, 512
+_GRAPHS_AT_ONCE = 256
 
 
 def _graph_keys(graphs: Graphs, features: bool) -> Tensor:
@@ -26,10 +27,8 @@ def _graph_keys(graphs: Graphs, features: bool) -> Tensor:
     return keys + segment_sum(mix(local, 3), graphs.batch, len(graphs))
 
 
-def _anchor_keys(graphs: Graphs, batch: Any, found: Rows) -> Tensor:
+def _anchor_keys(graphs: Graphs, found: Rows) -> Tensor:
     level = found.adapter.level
-    if level == "node" and is_sampled(batch):
-        return mix(found.store["n_id"][found.rows], 4)
     anchors = anchors_of(graphs, found.store, level, found.rows).view(len(found.rows), -1).t()
     if level == "edge" and "n_id" in graphs.node:
         return mix(*graphs.node["n_id"][anchors])
@@ -37,68 +36,42 @@ def _anchor_keys(graphs: Graphs, batch: Any, found: Rows) -> Tensor:
     return mix(_graph_keys(graphs, False)[graph], *(anchors - graphs.ptr[graph]))
 
 
-@dataclass
-class _Entry:
-    source: Any
-    """The graphs themselves, or for nodes and links the batch."""
-    rows: Tensor
-    keys: Tensor
-
-    def keep(self, chosen: Tensor) -> None:
-        self.rows, self.keys = self.rows[chosen], self.keys[chosen]
-
-    def shrink(self) -> None:
-        """Let go of the graphs that are not kept."""
-        if isinstance(self.source, Graphs) and len(self.rows) < len(self.source):
-            self.source, self.rows = self.source.select(self.rows), torch.arange(len(self.rows)).to(self.rows)
-
-
 class Reservoir:
-    """Keeps the items whose content has the smallest hashes, and only the batches that hold one."""
+    """Keeps the items whose ids or content have the smallest hashes: graphs themselves, or else their batches."""
 
     def __init__(self, size: int | None) -> None:
-        self._size = size
-        self._entries: list[_Entry] = []
+        self._choice = Choice(size)
 
-    def add(self, batch: Any, found: Rows) -> None:
-        rows = found.rows
+    def add(self, model: nn.Module, batch: Any, found: Rows) -> None:
+        rows, source = found.rows, batch
         if not len(rows):
             return
-        graphs = Graphs.from_data(batch, found.adapter.edge_keys, found.adapter.target)
-        if found.adapter.level == "graph":
-            keys = _graph_keys(graphs, features=True)[rows]
+        if (keys := keys_of(found)) is not None:
+            keys, self._choice.keys_are_ids = mix(keys, 4).to(rows.device), True
+        elif found.adapter.level == "graph":
+            source = despite_ties(Graphs.from_data, model, found.adapter, batch)
+            keys = _graph_keys(source, features=True)[rows]
             if (labels := found.labels) is not None:
                 keys = mix(keys, row_keys(labels.nan_to_num()) if labels.is_floating_point() else labels.sum(1))
-            self._entries.append(_Entry(graphs, rows, keys))
+        elif has_roots(batch):
+            keys = _graph_keys(Graphs.from_data(batch, ()), features=True)[rows]
         else:
-            self._entries.append(_Entry(batch, rows, _anchor_keys(graphs, batch, found)))
-        if self._size is not None and sum(len(entry.rows) for entry in self._entries) > self._size + _SLACK:
-            self._keep_smallest(self._size)
-            for entry in self._entries:
-                entry.shrink()
-
-    def _keys(self) -> Tensor:
-        return torch.cat([torch.zeros(0, dtype=torch.long), *(entry.keys.cpu() for entry in self._entries)])
-
-    def _keep_smallest(self, count: int) -> None:
-        keys = self._keys()
-        chosen = torch.zeros_like(keys, dtype=torch.bool).index_fill_(0, keys.argsort(stable=True)[:count], True)
-        for entry, part in zip(self._entries, chosen.split([len(e.rows) for e in self._entries]), strict=True):
-            entry.keep(part.to(entry.rows.device))
-        self._entries = [entry for entry in self._entries if len(entry.rows)]
+            keys = _anchor_keys(Graphs.from_data(batch, found.adapter.edge_keys or (), found.adapter.target), found)
+        if self._choice.add(Entry(source, rows, keys, rows)):
+            for entry in self._choice.entries:
+                if isinstance(entry.source, Graphs) and len(entry.rows) < len(entry.source):  # the others can go
+                    entry.source, entry.rows = entry.source.select(entry.rows), torch.arange(len(entry.rows)).to(rows)
 
     def settle(self, trainer: Trainer) -> None:
         """Agree with the other ranks on the items."""
-        if self._size is not None:
-            everyone = gathered(trainer, self._keys())
-            rank = torch.repeat_interleave(torch.tensor([len(keys) for keys in everyone]))
-            mine = rank[torch.cat(everyone).argsort(stable=True)[: self._size]] == trainer.global_rank
-            if self._entries:
-                self._keep_smallest(int(mine.sum()))
+        choice = self._choice
+        everyone, are_ids = zip(*gathered(trainer, (choice.keys(), choice.keys_are_ids)), strict=True)
+        choice.keys_are_ids = any(are_ids)
+        choice.keep(choice.smallest(torch.cat(everyone)).split(list(map(len, everyone)))[trainer.global_rank])
 
     def drain(self) -> Iterator[tuple[Any, Tensor | None]]:
         """Batches to explain, each with its target nodes or links."""
-        entries, self._entries = self._entries, []
+        entries, self._choice.entries = self._choice.entries, []
         if entries and isinstance(entries[0].source, Graphs):
             for run in split_by_cost(torch.tensor([len(e.rows) for e in entries]), _GRAPHS_AT_ONCE):
                 parts = [entry.source.select(entry.rows) for entry in entries[run]]

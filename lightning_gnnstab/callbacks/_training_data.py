@@ -5,20 +5,26 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import CombinedLoader
+from torch.utils.data import DataLoader
 from torch_geometric.data import Data, HeteroData
 
 from .._checks import warn
-from ..data import Loaders, has_order
+from ..data import Loaders, Sampler, has_order
 from ..explanation import MAX_GRAPHS
-from ..graph import count_graphs, graph_in, on_device, private_copy
+from ..graph import asking_store, count_graphs, graph_in, on_device, private_copy
 
 _MAX_BATCHES = 64
 
 
+def _as_it_is(batch: Any) -> Any:
+    return batch
+
+
 def _readable(loader: Any) -> Any:
-    """The loader if its data set can be read on the side, the whole graph of a node sampler, or ``None``."""
-    whole = getattr(loader, "data", None) if not has_order(loader) else None
-    return loader if has_order(loader) else whole if isinstance(whole, Data | HeteroData) else None
+    """The loader if it can be read on the side, the whole graph of a user's own sampler, or ``None``."""
+    if has_order(loader) or Sampler.of(loader) is not None:
+        return loader
+    return loader.data if isinstance(getattr(loader, "data", None), Data | HeteroData) else None
 
 
 class TrainingData:
@@ -29,6 +35,7 @@ class TrainingData:
 
     def __init__(self) -> None:
         self._seen: list[Any] = []
+        self._readable: list[Any] = []
 
     def observe_training(self, trainer: Trainer, batch: Any, batch_idx: int) -> None:
         if self._wants_batches(trainer):
@@ -40,7 +47,13 @@ class TrainingData:
 
     def _wants_batches(self, trainer: Trainer) -> bool:
         room = len(self._seen) < _MAX_BATCHES and sum(count_graphs(graph_in(each)) for each in self._seen) < MAX_GRAPHS
-        return room and _readable(self._loader(trainer)) is None
+        return room and self._source(trainer) is None
+
+    def _source(self, trainer: Trainer) -> Any:
+        loader = self._loader(trainer)
+        if not self._readable or self._readable[0] is not loader:  # telling a sampler takes time
+            self._readable = [loader, _readable(loader)]
+        return self._readable[1]
 
     def _keep(self, batch: Any) -> None:
         if isinstance(graph_in(batch), Data | HeteroData):
@@ -52,10 +65,12 @@ class TrainingData:
         return Loaders(trainer).each[0] if training is None else CombinedLoader(training).flattened[0]
 
     def get(self, trainer: Trainer, purpose: str) -> Any:
-        readable = _readable(self._loader(trainer))
+        readable = self._source(trainer)
         if trainer.train_dataloader is None or (readable is None and trainer.state.fn != "fit"):
             warn(
                 f"OARCallback has no training data outside `fit`, so {purpose} learns from the evaluated graphs. "
                 "Pass `train_graphs=` to avoid this."
             )
+        if readable is None and any(asking_store(graph_in(batch)) is not None for batch in self._seen):
+            return DataLoader(self._seen, None, collate_fn=_as_it_is)  # sampled batches cannot be collated
         return self._seen if readable is None else readable

@@ -23,7 +23,17 @@ from .comparison import (
     truth_scores,
     values_by_member,
 )
-from .engine import ExplainedBatch, ExplainedClass, Outcomes, forward_pass, forward_passes
+from .engine import (
+    Choice,
+    Entry,
+    ExplainedBatch,
+    ExplainedClass,
+    Outcomes,
+    OutputForm,
+    despite_ties,
+    forward_pass,
+    forward_passes,
+)
 from .explainers import (
     SA,
     BatchedExplainer,

@@ -227,7 +227,7 @@ class RunningScores:
     ) -> None:
         scorer, options = self._scorer, self._scorer.options
         with forward_pass(model, data, options.adapter, seed=options.seed, chunk_size=options.chunk_size) as forward:
-            for explained in explained_by_each(explainers, forward.at_rows(index), scorer):
+            for explained in explained_by_each(explainers, forward.at_items(index), scorer):
                 for name, batch in explained.items():
                     measured = scorer.measure(batch)
                     for score, values in measured.items():

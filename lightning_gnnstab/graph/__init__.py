@@ -3,10 +3,14 @@
 from .._files import keep_pickles_opening
 from ._asked import EVENTS, ROOT, as_asked, asks_about_links, num_given_links
 from ._batches import (
+    TRIPLET_KEYS,
     as_texts,
+    asking_store,
     count_graphs,
+    count_inputs,
     device_of_batch,
     edges_of,
+    has_roots,
     is_dense,
     is_sampled,
     node_texts,
@@ -21,9 +25,10 @@ from ._links import LINK, Links, anchors_of, with_links
 from ._node_indices import is_plain, literally, named_nodes, other_edges, without_other_edges
 from ._origin import Cut, Origin, cut_of, numbers_in_whole, set_cut
 from ._sampled import HOP, SamplerLayout, with_hops
+from ._thinning import Thinning
 from ._types import EDGE_TYPE, NODE_TYPE, EdgeType
 from ._wrapped import WRAPPER, as_given, as_one_graph, explainable, graph_in, graphs_in, label_part, parts_of
-from .collation import by_row, named_as_edges
+from .collation import TiedSizesError, by_row, named_as_edges
 from .lazy import (
     WIDE,
     Borrowed,

@@ -1,7 +1,7 @@
 """Reading, copying and moving a user's PyG batch as it is."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, Literal
 
 import torch
@@ -11,11 +11,13 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData, TemporalData
 from torch_geometric.typing import SparseTensor
 
-from .._compat import collated_slices
+from .._compat import collated_slices, edge_type_of
+from ._origin import cut_of, numbers_in_whole
 from .collation import sparse_matrix
 from .lazy import dense, detached
 
 _GRAPHS = (Data, HeteroData, TemporalData)
+TRIPLET_KEYS = ("src_index", "dst_pos_index", "dst_neg_index")
 Layout = torch.layout | Literal["SparseTensor", "SparseTensor without values"]
 
 
@@ -37,7 +39,8 @@ def graph_of_nodes(data: Data) -> tuple[Tensor, int]:
     """The batch vector, and the number of graphs or of a sampler's disjoint subgraphs."""
     if "batch" not in data:
         return torch.zeros(data.num_nodes, dtype=torch.long, device=device_of_batch(data)), 1
-    return detached(data.batch), data["batch_size"] if is_sampled(data) and "ptr" not in data else count_graphs(data)
+    is_disjoint = "ptr" not in data and asking_store(data) is not None and data.batch.numel() > 0
+    return detached(data.batch), int(data.batch.max()) + 1 if is_disjoint else count_graphs(data)
 
 
 def is_dense(data: Any) -> bool:
@@ -62,6 +65,35 @@ def _is_bipartite(data: Data) -> bool:
 def is_sampled(data: Any) -> bool:
     """Whether a node sampler made this batch, so that its first rows are the seeds."""
     return any("batch_size" in store and "n_id" in store for store in getattr(data, "node_stores", ()))
+
+
+def asking_store(data: Any) -> Any:
+    """The one with a sampler's seeds or links; ``None`` if no sampler of nodes or links made this batch."""
+    if is_sampled(data):
+        return next(store for store in data.node_stores if "batch_size" in store)
+    has_triplets = any("dst_pos_index" in store for store in getattr(data, "node_stores", ()))
+    asking = (store for store in getattr(data, "edge_stores", ()) if "input_id" in store)
+    return next((store for store in asking if has_triplets or "edge_label_index" in store), None)
+
+
+def has_roots(data: Any) -> bool:
+    """Whether it has a subgraph around each seed, as ``ShaDowKHopSampler`` makes them."""
+    return isinstance(data, Batch) and isinstance(data, Data) and "root_n_id" in data and not collated_slices(data)
+
+
+def count_inputs(data: Any) -> int:
+    """The seeds or links that a sampler was asked for; 0 for another batch."""
+    if (store := asking_store(data)) is None:
+        return len(data.root_n_id) if has_roots(data) else 0
+    return store["batch_size"] if "batch_size" in store else len(store["input_id"])
+
+
+def without(data: Any, keys: Container[str]) -> Any:
+    data = copy.copy(data)
+    for store in data.stores:
+        for key in [key for key in store if key in keys]:
+            del store[key]
+    return data
 
 
 def check_explainable(data: Any) -> None:
@@ -187,17 +219,26 @@ def _single(rows: Tensor) -> Tensor:
     return rows[:, 0] if rows.size(1) == 1 else rows.max(1).indices
 
 
+def _texts_of_nodes(data: Any, store: Any, key: str) -> list[str] | None:
+    """Lists do not pass through a sampler, so they are looked up in its graph. ``None`` if there is no such key."""
+    cut, numbers = cut_of(data), numbers_in_whole(data, store)
+    whole = None if cut is None or numbers is None else cut.origin.store(edge_type_of(store))
+    if whole is not None and numbers is not None and key in whole and not isinstance(store.get(key), Tensor):
+        return as_texts([whole[key][number] for number in numbers.tolist()])
+    return as_texts(store[key]) if key in store else None
+
+
 def node_texts(data: Any, key: str) -> list[str]:
     """One type after the other. The nodes of a type without the attribute have empty texts."""
-    if not any(key in store for store in data.node_stores):
+    by_type = [_texts_of_nodes(data, store, key) for store in data.node_stores]
+    if all(own is None for own in by_type):
         known = sorted({name for store in data.node_stores for name in store})
         raise ValueError(f"`node_label_key` names {key!r}, but the nodes have only {known}.")
     found = []
-    for store in data.node_stores:
-        own = as_texts(store[key]) if key in store else [""] * store.num_nodes
-        if len(own) != store.num_nodes:
+    for store, own in zip(data.node_stores, by_type, strict=True):
+        if own is not None and len(own) != store.num_nodes:
             raise ValueError(
                 f"`node_label_key` names {key!r}, which has {len(own)} values for {store.num_nodes} nodes."
             )
-        found += own
+        found += [""] * store.num_nodes if own is None else own
     return found

@@ -11,14 +11,16 @@ from torch_geometric.data import Batch, Data, HeteroData
 
 from ..numerics import pointers, ranges
 from ._batches import (
+    TRIPLET_KEYS,
     Layout,
     adjacency_layout,
     adjacency_of,
     adjacency_values,
+    asking_store,
     check_explainable,
     edges_of,
     graph_of_nodes,
-    is_sampled,
+    without,
 )
 from ._types import Flattening, Types
 from .collation import Collation, Irregular, Owner, Renumbering, Separation, ptr_key, renumber_ragged
@@ -68,10 +70,12 @@ class Graphs:
         if isinstance(data, HeteroData):
             return cls._from_typed(data)
         edge_index, (batch, num_graphs) = detached(edges_of(data)), graph_of_nodes(data)
+        is_asked = asking_store(data) is not None
+        data = without(data, TRIPLET_KEYS) if is_asked else data
         num_nodes, num_edges = len(batch), edge_index.size(1)
         if num_edges and not 0 <= int(edge_index.min()) <= int(edge_index.max()) < num_nodes:
             raise ValueError(f"`edge_index` names nodes outside 0 to {num_nodes - 1}.")
-        owner, interleaved = batch[edge_index[0]], num_graphs > 1 and is_sampled(data)
+        owner, interleaved = batch[edge_index[0]], num_graphs > 1 and is_asked
         unsorted = (batch.diff() < 0).any() & (not interleaved)
         if num_graphs > 1 and bool(unsorted | (owner != batch[edge_index[1]]).any()):
             raise ValueError("`batch.batch` must be sorted, and no edge may join two graphs.")

@@ -15,11 +15,12 @@ from torch_geometric.data import Batch, HeteroData
 
 from .._compat import empty_batch, record_typed_collation
 from ..numerics import pointers
-from ._batches import count_graphs, device_of_batch
+from ._batches import TRIPLET_KEYS, asking_store, count_graphs, device_of_batch, without
 from .collation import REBUILT
 from .lazy import detached, take_rows
 
 NODE_TYPE, EDGE_TYPE = "type of node", "type of edge"
+_SEED_TIME = "time of seed"
 EdgeType = tuple[str, str, str]
 
 
@@ -33,8 +34,8 @@ class Types:
     """By type and key, the name of the attribute of all nodes or edges."""
     constants: dict[Any, dict[str, Any]]
     """By type, what has no row for each of its nodes or edges."""
-    sampled: tuple[str, ...]
-    """The node types that had a sampler's ``batch_size``."""
+    timed: tuple[str, ...]
+    """The node types that have a sampler's ``seed_time``, with a row for each subgraph."""
     data_class: type[HeteroData]
 
     def merged(self, rows: dict[str, Tensor], key: str) -> Tensor:
@@ -63,8 +64,6 @@ class Types:
             store = data[node_type]
             store.batch, store.num_nodes = batch[nodes], len(nodes)
             store.ptr = ptrs[node_type] = torch.searchsorted(store.batch, bounds)
-            if node_type in self.sampled:  # every node is a seed, so that the model cuts none off
-                store.batch_size = len(nodes)
         for number, edge_type in enumerate(self.edge_types):
             members[edge_type] = edges = (rows[EDGE_TYPE] == number).nonzero().flatten()
             data[edge_type].edge_index = local[edge_index[:, edges]]
@@ -75,7 +74,9 @@ class Types:
             data[kind][key], slices[kind][key] = take_rows(rows[name], members[kind]), ptrs[kind]
         for kind, values in self.constants.items():
             data[kind].update(values)
-        for key, value in shared.items():
+        for node_type in self.timed:
+            data[node_type].seed_time = shared[_SEED_TIME]
+        for key, value in (entry for entry in shared.items() if entry[0] != _SEED_TIME):
             data[key] = value
             if isinstance(value, Tensor) and value.shape[:1] == (num_graphs,):
                 slices[key] = bounds
@@ -124,6 +125,9 @@ class Flattening:
         self._names: dict[tuple[Any, str], str] = {}
         self._constants: dict[Any, dict[str, Any]] = {}
         self._check(data)
+        is_asked = asking_store(data) is not None
+        timed = {k: s["seed_time"] for k, s in data.node_items() if is_asked and "seed_time" in s and "batch" in s}
+        data = without(data, (*TRIPLET_KEYS, *["seed_time"] * bool(timed))) if is_asked else data
         nodes, edges = dict(data.node_items()), {kind: s for kind, s in data.edge_items() if "edge_index" in s}
         sizes = {kind: store.num_nodes for kind, store in nodes.items()}
         self.node = self._rows(data, sizes, NODE_TYPE)
@@ -140,6 +144,7 @@ class Flattening:
         self.num_graphs = max(count_graphs(data), int(self.batch.max()) + 1)
         shared = {key: detached(v) if isinstance(v, Tensor) else v for key, v in data.stores[0].items()}
         self.graph = {k: v for k, v in shared.items() if isinstance(v, Tensor) and v.shape[:1] == (self.num_graphs,)}
+        self.graph |= {_SEED_TIME: detached(next(iter(timed.values())))} if timed else {}
         is_collated = isinstance(data, Batch)
         self.listed = {
             k: v for k, v in shared.items() if is_collated and isinstance(v, list) and len(v) == data.num_graphs
@@ -151,7 +156,7 @@ class Flattening:
             _relations(data, list(edges)),
             self._names,
             self._constants,
-            tuple(kind for kind, store in nodes.items() if "batch_size" in store),
+            tuple(timed),
             next(c for c in type(data).__mro__ if not issubclass(c, Batch) and issubclass(c, HeteroData)),
         )
 

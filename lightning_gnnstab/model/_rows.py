@@ -32,6 +32,8 @@ def is_one_row(data: Any, length: int, level: Level | None, target: str | None) 
     """Whether a flat output of this length holds the classes of a single item, and not one logit for each item."""
     if not isinstance(data, Data | HeteroData) or (level in (None, "graph") and count_graphs(data) > 1):
         return False
+    if any("dst_pos_index" in store for store in data.node_stores):  # a link's score, and those of its negatives
+        return False
     sizes = [(kind, size) for kind, _, size in _places(data) if level in (None, kind)]
     sizes += [("node", store["batch_size"]) for store in data.node_stores if "batch_size" in store]
     fits = any(size == length for _, size in sizes)
@@ -48,6 +50,10 @@ def locate(data: Data | HeteroData, rows: int, level: Level | None, target: str 
     """The level of an output with this many rows, and the store that holds its labels and masks."""
     places = _places(data)
     found = [(kind, store) for kind, store, size in places if size == rows and level in (None, kind)]
+    if level in (None, "node") and is_sampled(data):  # another type may have as many nodes by chance
+        store = next(s for s in data.node_stores if "batch_size" in s)
+        if store["batch_size"] <= rows <= store.num_nodes:  # the seeds alone, or what `trim_to_layer` left
+            return "node", store
     if is_sampled(data) and level is None:  # one seed is no graph, and as many edges as nodes mean nothing
         found = [(kind, store) for kind, store in found if kind == "node"]
     if ROOT in data.stores[0] and level is None:
@@ -67,10 +73,6 @@ def locate(data: Data | HeteroData, rows: int, level: Level | None, target: str 
         return found[0]
     if not found and level == "edge":  # the model chooses its own pairs
         return "edge", next((s for s in data.edge_stores if "edge_label" in s), data.edge_stores[0])
-    if not found and level in (None, "node") and is_sampled(data):
-        store = next(s for s in data.node_stores if "batch_size" in s)
-        if store["batch_size"] <= rows <= store.num_nodes:  # the seeds alone, or what `trim_to_layer` left
-            return "node", store
     sizes = ", ".join(f"{size} {kind}s" for kind, _, size in places)
     if found:
         raise ValueError(

@@ -13,5 +13,5 @@ from ._reading import Meeting, Raw, Reader, leading_adapter
 from ._recorded import RecordedPredictions, id_columns
 from ._relabelling import Relabelling, warn_if_relabelled
 from ._running import Run
-from ._served import FirstServings, keys_of, origin_of
+from ._served import FirstServings, drawn_among, keys_of, origin_of
 from ._stacked import Stacker

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from ..data import batches, dataset_order
-from ..graph import as_one_graph, as_texts, count_graphs
+from ..data import Items, dataset_order
+from ..graph import as_one_graph, as_texts, count_graphs, numbers_in_whole
 from ..model import ModelAdapter
 from ..numerics import forked_rng
 from ._result import StudyResult
@@ -24,8 +24,11 @@ def read_names(data: Any, key: str, level: str, adapter: ModelAdapter) -> dict[i
 
 
 def _each_name(data: Any, key: str, level: str, adapter: ModelAdapter) -> Iterator[tuple[int, str]]:
-    seen = 0
-    for batch in batches(data, "data"):
+    items, seen = Items(data, "test"), 0
+    # A sampler leaves lists behind, and may not serve the same nodes again.
+    wholes = [(origin.graph, origin.num_links) for origin in items.origins]
+    is_whole = bool(wholes) and all(any(key in store for store in getattr(graph, "stores", ())) for graph, _ in wholes)
+    for batch, num_links in wholes if is_whole else ((batch, None) for batch in items.batches()):
         graph = as_one_graph(batch, adapter.target)
         stores = graph.stores[:1] if level == "graph" else graph.node_stores if level == "node" else graph.edge_stores
         named = [store for store in stores if key in store]
@@ -34,11 +37,11 @@ def _each_name(data: Any, key: str, level: str, adapter: ModelAdapter) -> Iterat
         labelled = [store for store in named if (adapter.target or "y") in store or "edge_label_index" in store]
         store = (labelled or named)[0]
         names = as_texts(store[key])
-        if len(names) != _count(graph, store, level):
+        if len(names) != (num_links or _count(graph, store, level)):
             raise ValueError(f"`name_key` must name one value for each {level}; {key!r} has {len(names)} in a batch.")
-        ids = store["n_id"].tolist() if level == "node" and "n_id" in store else range(seen, seen + len(names))
-        yield from zip(ids, names, strict=True)
-        seen += len(names)
+        ids = store.get("n_id", numbers_in_whole(graph, store)) if level == "node" else None
+        yield from zip(range(seen, seen + len(names)) if ids is None else ids.tolist(), names, strict=True)
+        seen += len(names) * (level != "node" or not is_whole)
 
 
 def _count(graph: Any, store: Any, level: str) -> int:

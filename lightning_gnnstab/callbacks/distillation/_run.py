@@ -139,7 +139,8 @@ class Run:
         further = [] if self._unlabelled_batch is None else [(self._unlabelled_batch, True)]
         if options.drop_edges:
             seeds = [derive(self._seed, "edges", copy) for copy in range(options.num_copies)]
-            further += [(copy, False) for copy in with_dropped_edges(batch, student.adapter, options.drop_edges, seeds)]
+            copies = with_dropped_edges(batch, student.model, student.adapter, options.drop_edges, seeds)
+            further += [(copy, False) for copy in copies]
         for place, (inputs, is_unlabelled) in enumerate(further):
             raw = student.output_on(inputs, derive(self._seed, "dropout", number, place))
             rows = None if is_unlabelled else chosen_rows(options.rows, student.adapter, inputs, len(raw))

@@ -1,6 +1,7 @@
 """Running a model on perturbed copies of graphs: samplers say what changes, and an executor runs the copies."""
 
 from ._batch import ExplainedBatch, Importances
+from ._choice import Choice, Entry, OutputForm
 from ._data_set import forward_passes
 from ._donor_draws import donor_ways
 from ._evaluation import Outcomes, Perturbations, evaluate
@@ -19,3 +20,4 @@ from ._samplers import (
     with_every_donor,
 )
 from ._stacking import check_nodes_can_go
+from ._ties import despite_ties

@@ -13,11 +13,23 @@ from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data
 
 from ..._shortcuts import shortcuts_allowed
-from ...graph import HOP, LINK, NODE_TYPE, WRAPPER, Graphs, LazyMatrix, Links, SamplerLayout, dense, with_tensors
+from ...graph import (
+    HOP,
+    LINK,
+    NODE_TYPE,
+    TRIPLET_KEYS,
+    WRAPPER,
+    Graphs,
+    LazyMatrix,
+    Links,
+    SamplerLayout,
+    dense,
+    with_tensors,
+)
 from ...model import ModelAdapter, Recognition, attributes_read, dtype_of, last_check, raw_output, task_of
 from ...numerics import is_out_of_memory, mix, uniform
 from ...tasks import Task
-from ..masks import AnchoredGraphs
+from ..masks import AnchoredGraphs, NodeCrops
 from ._attempts import attempt
 
 _RANKINGS = {getattr(owner, name) for owner in (torch, Tensor) for name in ("sort", "argsort", "topk")}
@@ -79,7 +91,7 @@ class ModelCaller:
     ranks: bool = False
     """The model sorts values, so the graphs in which ties decide get a call of their own."""
     sampler: SamplerLayout | None = None
-    """If the user's batch came from a node sampler."""
+    """If the user's batch came from a sampler of nodes or links."""
     unread: frozenset[str] = frozenset()
     """Attributes that the model gets, but does as well without."""
     links: Links | None = None
@@ -182,20 +194,20 @@ class ModelCaller:
 
     def raw(self, graphs: Graphs, data: Data | None = None) -> Tensor:
         """All that the model returns, from one call. Nodes of types that it does not return get rows of zeros."""
-        if self.sampler is not None and self.sampler.trims and data is None:
-            data, place = self.sampler.by_hop(graphs)
-            raw = self._call(data)
-            return pad(raw, (0, 0, 0, len(place) - len(raw)))[place]
+        sampler, place = self.sampler, None
+        if sampler is not None and sampler.trims and data is None and isinstance(graphs, NodeCrops):
+            graphs, place = graphs.by_hop(sampler)
         data = graphs.to_data() if data is None else data
-        if self.sampler is not None:
-            data = self.sampler.untrimmed(data, graphs.data_class)
+        data = data if sampler is None else sampler.served(data, graphs, place is not None)
         raw = self._call(data)
-        if self.output_type is None:
-            return raw
-        nodes = (graphs.node[NODE_TYPE] == self.output_type).nonzero().flatten()
-        if len(raw) != len(nodes):
-            raise ValueError(f"The model returned {len(raw)} rows for {len(nodes)} nodes of the explained type.")
-        return raw.new_zeros(graphs.num_nodes, raw.size(1)).index_copy(0, nodes, raw)
+        if self.links is not None:
+            return raw if sampler is None else sampler.asked_rows(raw, data)
+        if self.output_type is not None:
+            nodes = (graphs.node[NODE_TYPE] == self.output_type).nonzero().flatten()
+            if len(raw) != len(nodes) and place is None:
+                raise ValueError(f"The model returned {len(raw)} rows for {len(nodes)} nodes of the explained type.")
+            raw = raw.new_zeros(graphs.num_nodes, raw.size(1)).index_copy(0, nodes[: len(raw)], raw)
+        return raw if place is None else pad(raw, (0, 0, 0, len(place) - len(raw)))[place]
 
     def _call(self, data: Data) -> Tensor:
         if self.lazy and self.trust.lazy:
@@ -211,7 +223,7 @@ class ModelCaller:
     def needs(self, graphs: Graphs) -> set[str]:
         """The attributes that a call of the model can depend on."""
         gets_all = self.adapter.forward is not None or WRAPPER in graphs.other or graphs.types is not None
-        names = graphs.names if self.links is None else graphs.names | {"edge_label_index"}
+        names = graphs.names if self.links is None else graphs.names | {"edge_label_index", *TRIPLET_KEYS}
         read = None if gets_all else attributes_read(self.model, names)
         return graphs.names - self.unread if read is None else {*read, *(LINK + name for name in read), HOP}
 

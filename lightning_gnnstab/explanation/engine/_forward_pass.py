@@ -16,14 +16,17 @@ from ..._checks import check_choice, check_count, warn
 from ..._compat import edge_type_of
 from ..._shortcuts import shortcuts_allowed
 from ...graph import (
+    ROOT,
     Features,
     Graphs,
     Links,
     SamplerLayout,
     anchors_of,
+    asking_store,
     count_graphs,
     device_of_batch,
     explainable,
+    has_roots,
     is_gathered_lazily,
     is_sampled,
     named_as_edges,
@@ -54,6 +57,7 @@ from ._batch import ExplainedBatch, warn_that_graphs_run_alone
 from ._caller import ModelCaller, Trust
 from ._cropping import NodeCropping
 from ._stacking import StackingCheck, outputs_one_by_one, unstackable, warn_that_edges_do_nothing
+from ._ties import despite_ties
 
 ExplainedClass = Literal["predicted", "label"]
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**22
@@ -62,6 +66,28 @@ _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**22
 def _observed(model: nn.Module, adapter: ModelAdapter, data: Any) -> tuple[Tensor, list[str], Course]:
     with recorded_steps(model) as steps, Course(data) if shortcuts_allowed() else nullcontext(Course(data)) as course:
         return raw_output(adapter, model, data), steps, course
+
+
+def _check_seeds(store: Any, index: Tensor) -> None:
+    """The other nodes of a sampled batch lack neighbours, and a row's number is easily taken for a node's id."""
+    if "batch_size" in store and "n_id" in store:
+        seeds = torch.arange(store["batch_size"], device=index.device)
+    elif ROOT in store:
+        seeds = store[ROOT].nonzero().flatten()
+    else:
+        return
+    for asked in index[~torch.isin(index, seeds)][:1].tolist():
+        rows = seeds[store["n_id"][seeds] == asked].tolist() if "n_id" in store else []
+        remedy = (
+            f"Node {asked} of the whole graph is the seed in row {rows[0]}, so pass `index=[{rows[0]}]`."
+            if rows
+            else f"For node {asked} of the whole graph, pass that graph with `index=[{asked}]`, or the batch of a "
+            f"loader with `input_nodes=torch.tensor([{asked}])` and `index=[0]`."
+        )
+        raise ValueError(
+            f"`index` counts the rows of a sampled batch, and row {asked} is none of its {len(seeds):,} seed(s). Only "
+            f"those have their whole neighbourhood. {remedy}"
+        )
 
 
 class ForwardPass:
@@ -81,14 +107,16 @@ class ForwardPass:
         data = self.data
         known = Recognition.of(model, adapter, data) if lazy else Recognition(None, None)
 
-        def taken_apart(batch: Any) -> Graphs:
-            key = known.of_batch("graphs", adapter.edge_keys, adapter.target, batch is data)
-            return cached(key, lambda: Graphs.from_data(kept_copy(batch), adapter.edge_keys, adapter.target)).afresh()
+        def taken_apart(batch: Any, edge_keys: tuple[str, ...] | None, label_key: str | None) -> Graphs:
+            key = known.of_batch("graphs", edge_keys, label_key, batch is data)
+            return cached(key, lambda: Graphs.from_data(kept_copy(batch), edge_keys, label_key)).afresh()
 
         cheaper, run = cheaper_features(data, known), partial(_observed, model, adapter)
-        self.graphs = taken_apart(cheaper)  # it checks the batch, before the model gets it
+        self.graphs = despite_ties(
+            taken_apart, model, adapter, cheaper
+        )  # it checks the batch, before the model gets it
         ran, gains = (None, True) if cheaper is data else try_features(cheaper, run)
-        self.graphs = self.graphs if gains else taken_apart(data)
+        self.graphs = self.graphs if gains else despite_ties(taken_apart, model, adapter, data)
         self.raw, self._steps, course = ran or run(data)
         known = known.after(course)
         self.answer = interpret(self._with_level(adapter, likely_level), data, self.raw, None)
@@ -99,7 +127,10 @@ class ForwardPass:
         if self.answer.outputs.isnan().any():
             warn("The model returned NaN, so these explanations score NaN. Has it diverged?")
         default = _CPU_CHUNK if self.graphs.device.type == "cpu" else _ACCELERATOR_CHUNK
-        self.caller = ModelCaller(model, self.answer.adapter, chunk_size or default, chunk_size is not None, known)
+        # The subgraph around a root is explained whole, if the model answers for each with one row.
+        self._has_crops = self.level != "graph" and not (has_roots(data) and len(self.raw) == len(self.graphs))
+        settled = self.answer.adapter if self._has_crops else replace(self.answer.adapter, level="graph")
+        self.caller = ModelCaller(model, settled, chunk_size or default, chunk_size is not None, known)
         self.caller = replace(self.caller, links=links, output_type=output_type)
         self.caller = replace(self.caller, lazy=lazy, trust=cached(known.lasting("trust"), partial(Trust, lazy)))
         unread = cached(known.of_both("unread"), self._unread)
@@ -112,6 +143,10 @@ class ForwardPass:
     def _with_level(self, adapter: ModelAdapter, likely: str | None) -> ModelAdapter:
         """Settle between graphs and nodes where their numbers are equal. As many links leave the level open."""
         data = self.data
+        if asking_store(data) is not None and not is_sampled(data):  # its rows are links
+            return adapter
+        if adapter.level is None and has_roots(data) and likely != "graph":
+            return replace(adapter, level="node")
         rows = {"graph": [-1 if is_sampled(data) else count_graphs(data)]}
         rows["node"] = [store.num_nodes for store in data.node_stores]
         fitting = [level for level in (likely, *rows) if len(self.raw) in rows.get(level or "", ())]
@@ -147,7 +182,7 @@ class ForwardPass:
     def _guessed_edge_attributes_wrong(self) -> bool:
         """An attribute may be as long as its edges by chance. The model then fails once an edge is gone."""
         graphs = self.graphs.keeping(self.caller.needs(self.graphs))
-        if self.level == "graph" and graphs.num_edges and not all(map(named_as_edges, graphs.edge)):
+        if not self._has_crops and graphs.num_edges and not all(map(named_as_edges, graphs.edge)):
             largest = graphs.select(graphs.edge_ptr.diff().argmax().view(1))
             fewer = EdgeUnits.of(largest, directed=False).of_edge.nonzero().flatten()
             fails = isinstance(attempt(lambda: self.caller.raw(largest.with_edges(fewer)), graphs.device), Exception)
@@ -161,7 +196,7 @@ class ForwardPass:
     @property
     def num_hops(self) -> int | None:
         """The depth of a model of nodes or links."""
-        return None if self.level == "graph" else self._cropping.field.num_hops
+        return self._cropping.field.num_hops if self._has_crops else None
 
     def __len__(self) -> int:
         return len(self.graphs if self.index is None else self.index)
@@ -180,12 +215,19 @@ class ForwardPass:
         if index.dtype == torch.bool and index.shape == (size,):
             index = index.nonzero().flatten()
         whole = not index.is_floating_point() and index.dtype != torch.bool and index.dim() <= 1
+        if index.numel() and whole and self.level == "node":
+            _check_seeds(self.answer.store, index.flatten())
         if index.numel() and not (whole and 0 <= int(index.min()) <= int(index.max()) < size):
             raise ValueError(f"`index` must be {ids} from 0 to {size - 1}, or a mask of {size}; got {index}.")
         if index.numel() and int(index.max()) >= len(self.raw):
             raise ValueError(f"`index` names node {int(index.max())}, but the model returns only {len(self.raw)} rows.")
         self.index = index.long().flatten().clone()
         return self
+
+    def at_items(self, rows: Tensor | None) -> Self:
+        """As :meth:`at_rows`, with the rows that ``OutputForm`` has found."""
+        is_of_roots = rows is not None and self._has_crops and has_roots(self.data)
+        return self.at_rows(self.data.root_n_id[rows] if is_of_roots else rows)
 
     def batches(
         self, target: ExplainedClass = "predicted", *, inserting: bool = False, on: On = "edges"
@@ -207,7 +249,9 @@ class ForwardPass:
 
     def _groups(self, inserting: bool, on: On) -> Iterator[tuple[ModelCaller, AnchoredGraphs, Tensor, Tensor]]:
         """A model is not refused for what it does on cheaper features."""
-        groups = self._graphs() if self.index is None else self._crops(self.index, inserting, on)
+        groups = (
+            self._crops(self.index, inserting, on) if self._has_crops and self.index is not None else self._graphs()
+        )
         try:
             return chain(list(islice(groups, 1)), groups)
         except ValueError:
@@ -256,7 +300,10 @@ class ForwardPass:
                 raise unstackable(needed, rebuilt if isinstance(rebuilt, Exception) else None)
             outputs = alone
             warn_that_graphs_run_alone()
-        yield caller, graphs, torch.arange(len(graphs), device=graphs.device), outputs
+        if self.index is not None:
+            graphs, outputs = graphs.select(self.index), outputs[self.index]
+        if self.index is None or len(graphs):
+            yield caller, graphs, torch.arange(len(graphs), device=graphs.device), outputs
 
     def _crops(
         self, index: Tensor, inserting: bool, on: On

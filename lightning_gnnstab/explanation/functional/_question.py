@@ -12,7 +12,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.loader.dataloader import Collater
 
 from ...data import Items
-from ...graph import graph_in, graphs_in, is_sampled, on_device
+from ...graph import asking_store, graph_in, graphs_in, on_device
 from ...model import device_of
 from ...numerics import forked_rng, joined
 from ...predictions import AnyModel, Device, Predictor
@@ -45,7 +45,7 @@ def batch_for(model: nn.Module, data: Any, device: Device) -> Any:
     items = Items(data, "test", "batch")
     with forked_rng(torch.device("cpu"), 0):  # a random transform gives `explain` and a score the same graphs
         batch = _collated(items)
-    if batch is None or is_sampled(graph_in(batch)):
+    if batch is None or asking_store(graph_in(batch)) is not None:
         raise ValueError(
             f"`batch` is a {type(items.source).__name__}, whose batches do not join into one in a fixed order, so a "
             "mask or an `index` could mean other edges or nodes. Pass the graph, the data set, or one batch."

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch
 
-from ...graph import EDGE_TYPE, NODE_TYPE, EdgeType, Graphs, by_row, named_nodes, with_links
+from ...graph import EDGE_TYPE, NODE_TYPE, EdgeType, Graphs, SamplerLayout, by_row, named_nodes, with_links
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,11 @@ class NodeCrops(AnchoredGraphs):
     def with_nodes(self, keep: Tensor) -> Self:
         smaller = super().with_nodes(keep)
         return replace(smaller, centre=(keep.cumsum(0) - 1)[self.anchor_nodes] - by_row(smaller.ptr[:-1], self.centre))
+
+    def by_hop(self, sampler: SamplerLayout) -> tuple[Self, Tensor]:
+        """As :meth:`SamplerLayout.by_hop`. The crops are then fit for ``to_data`` alone."""
+        ordered, place = sampler.by_hop(self)
+        return replace(ordered, centre=place[self.anchor_nodes] - by_row(ordered.ptr[:-1], self.centre)), place
 
     def reversed(self) -> Self:
         return replace(super().reversed(), centre=self.num_nodes - 1 - self.centre)

@@ -1,5 +1,6 @@
 """The feature rows that take the place of a node's own."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from ...data import Items
-from ...graph import FeatureBlock, dense, graph_in, take_rows
+from ...graph import FeatureBlock, dense, graph_in, has_roots, numbers_in_whole, take_rows
 from ...numerics import forked_rng, row_keys, segment_sum, top_bits
 
 MAX_DONOR_GRAPHS, MAX_DONOR_VALUES = 2000, 2**26
@@ -71,18 +72,22 @@ class Donors:
         if isinstance(self._graphs, Tensor | dict):
             given = self._graphs if isinstance(self._graphs, dict) else {None: self._graphs}
             return [dense(given[block.node_type]).detach().to_dense()] if block.node_type in given else []
-        stores = (by_type.get(block.node_type, {}) for by_type in self._read())
-        return [_training_rows(store, block.key) for store in stores if block.key in store]
+        stores = (by_type.get(block.node_type, ({}, None)) for by_type in self._read())
+        return [_training_rows(store, block.key, is_new) for store, is_new in stores if block.key in store]
 
     def _read(self) -> list[dict[str | None, Any]]:
-        """The node stores of the graphs, by type. A loader is run once."""
+        """The node stores of the graphs, by type, with flags for the nodes that count. A loader is run once."""
         if self._stores is None:
-            stores, size = [], 0
+            stores, size, served = [], 0, defaultdict[Any, set[int]](set)
+            items = Items(self._graphs, "train", "donors")
             with forked_rng(torch.device("cpu"), 0):
-                for batch in map(graph_in, Items(self._graphs, "train", "donors").batches(MAX_DONOR_GRAPHS)):
+                for batch in map(graph_in, items.batches(MAX_DONOR_GRAPHS, on_the_side=True)):
                     if not isinstance(batch, Data | HeteroData):
                         raise TypeError(f"`donors` must hold PyG graphs; got a {type(batch).__name__}.")
-                    stores.append(dict(batch.node_items()) if isinstance(batch, HeteroData) else {None: batch})
+                    typed = dict(batch.node_items()) if isinstance(batch, HeteroData) else {None: batch.stores[0]}
+                    stores.append(
+                        {kind: (dict(own), _new_nodes(batch, own, served[kind])) for kind, own in typed.items()}
+                    )
                     size += sum(v.numel() for store in batch.node_stores for v in store.values() if torch.is_tensor(v))
                     if size >= MAX_DONOR_VALUES:
                         break
@@ -103,8 +108,20 @@ class Donors:
         return values
 
 
-def _training_rows(store: Any, key: str) -> Tensor:
+def _new_nodes(batch: Any, store: Any, served: set[int]) -> Tensor | None:
+    """Of a sampler's nodes, the seeds if it has any, and each of them once."""
+    if (numbers := numbers_in_whole(batch, store)) is None:
+        return None
+    rows = batch.root_n_id.tolist() if has_roots(batch) else range(store.get("batch_size", len(numbers)))
+    listed = numbers.tolist()
+    new = {listed[row]: row for row in rows if listed[row] not in served}
+    served.update(new)
+    return torch.zeros_like(numbers, dtype=torch.bool).index_fill_(0, numbers.new_tensor(list(new.values())), True)
+
+
+def _training_rows(store: Any, key: str, chosen: Tensor | None) -> Tensor:
     values, mask = store[key], store.get("train_mask")
     if isinstance(mask, Tensor) and len(mask) == len(values):
-        values = take_rows(values, mask.unsqueeze(-1).flatten(1)[:, 0].nonzero().flatten())
-    return dense(values).detach().to_dense()
+        flags = mask.unsqueeze(-1).flatten(1)[:, 0].bool()
+        chosen = flags if chosen is None else flags & chosen
+    return dense(values if chosen is None else take_rows(values, chosen.nonzero().flatten())).detach().to_dense()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._checks import check_count
 from ...data import Items
-from ...graph import Cropper, Graphs, explainable, on_device
+from ...graph import Cropper, Graphs, asking_store, count_inputs, explainable, has_roots, on_device
 from ...numerics import forked_rng, pointers
 
 MAX_GRAPHS = 2000
@@ -44,17 +44,19 @@ def corpus(
     parts: list[Graphs] = []
     items = Items(data, "train", "graphs")
     with training_mode(seed, torch.device("cpu")):
-        for batch in items.batches(max_graphs):
+        wanted = max_graphs if num_hops is None else min(max_graphs, _MAX_CROPS)
+        for batch in items.batches(wanted if items.origins else max_graphs, on_the_side=True):
             batch = batch if device is None else on_device(batch, torch.device(device))
-            graphs = Graphs.from_data(explainable(batch, None if labelled else "y"), edge_keys=())
+            data = explainable(batch, None if labelled else "y")
+            graphs = Graphs.from_data(data, edge_keys=())
             if graphs.types is not None:
                 raise NotImplementedError(
                     "The VGAE and DSE's generator know no types, so they cannot learn from heterogeneous graphs. "
                     "SimOAR needs neither."
                 )
             graphs = graphs.keeping(_USED)
-            parts.append(_essentials(graphs if num_hops is None else _neighbourhoods(graphs, num_hops)))
-            enough = sum(map(len, parts)) >= (max_graphs if num_hops is None else min(max_graphs, _MAX_CROPS))
+            parts.append(_essentials(graphs if num_hops is None else _neighbourhoods(graphs, num_hops, _seeds(data))))
+            enough = sum(map(len, parts)) >= wanted
             if enough or sum(part.num_nodes + part.num_edges for part in parts) >= MAX_TRAINING_SIZE:
                 break
         if not parts:
@@ -63,10 +65,20 @@ def corpus(
         return graphs.select(torch.randperm(len(graphs))[:max_graphs].to(graphs.device))
 
 
-def _neighbourhoods(graphs: Graphs, num_hops: int) -> Graphs:
+def _seeds(data: Any) -> Tensor | None:
+    """The nodes that a sampler has drawn neighbourhoods around: its seeds, or one end of each of its links."""
+    if (store := asking_store(data)) is None:
+        return data.root_n_id if has_roots(data) else None
+    if "batch_size" in store:
+        return torch.arange(store["batch_size"], device=store["n_id"].device)
+    return (store["src_index"] if "src_index" in store else store["edge_label_index"][0])[: count_inputs(data)]
+
+
+def _neighbourhoods(graphs: Graphs, num_hops: int, seeds: Tensor | None) -> Graphs:
     check_count("num_hops", num_hops, 0)
     usable = graphs.node.get("train_mask", torch.ones_like(graphs.batch)).reshape(graphs.num_nodes, -1)[:, 0]
-    nodes = usable.nonzero().flatten()
+    assert graphs.node_ids is not None
+    nodes = (usable if seeds is None else torch.isin(graphs.node_ids, seeds)).nonzero().flatten()
     nodes = nodes[torch.randperm(len(nodes))[:_MAX_CROPS].to(graphs.device)]
     cropper = Cropper(graphs, [])
     nodes = nodes[pointers(cropper.size_bound(nodes, num_hops))[:-1] < MAX_TRAINING_SIZE]

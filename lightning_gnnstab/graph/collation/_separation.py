@@ -28,6 +28,18 @@ REBUILT = (
 )
 
 
+class TiedSizesError(ValueError):
+    def __init__(self, keys: list[str]) -> None:
+        super().__init__(
+            f"The batch has as many nodes as edges, so {keys[0]!r} could belong to either. List the edge attributes: "
+            f"`ModelAdapter(edge_keys=[{keys[0]!r}])`, or `edge_keys=[]` if there are none."
+        )
+        self.keys = keys
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.keys,)
+
+
 def named_as_edges(key: str) -> bool:
     return "edge" in key or key in ("e_id", "adj_t")
 
@@ -44,15 +56,14 @@ def owner_of(
     """Choose among the owners whose sizes the attribute ``fits``. ``None`` stands for a length of its own."""
     if key in _LINK_KEYS or _of_other_edges(key, other_edges):
         return None
+    if key == "seed_time" and "graph" in fits:
+        return "graph"
     if "edge" in fits and named_as_edges(key):
         return "edge"
     if key in (*_NODE_KEYS, label) or "node" in key or edge_keys is not None:
         fits = [owner for owner in fits if owner != "edge"]
     if "node" in fits and "edge" in fits:
-        raise ValueError(
-            f"The batch has as many nodes as edges, so {key!r} could belong to either. List the edge attributes: "
-            f"`ModelAdapter(edge_keys=[{key!r}])`, or `edge_keys=[]` if there are none."
-        )
+        raise TiedSizesError([key])
     if "node" in fits and "graph" in fits:  # graphs of one node
         return "graph" if key == label else "node"
     return "graph" if "graph" in fits else fits[0] if fits else None
@@ -91,10 +102,15 @@ class Separation:
         followers = [key for key in keys if self._is_follower(key)]
         indices = [key for key in keys if "edge_index" in key and key not in (*followers, *(edge_keys or ()))]
         self._other_edges = [key for key in indices if isinstance(data[key], Tensor) and data[key].dim() == 2]
-        for key in keys:
-            if key not in (*followers, *map(ptr_key, followers)):
-                for leaf in _leaves((key,), data[key], self._slices.get(key), offsets.get(key)):
+        tied = []
+        for key in (key for key in keys if key not in (*followers, *map(ptr_key, followers))):
+            for leaf in _leaves((key,), data[key], self._slices.get(key), offsets.get(key)):
+                try:
                     self._add(*leaf)
+                except TiedSizesError as tie:
+                    tied += tie.keys
+        if tied:
+            raise TiedSizesError(tied)
         for key in followers:
             self._add_follower(key)
 
@@ -195,7 +211,8 @@ class Separation:
 
     def _increments(self, key: str, value: Tensor, dim: int, offsets: Tensor | None) -> Tensor | None:
         """``[graphs, ...]``: what ``__inc__`` says for each graph, or ``None`` if that is 0."""
-        by_nodes = self._counts["node"] if "index" in key or key == "face" else None
+        is_root = key == "root_n_id" and isinstance(self._data, Batch) and not self._slices  # of ShaDow's subgraphs
+        by_nodes = self._counts["node"] if "index" in key or key == "face" or is_root else None
         unrecorded = offsets is None and self._num_graphs > 1
         if unrecorded or not (self._has_own_inc or "batch" in key):
             return by_nodes
