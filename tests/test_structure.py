@@ -152,5 +152,6 @@ def test_work_on_graphs_is_cut_into_pieces_by_a_chunker_alone():
         "training/stacked/_optimizer.py",
     }
     minibatches = {"explanation/networks/_corpus.py"}  # their size is part of the result
-    by_owner = {"measures/_groups.py", "model/_rows.py"}  # into groups or graphs, not into pieces of work
+    # Into groups, graphs, hops or batches, not into pieces of work.
+    by_owner = {"measures/_groups.py", "model/_rows.py", "graph/_thinning.py", "explanation/engine/_choice.py"}
     assert {name for name, call in nodes(ast.Call, ON_GRAPHS) if cuts(call)} <= of_one_result | minibatches | by_owner

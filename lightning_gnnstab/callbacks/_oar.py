@@ -255,9 +255,9 @@ class OARCallback(StatefulCallback):
                 scores += truth_scores(options.on)
             running = RunningScores(self._explainers, Scorer(scores, options), module.device)
             with self._as_evaluated(loader):
-                for batch, index in reservoir.drain():
-                    for model, explainers in ready:
-                        running.add(model, explainers, batch, index, draw=drawing and model is ready[0][0])
+                asked = list(reservoir.drain())
+                for model, explainers in ready:
+                    running.add(model, explainers, asked, draw=drawing and model is ready[0][0])
             for explainer, metrics in running.metrics.items():
                 suffix = f"/{explainer}" if len(self._explainers) > 1 else ""
                 values = {name + suffix: metric.compute() for name, metric in metrics.items()}

@@ -1,8 +1,10 @@
 """Mean scores as torchmetrics Metrics, alone or for several explainers. They get the model and never hold it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,8 +16,8 @@ from ..model import ModelAdapter
 from ..numerics import SummedMetric
 from ..predictions import AnyModel
 from .comparison import Chosen, Draughtsman, keep_extremes
-from .engine import ExplainedClass, forward_pass
-from .explainers import ReadyExplainer
+from .engine import Asked, ExplainedClass, forward_pass, merged_passes
+from .explainers import BatchedExplainer, ReadyExplainer
 from .functional import Index, Mask, Question, explained_by_each
 from .masks import Perturb, TopK
 from .ood import EdgeGenerator
@@ -223,11 +225,15 @@ class RunningScores:
         self.drawings: dict[str, list[Chosen]] = defaultdict(list)
 
     def add(
-        self, model: nn.Module, explainers: Mapping[str, ReadyExplainer], data: Any, index: Tensor | None, draw: bool
+        self, model: nn.Module, explainers: Mapping[str, ReadyExplainer], asked: Sequence[Asked], draw: bool
     ) -> None:
         scorer, options = self._scorer, self._scorer.options
-        with forward_pass(model, data, options.adapter, seed=options.seed, chunk_size=options.chunk_size) as forward:
-            for explained in explained_by_each(explainers, forward.at_items(index), scorer):
+        start = partial(forward_pass, model, adapter=options.adapter, seed=options.seed, chunk_size=options.chunk_size)
+        sees_crops_alone = all(isinstance(each, BatchedExplainer) for each in explainers.values())
+        with closing(merged_passes(start, asked, sees_crops_alone, scorer.inserts)) as passes:
+            for forward, explained in (
+                (one, each) for one in passes for each in explained_by_each(explainers, one, scorer)
+            ):
                 for name, batch in explained.items():
                     measured = scorer.measure(batch)
                     for score, values in measured.items():

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -9,11 +10,13 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from .._checks import check_count
-from ..numerics import pointers, ranges, segment_sum
+from ..numerics import ranges, segment_sum
 from ._graphs import Graphs
 from ._node_indices import literally, other_edges
 from .collation import by_row
 from .lazy import LazyMatrix, dense, sparsify
+
+_MANY_EDGES, _LOOKS_IN_A_SORT = 2**13, 12
 
 
 def _ends(targets: Tensor) -> Tensor:
@@ -21,17 +24,32 @@ def _ends(targets: Tensor) -> Tensor:
 
 
 class _Adjacency:
-    """The edges at each node, by one of their two ends."""
+    """The edges at each node, by one of their two ends. A few looks at all of them cost less than sorting them."""
 
     def __init__(self, at: Tensor, far: Tensor, num_nodes: int) -> None:
-        self.at, self.far = at, far
-        self.order = at.argsort(stable=True)
-        self.degree = torch.bincount(at, minlength=num_nodes)
-        self.start = pointers(self.degree)
+        self.at, self.far, self._num_nodes = at, far, num_nodes
+        self._looks_left = _LOOKS_IN_A_SORT if len(at) >= _MANY_EDGES else 0
+
+    @cached_property
+    def degree(self) -> Tensor:
+        return torch.bincount(self.at, minlength=self._num_nodes)
+
+    @cached_property
+    def _sorted(self) -> tuple[Tensor, Tensor]:
+        return self.at.sort(stable=True)
 
     def edges(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        slots, owner = ranges(self.start[nodes], self.degree[nodes])
-        return self.order[slots], owner
+        if self._looks_left:
+            self._looks_left -= 1
+            flags = self.at.new_zeros(self._num_nodes, dtype=torch.bool).index_fill_(0, nodes, True)
+            near = flags.index_select(0, self.at).nonzero().flatten()
+            at, order = self.at[near].sort(stable=True)
+            order = near[order]
+        else:
+            at, order = self._sorted
+        start = torch.searchsorted(at, nodes)
+        slots, owner = ranges(start, torch.searchsorted(at, nodes, right=True) - start)
+        return order[slots], owner
 
 
 class Cropper:
@@ -41,14 +59,14 @@ class Cropper:
     lead one hop further keep degrees, and so degree normalisation, exact.
     """
 
-    def __init__(self, graphs: Graphs, flows: Sequence[str]) -> None:
-        self.graphs = graphs
-        # A sampler numbers the nodes anew in each batch. In the order of their ids, a crop is always the same.
+    def __init__(self, graphs: Graphs, flows: Sequence[str], *, by_id: bool = True) -> None:
+        """A sampler numbers the nodes anew in each batch. ``by_id``, in the order of ``n_id``, a crop is the same."""
+        self.graphs, self.edge_index = graphs, graphs.edge_index
         self.order = self.place = torch.arange(graphs.num_nodes, device=graphs.device)
-        if "n_id" in graphs.node:
+        if by_id and "n_id" in graphs.node:
             self.order = graphs.node["n_id"].argsort(stable=True)
-            self.place = self.order.argsort()
-        self.edge_index = self.place[graphs.edge_index] if "n_id" in graphs.node else graphs.edge_index
+            self.place = torch.empty_like(self.order).scatter_(0, self.order, self.place)
+            self.edge_index = self.place[graphs.edge_index]
         source, destination = self.edge_index
         incoming = _Adjacency(destination, source, graphs.num_nodes)
         outgoing = _Adjacency(source, destination, graphs.num_nodes)

@@ -60,4 +60,5 @@ def anchors_of(graphs: Graphs, store: Any, level: str | None, rows: Tensor) -> T
         kind = edge_type_of(store)
         numbers = [graphs.types.node_types.index(each) for each in (kind[::2] if level == "edge" else [kind])]
         nodes = nodes + torch.stack([(graphs.node[NODE_TYPE] < number).sum() for number in numbers])
-    return graphs.node_ids.argsort()[nodes].contiguous()
+    every = torch.arange(graphs.num_nodes, device=graphs.device)
+    return torch.empty_like(every).scatter_(0, graphs.node_ids, every)[nodes].contiguous()

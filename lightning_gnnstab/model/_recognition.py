@@ -166,10 +166,10 @@ class Recognition:
         settings = settings_of(model, adapter)
         return cls(key_of_batch(data), settings and (settings, _forms_of(model)))
 
-    def after(self, course: Course) -> Self:
-        """Once the model has run on the batch."""
+    def after(self, course: Hashable) -> Self:
+        """Once the model has run on the batch, and taken the ``Course`` with this key."""
         # Each look-up would hash and compare the long form again.
-        known = replace(self, model=self.model and xxh3_128_digest(repr((self.model, course.key())).encode()))
+        known = replace(self, model=self.model and xxh3_128_digest(repr((self.model, course)).encode()))
         return known._at((recall(known.lasting("calls")) or 0) + 1)
 
     def anew(self) -> Self:

@@ -7,6 +7,7 @@ from ._donor_draws import donor_ways
 from ._evaluation import Outcomes, Perturbations, evaluate
 from ._executor import OODLoss
 from ._forward_pass import ExplainedClass, ForwardPass, forward_pass
+from ._merging import Asked, merged_passes
 from ._samplers import (
     balanced,
     blocks_per_round,

@@ -82,7 +82,7 @@ class NodeCropping:
             self._ways.append((replace(caller, sampler=replace(caller.sampler, trims=True)), self._ways[0][1]))
         self._croppers: dict[int, Cropper] = {}
         self._can_stack: dict[int, bool] = {}
-        self._groups_checked, self._reads_further = 0, False
+        self._groups_checked, self._reads_further, self._has_failed = 0, False, False
 
     @cached_property
     def _measured(self) -> ReceptiveField | None:
@@ -104,18 +104,31 @@ class NodeCropping:
         found = counted if self._measured is None or self._measured is WHOLE_GRAPH else self._measured
         return found if self._given_hops is None else replace(found, num_hops=self._given_hops)
 
+    def _reach(self, inserting: bool) -> int:
+        """An inserted edge can bring the rim of the field to within one hop of the target."""
+        return max(self.field.num_hops, 2 * self.field.num_hops - 1) if inserting else self.field.num_hops
+
+    def shown_field(self, inserting: bool) -> ReceptiveField | None:
+        """All that crops and their checks need around a target, if the ladder and all crops so far have shown it."""
+        if self._has_failed or self._measured != self.field:
+            return None
+        return replace(self.field, num_hops=self._reach(inserting) + 1)
+
     def groups(self, targets: Tensor, index: Tensor, outputs: Tensor, inserting: bool) -> Iterator[Group]:
         """The graphs of runs of ``targets``, each of bounded size. These are the rows ``index`` of the output."""
-        hops = self.field.num_hops
-        # An inserted edge can bring the rim of the field to within one hop of the target.
-        reach = max(hops, 2 * hops - 1) if inserting else hops
-        sizes = cached(self._key("sizes", targets, reach), lambda: self._cropper(0).size_bound(targets, reach).cpu())
+        hops, reach = self.field.num_hops, self._reach(inserting)
+        sizes = torch.ones(1, dtype=torch.long, device="cpu")  # one target is a group, whatever its size
+        if len(targets) > 1:
+            sizes = cached(
+                self._key("sizes", targets, reach), lambda: self._cropper(0).size_bound(targets, reach).cpu()
+            )
         every = _Targets(targets, index, outputs)
 
         def cropped(run: slice) -> tuple[slice, tuple[ModelCaller, NodeCrops] | Exception | None]:
             return run, None if self._measured is WHOLE_GRAPH else self._crops(every.part(run), hops, reach)
 
         for run, found in Chunker(_CHUNKS_IN_A_GROUP * self._caller.chunk_size).stream(cropped, sizes):
+            self._has_failed |= not isinstance(found, tuple)
             if isinstance(found, tuple):
                 yield *found, run
             elif self._caller.known.is_fresh:

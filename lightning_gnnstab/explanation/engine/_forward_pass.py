@@ -1,12 +1,12 @@
 """From a user's model and batch to explained batches."""
 
 import copy
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import torch
@@ -32,7 +32,7 @@ from ...graph import (
     named_as_edges,
     reusing_products,
 )
-from ...identity import cached, kept_copy, recall, remember
+from ...identity import cached, digest_of_batch, kept_copy, recall, remember
 from ...measures import UNLABELLED
 from ...model import (
     Course,
@@ -41,9 +41,11 @@ from ...model import (
     adapter_for,
     cheaper_features,
     device_of,
+    has_lazy_weights,
     has_wide_features,
     interpret,
     isolated,
+    last_check,
     raw_output,
     recorded_steps,
     task_of,
@@ -56,16 +58,43 @@ from ._attempts import attempt
 from ._batch import ExplainedBatch, warn_that_graphs_run_alone
 from ._caller import ModelCaller, Trust
 from ._cropping import NodeCropping
+from ._messages import FusedMessages
+from ._receptive_field import ReceptiveField
 from ._stacking import StackingCheck, outputs_one_by_one, unstackable, warn_that_edges_do_nothing
 from ._ties import despite_ties
 
 ExplainedClass = Literal["predicted", "label"]
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**22
+_FUSED_EDGES, _KEPT_EDGES = 2**14, 2**18
 
 
-def _observed(model: nn.Module, adapter: ModelAdapter, data: Any) -> tuple[Tensor, list[str], Course]:
+class _Observed(NamedTuple):
+    raw: Tensor
+    steps: list[str]
+    course: Hashable
+
+
+def _observed(model: nn.Module, adapter: ModelAdapter, data: Any) -> _Observed:
     with recorded_steps(model) as steps, Course(data) if shortcuts_allowed() else nullcontext(Course(data)) as course:
-        return raw_output(adapter, model, data), steps, course
+        raw = raw_output(adapter, model, data)
+    return _Observed(raw, steps, course.key())
+
+
+def _fused(run: Callable[[], _Observed]) -> _Observed:
+    with suppress(Exception), FusedMessages():  # any fault of the model shows again on ordinary tensors
+        return run()
+    return run()
+
+
+def _kept(model: nn.Module, key: Hashable, run: Callable[[], _Observed]) -> _Observed:
+    """The last answer of the same weights to the same graph. The model gives it anew in its 8th, 64th, ... call."""
+    key = None if has_lazy_weights(model) else key
+    weights = key and digest_of_batch([*model.parameters(), *model.buffers()])
+    observed, uses = recall(key, weights) or (None, 0)
+    observed = run() if observed is None or uses + 1 == last_check(uses + 1) else observed
+    if len(observed.raw) > 1:  # or else it is that of the graph, and nothing is cropped
+        remember(key, (observed, uses + 1), weights)
+    return observed
 
 
 def _check_seeds(store: Any, index: Tensor) -> None:
@@ -112,12 +141,17 @@ class ForwardPass:
             return cached(key, lambda: Graphs.from_data(kept_copy(batch), edge_keys, label_key)).afresh()
 
         cheaper, run = cheaper_features(data, known), partial(_observed, model, adapter)
-        self.graphs = despite_ties(
-            taken_apart, model, adapter, cheaper
-        )  # it checks the batch, before the model gets it
+        self.graphs = despite_ties(taken_apart, model, adapter, cheaper)  # it checks the batch before the model gets it
         ran, gains = (None, True) if cheaper is data else try_features(cheaper, run)
         self.graphs = self.graphs if gains else despite_ties(taken_apart, model, adapter, data)
-        self.raw, self._steps, course = ran or run(data)
+        # A large graph is cropped, and the crops' outputs on ordinary tensors must be those that are found here.
+        may_be_cropped = lazy and ran is None and count_graphs(data) == 1 and likely_level != "graph"
+        edges, whole = self.graphs.num_edges * may_be_cropped, partial(run, data)
+        whole = partial(_fused, whole) if edges >= _FUSED_EDGES and self.graphs.device.type == "cpu" else whole
+        self._is_cheaper, self._kept_under = edges >= _FUSED_EDGES, known.lasting("answer")
+        self.raw, self._steps, course = ran or (
+            _kept(model, self._kept_under, whole) if edges >= _KEPT_EDGES else whole()
+        )
         known = known.after(course)
         self.answer = interpret(self._with_level(adapter, likely_level), data, self.raw, None)
         self.level, store, types = self.answer.adapter.level, self.answer.store, self.graphs.types
@@ -198,6 +232,10 @@ class ForwardPass:
         """The depth of a model of nodes or links."""
         return self._cropping.field.num_hops if self._has_crops else None
 
+    def shown_field(self, inserting: bool) -> ReceptiveField | None:
+        """After its batches have been explained."""
+        return self._cropping.shown_field(inserting) if self._has_crops else None
+
     def __len__(self) -> int:
         return len(self.graphs if self.index is None else self.index)
 
@@ -248,15 +286,16 @@ class ForwardPass:
                     yield from part.one_by_one() if caller.one_by_one else [part]
 
     def _groups(self, inserting: bool, on: On) -> Iterator[tuple[ModelCaller, AnchoredGraphs, Tensor, Tensor]]:
-        """A model is not refused for what it does on cheaper features."""
+        """A model is not refused for what it does on cheaper features, nor for a fused or kept pass."""
         groups = (
             self._crops(self.index, inserting, on) if self._has_crops and self.index is not None else self._graphs()
         )
         try:
             return chain(list(islice(groups, 1)), groups)
         except ValueError:
-            if not (self.caller.lazy and any(map(is_gathered_lazily, self.graphs.node.values()))):
+            if not (self._is_cheaper or (self.caller.lazy and any(map(is_gathered_lazily, self.graphs.node.values())))):
                 raise
+        remember(self._kept_under, None)
         vars(self).pop("_cropping", None)
         self._run(*self._given, lazy=False)
         return self._groups(inserting, on)
