@@ -13,7 +13,7 @@ from torch import Tensor
 from .._checks import warn
 from ..data import Loaders, Stage
 from ..measures import Sums
-from ..model import QueryNumbers, Rows, decision_of, raw_output, task_of
+from ..model import QueryNumbers, Rows, decision_of, task_of
 from ..predictions import (
     Finder,
     FirstServings,
@@ -106,7 +106,7 @@ class ComparingCallback(EvaluationCallback):
         assert self._memories is not None
         self._prepare(module)
         adapter = self._state.sides[0].sources[0].adapter
-        self._memories.after_step(lambda model: raw_output(adapter, model, batch), (batch, *self._step_numbers))
+        self._memories.after_step(adapter, (batch, *self._step_numbers))
         if self._memories.has_state and Loaders(module.trainer).are_combined:
             raise NotImplementedError(
                 f"{type(self).__name__} cannot follow a model with state through a step that takes the batches of a "
@@ -176,8 +176,10 @@ class ComparingCallback(EvaluationCallback):
         running, *others = self._state.sides
         records = [source for side in others for source in side.sources if source.is_recorded]
         if self._wants_noise() and draws(self._located.samplers[loader]):
-            where = self._loaders[loader], loader, self._stage
-            return sampling_noise(trainer, running, self._reader(loader).adapter, *where, whole=bool(records))
+            adapter, where = self._reader(loader).adapter, (self._loaders[loader], loader, self._stage)
+            return sampling_noise(
+                trainer, running, adapter, *where, whole=bool(records) or task_of(adapter).has_queries
+            )
         return next((noise_in(each) for each in records if each.model.second_draw is not None), {})
 
     def _sampling(self, module: LightningModule, loader: int) -> dict[str, Tensor]:
