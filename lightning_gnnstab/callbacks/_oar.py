@@ -14,7 +14,6 @@ from .._compat import generate_state_key
 from .._files import check_version
 from ..data import Items, Stage
 from ..explanation import (
-    MAX_GRAPHS,
     OOD,
     Donors,
     EdgeFill,
@@ -52,7 +51,7 @@ from ._state_keys import StatefulCallback
 from ._training_data import TrainingData
 
 _VERSION = 1
-_SAMPLED_CROPS = 48  # more do not move OAR; calibrated weights need a longer list of real graphs' losses
+_EPOCHS_BESIDE_A_SAMPLER = 4  # more do not move the inverse weights enough to show in OAR
 
 
 class OARCallback(StatefulCallback):
@@ -220,12 +219,9 @@ class OARCallback(StatefulCallback):
         state = None
         if trainer.is_global_zero:
             graphs = self._graphs(trainer, "the VGAE")
-            is_enough = self._options.weighting == "inverse" and Items(graphs, "train").origins
-            most = _SAMPLED_CROPS if is_enough else MAX_GRAPHS
-            ood = fit_ood(
-                graphs, seed=self._options.seed, num_hops=self._num_hops, max_graphs=most, device=self._device
-            )
-            state = ood.state_dict()
+            is_brief = self._options.weighting == "inverse" and Items(graphs, "train").origins
+            fit = partial(fit_ood, epochs=_EPOCHS_BESIDE_A_SAMPLER) if is_brief else fit_ood
+            state = fit(graphs, seed=self._options.seed, num_hops=self._num_hops, device=self._device).state_dict()
         return OODScorer.from_state_dict(gathered(trainer, state)[0])
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:

@@ -1,11 +1,12 @@
 """Finding graphs for the VGAE, the explainers and the donors, without touching the training loader's state."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import CombinedLoader
-from torch.utils.data import DataLoader
 from torch_geometric.data import Data, HeteroData
 
 from .._checks import warn
@@ -16,8 +17,14 @@ from ..graph import asking_store, count_graphs, graph_in, on_device, private_cop
 _MAX_BATCHES = 64
 
 
-def _as_it_is(batch: Any) -> Any:
-    return batch
+@dataclass(frozen=True)
+class _Served:
+    """A sampler's batches, which must not be collated as the graphs of a list are."""
+
+    batches: list[Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.batches)
 
 
 def _readable(loader: Any) -> Any:
@@ -35,7 +42,7 @@ class TrainingData:
 
     def __init__(self) -> None:
         self._seen: list[Any] = []
-        self._readable: list[Any] = []
+        self._is_readable: bool | None = None
 
     def observe_training(self, trainer: Trainer, batch: Any, batch_idx: int) -> None:
         if self._wants_batches(trainer):
@@ -46,14 +53,10 @@ class TrainingData:
             self._keep(batch)
 
     def _wants_batches(self, trainer: Trainer) -> bool:
+        if self._is_readable is None:  # telling a sampler takes time
+            self._is_readable = _readable(self._loader(trainer)) is not None
         room = len(self._seen) < _MAX_BATCHES and sum(count_graphs(graph_in(each)) for each in self._seen) < MAX_GRAPHS
-        return room and self._source(trainer) is None
-
-    def _source(self, trainer: Trainer) -> Any:
-        loader = self._loader(trainer)
-        if not self._readable or self._readable[0] is not loader:  # telling a sampler takes time
-            self._readable = [loader, _readable(loader)]
-        return self._readable[1]
+        return room and not self._is_readable
 
     def _keep(self, batch: Any) -> None:
         if isinstance(graph_in(batch), Data | HeteroData):
@@ -65,12 +68,12 @@ class TrainingData:
         return Loaders(trainer).each[0] if training is None else CombinedLoader(training).flattened[0]
 
     def get(self, trainer: Trainer, purpose: str) -> Any:
-        readable = self._source(trainer)
+        readable = _readable(self._loader(trainer))
         if trainer.train_dataloader is None or (readable is None and trainer.state.fn != "fit"):
             warn(
                 f"OARCallback has no training data outside `fit`, so {purpose} learns from the evaluated graphs. "
                 "Pass `train_graphs=` to avoid this."
             )
         if readable is None and any(asking_store(graph_in(batch)) is not None for batch in self._seen):
-            return DataLoader(self._seen, None, collate_fn=_as_it_is)  # sampled batches cannot be collated
+            return _Served(self._seen)
         return self._seen if readable is None else readable

@@ -52,12 +52,13 @@ class Items:
         """Whether every pass serves the same graphs in the same order."""
         return has_order(self.source)
 
-    def batches(self, limit: int | None = None, *, on_the_side: bool = False) -> Iterator[Any]:
-        """In the data set's order, where there is one. ``limit`` takes a fixed sample of the graphs, seeds or links.
+    def batches(self, limit: int | None = None) -> Iterator[Any]:
+        """In the data set's order, where there is one. ``limit`` takes a fixed sample of the graphs, seeds or links."""
+        return self._passes.batches(limit)
 
-        ``on_the_side`` leaves a sampler's workers, generator and cache alone, as a training loader needs it.
-        """
-        return self._passes.batches(limit, on_the_side=on_the_side)
+    def on_the_side(self, limit: int | None = None) -> Iterator[Any]:
+        """As :meth:`batches`, but a sampler's workers, generator and cache are left alone, since it may be in use."""
+        return self._passes.batches(limit, on_the_side=True)
 
     def redrawn(self) -> Iterator[Any]:
         """The batches as the global generators draw them now, whatever a sampler has cached or was seeded with."""

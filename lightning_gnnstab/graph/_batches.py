@@ -149,13 +149,13 @@ def adjacency_values(data: Any, edge_index: Tensor) -> Tensor | None:
     return values[order.argsort()] if torch.equal(edge_index[:, order], edges) else None
 
 
-def adjacency_of(edge_index: Tensor, values: Tensor, size: int, layout: Layout) -> Any:
+def adjacency_of(edge_index: Tensor, values: Tensor, shape: tuple[int, int], layout: Layout) -> Any:
     """The ``adj_t`` of edges that are sorted by destination and then by source."""
     if isinstance(layout, torch.layout):
-        return sparse_matrix(edge_index.flip(0), values, size, layout)
+        return sparse_matrix(edge_index.flip(0), values, shape, layout)
     column, row = edge_index.contiguous()
     kept = dense(values) if layout == "SparseTensor" else None
-    return SparseTensor(row=row, col=column, value=kept, sparse_sizes=(size, size), is_sorted=True, trust_data=True)
+    return SparseTensor(row=row, col=column, value=kept, sparse_sizes=shape, is_sorted=True, trust_data=True)
 
 
 def edges_of(data: Any) -> Tensor:

@@ -22,7 +22,7 @@ from ._batches import (
     graph_of_nodes,
     without,
 )
-from ._types import Flattening, Types
+from ._types import Flattening, Types, with_matrices
 from .collation import Collation, Irregular, Owner, Renumbering, Separation, ptr_key, renumber_ragged
 from .lazy import LazyMatrix, detached, take_rows
 
@@ -114,6 +114,8 @@ class Graphs:
             raise ValueError("No edge may join two graphs of the batch.")
         graphs = cls(
             *(flat.edge_index, flat.batch, ptr, flat.node, flat.edge, flat.graph, flat.other),
+            adjacency=flat.adjacency,
+            has_edge_index=flat.adjacency is None,
             edge_ids=torch.arange(len(owner), device=ptr.device),
             node_ids=torch.arange(len(flat.batch), device=ptr.device),
             irregular=Irregular(listed=flat.listed),
@@ -308,10 +310,11 @@ class Graphs:
 
     def to_data(self) -> Batch:
         """The batch as the user's model expects it, and as PyG would collate these graphs."""
-        if self.types is not None:
-            shared = self.graph | self.irregular.listed | self.other
-            return self.types.collate(self.edge_index, self.batch, len(self), self.node | self.edge, shared)
         graphs = self if self.adjacency is None else self.by_destination()
+        if self.types is not None:
+            rows, shared = self.node | graphs.edge, self.graph | self.irregular.listed | self.other
+            data = self.types.collate(graphs.edge_index, self.batch, len(self), rows, shared)
+            return data if self.adjacency is None else with_matrices(data, self.adjacency)
         ptrs = {"node": self.ptr, "edge": self.edge_ptr, "graph": torch.arange(len(self) + 1, device=self.device)}
         collation = Collation(graphs.irregular, ptrs)
         for owner, ptr in ptrs.items():
@@ -322,7 +325,7 @@ class Graphs:
             collation.offsets["edge_index"] = self.ptr[:-1]
         if self.adjacency is not None:
             values = graphs.edge[_ADJ_VALUES]
-            collation.values["adj_t"] = adjacency_of(graphs.edge_index, values, self.num_nodes, self.adjacency)
+            collation.values["adj_t"] = adjacency_of(graphs.edge_index, values, (self.num_nodes,) * 2, self.adjacency)
         collation.values |= self.other | {"batch": self.batch, "ptr": self.ptr}
         return collation.finish(self.data_class, self.num_nodes)
 

@@ -15,7 +15,18 @@ from torch_geometric.data import Batch, HeteroData
 
 from .._compat import empty_batch, record_typed_collation
 from ..numerics import pointers
-from ._batches import TRIPLET_KEYS, asking_store, count_graphs, device_of_batch, without
+from ._batches import (
+    TRIPLET_KEYS,
+    Layout,
+    adjacency_layout,
+    adjacency_of,
+    adjacency_values,
+    asking_store,
+    count_graphs,
+    device_of_batch,
+    edges_of,
+    without,
+)
 from .collation import REBUILT
 from .lazy import detached, take_rows
 
@@ -117,6 +128,33 @@ def _relations(data: HeteroData, edge_types: list[EdgeType]) -> tuple[int, ...]:
     return tuple(relations)
 
 
+def _with_edge_lists(data: HeteroData) -> tuple[HeteroData, Layout | None]:
+    """Each ``adj_t`` as an ``edge_index`` and a value for each edge, and the layout that they had."""
+    stores = [store for store in data.edge_stores if "adj_t" in store or "edge_index" in store]
+    if not any("adj_t" in store for store in stores):
+        return data, None
+    layout, *others = {None if "edge_index" in store else adjacency_layout(store) for store in stores}
+    if layout is None or others:
+        raise NotImplementedError(
+            "Heterogeneous explanations need an `edge_index` in every edge type, or in every one a sparse `adj_t` of "
+            "the same kind."
+        )
+    data = copy.copy(data)
+    for store in (store for store in data.edge_stores if "adj_t" in store):
+        edges = edges_of(store)
+        store.adj_t, store.edge_index = adjacency_values(store, edges), edges
+    return data, layout
+
+
+def with_matrices(data: HeteroData, layout: Layout) -> HeteroData:
+    """The way back, in place."""
+    for (source, _, destination), store in data.edge_items():
+        if "adj_t" in store:
+            shape = data[destination].num_nodes, data[source].num_nodes
+            store.adj_t = adjacency_of(store.pop("edge_index"), store.adj_t, shape, layout)
+    return data
+
+
 class Flattening:
     """A ``HeteroData`` in the order of its types: first all nodes of one type, then those of the next."""
 
@@ -124,6 +162,7 @@ class Flattening:
         self._device = device_of_batch(data)
         self._names: dict[tuple[Any, str], str] = {}
         self._constants: dict[Any, dict[str, Any]] = {}
+        data, self.adjacency = _with_edge_lists(data)
         self._check(data)
         is_asked = asking_store(data) is not None
         timed = {k: s["seed_time"] for k, s in data.node_items() if is_asked and "seed_time" in s and "batch" in s}
@@ -162,9 +201,6 @@ class Flattening:
 
     @staticmethod
     def _check(data: HeteroData) -> None:
-        for kind, store in data.edge_items():
-            if "adj_t" in store:
-                raise NotImplementedError(f"Heterogeneous explanations need `edge_index`, and {kind} has an `adj_t`.")
         if not any("edge_index" in store for store in data.edge_stores):
             raise ValueError("No edge type of the batch has an `edge_index`.")
         ends = {end for kind in data.edge_types for end in (kind[0], kind[2])}

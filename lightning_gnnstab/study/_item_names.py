@@ -26,7 +26,9 @@ def read_names(data: Any, key: str, level: str, adapter: ModelAdapter) -> dict[i
 def _each_name(data: Any, key: str, level: str, adapter: ModelAdapter) -> Iterator[tuple[int, str]]:
     items, seen = Items(data, "test"), 0
     # A sampler leaves lists behind, and may not serve the same nodes again.
-    wholes = [(origin.graph, origin.num_links) for origin in items.origins]
+    wholes = [
+        (origin.graph, origin.num_links if level == "edge" else None) for origin in items.origins if level != "graph"
+    ]
     is_whole = bool(wholes) and all(any(key in store for store in getattr(graph, "stores", ())) for graph, _ in wholes)
     for batch, num_links in wholes if is_whole else ((batch, None) for batch in items.batches()):
         graph = as_one_graph(batch, adapter.target)

@@ -107,7 +107,8 @@ class Shop(Module):
         self.convs = nn.ModuleList(G.HeteroConv({k: G.SAGEConv(*sizes) for k in kinds}) for sizes in ((4, 8), (8, 3)))
 
     def forward(self, batch):
-        x, edges, times = batch.x_dict, batch.edge_index_dict, batch["user"].get("seed_time")
+        x, times = batch.x_dict, batch["user"].get("seed_time")
+        edges = batch.adj_t_dict if "adj_t" in batch[BUYS] else batch.edge_index_dict
         if times is not None:
             x = {kind: own + (times[batch[kind].batch] - batch[kind].time).view(-1, 1) / 10 for kind, own in x.items()}
         for layer, conv in enumerate(self.convs):
@@ -162,6 +163,7 @@ CASES = {
     "SparseTensor": (Nodes, lambda: neighbours(with_sparse_tensor())),
     "typed, trimmed": (lambda: Shop(trims=True), lambda: neighbours(shop(), ("user", SEEDS))),
     "typed, temporal": (Shop, lambda: neighbours(shop(), ("user", SEEDS), **timed("input_time"))),
+    "typed SparseTensor": (Shop, lambda: neighbours(ToSparseTensor()(shop()), ("user", SEEDS))),
     "HGT": (Shop, lambda: pyg.HGTLoader(shop(), [4, 4], ("user", SEEDS), batch_size=3)),
     "links, trimmed": (lambda: Links(G.GCN, trims=True), lambda: links(shuffle=True)),
     "negatives, disjoint": (Links, lambda: links(neg_sampling="binary", disjoint=True)),
@@ -190,10 +192,11 @@ def made(case, members=1):
 
 def edge_lists(batch):
     """By type, each edge as a pair of typed nodes."""
-    if isinstance(batch, HeteroData):
-        return {k: [((k[0], u), (k[2], v)) for u, v in e.t().tolist()] for k, e in batch.edge_index_dict.items()}
-    edges = batch.edge_index if "edge_index" in batch else torch.stack(batch.adj_t.coo()[1::-1])
-    return {None: [((None, u), (None, v)) for u, v in edges.t().tolist()]}
+    found = {}
+    for kind, store in batch.edge_items() if isinstance(batch, HeteroData) else [(None, batch)]:
+        edges = store.edge_index if "edge_index" in store else torch.stack(store.adj_t.coo()[1::-1])
+        found[kind] = [((kind and kind[0], u), (kind and kind[2], v)) for u, v in edges.t().tolist()]
+    return found
 
 
 def without(batch, unit):
@@ -515,6 +518,18 @@ def test_donors_are_the_seeds_and_each_counts_once():
     assert found == wanted != 0
 
 
+def test_donors_beside_a_held_out_sampler_are_its_training_nodes():
+    data, model = graph(), Nodes()
+    loader = by_hop(data, SEEDS)
+    served = next(iter(loader)).n_id
+    options = {"node_mask": torch.zeros(1, NODES, dtype=torch.bool), "index": [3]}
+    found, wanted = (
+        gs.score_explanations(model, data, donors=donors, **options).score
+        for donors in (loader, data.x[served[data.train_mask[served]]])
+    )
+    assert found == wanted != 0
+
+
 @extras
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("explainer", ["saliency", "occlusion"])
@@ -526,6 +541,19 @@ def test_a_sparse_tensor_is_explained_as_its_edges_are(weighted, explainer):
     torch.testing.assert_close(*masks)
     torch.testing.assert_close(*(metric(model, each, masks[0], [3, 8]) for each in (data, sparse)))
     assert masks[0].any() and "edge_index" not in sparse
+
+
+@pytest.mark.parametrize("layout", [pytest.param(None, marks=extras), torch.sparse_csr])
+def test_typed_matrices_are_masked_as_their_edges_are(layout):
+    data, model = shop().sort(sort_by_row=False), Shop()
+    data["user"].update({"batch_size": NODES, "n_id": torch.arange(NODES)})
+    sparse = ToSparseTensor(layout=layout)(data.clone())
+    masks = [gs.explain(model, each, "integrated_gradients", index=[3, 8]) for each in (data, sparse)]
+    torch.testing.assert_close(*masks)
+    torch.testing.assert_close(
+        *(gs.score_explanations(model, each, masks[0], index=[3, 8]).score for each in (data, sparse))
+    )
+    assert masks[0][BUYS].any()
 
 
 @extras

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -36,8 +35,7 @@ def forward_passes(
     if limit is not None:
         check_count("max_explanations", limit)
     items, device = Items(data, stage), device_of(model)
-    # A training loader may be in use.
-    read = partial(items.batches, on_the_side=stage == "train")
+    read = items.on_the_side if stage == "train" else items.batches
 
     def passed(batch: Any) -> Any:
         return forward_pass(model, on_device(batch, device), adapter, chunk_size=chunk_size)
@@ -47,7 +45,8 @@ def forward_passes(
         if (first := next(rest, None)) is None:
             return
         forward = stack.enter_context(passed(first))
-        form, batches = OutputForm.of(forward), chain([first], rest)
+        form = OutputForm.of(forward)
+        batches: Iterator[Any] = chain([first], rest)
         adapter = form.adapter
         chosen: Iterable[tuple[Any, Tensor | None, Tensor | None]]
         if forward.level == "graph":

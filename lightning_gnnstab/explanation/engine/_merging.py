@@ -9,8 +9,9 @@ from torch_geometric.data import Data
 
 from ..._shortcuts import shortcuts_allowed
 from ...graph import HOP, Cropper, Graphs, SamplerLayout, TiedSizesError, is_sampled, with_hops
-from ...model import ModelAdapter, last_check
+from ...model import ModelAdapter, last_check, raw_output
 from ..masks import NodeCrops
+from ._attempts import attempt
 from ._forward_pass import ForwardPass
 from ._receptive_field import ReceptiveField
 
@@ -27,27 +28,33 @@ def merged_passes(
 ) -> Generator[ForwardPass, None, None]:
     """Passes that cover what is asked. Explain each before you take the next, and close the iterator.
 
-    The 1st, 8th, 64th, ... batch that could be merged runs whole. Unless its crops give the model's answers, all do.
+    The 1st, 8th, 64th, ... batch that could be merged runs whole. Unless its seeds' surroundings alone give the same
+    answers, all do.
     """
-
-    def whole(batch: Any, rows: Tensor | None) -> Generator[ForwardPass, None, ForwardPass]:
-        with start(batch) as forward:
-            yield forward.at_items(rows)
-        return forward
-
-    waiting, fields, count, adapter = [], set(), 0, ModelAdapter()
+    waiting, fields, count = [], set(), 0
     for batch, rows in asked:
         is_fit = may_merge and shortcuts_allowed() and _has_few_of_its_seeds(batch, rows)
         if is_fit and (count := count + 1) != last_check(count):
             waiting.append((batch, rows))
             continue
-        forward = yield from whole(batch, rows)
-        if is_fit:
-            fields.add(forward.shown_field(inserting))
-            adapter = forward.answer.adapter
-    field = next(iter(fields)) if len(fields) == 1 else None
+        with start(batch) as forward:
+            yield forward.at_items(rows)
+            if is_fit:
+                fields.add(_checked_field(forward, inserting))
+                adapter = forward.answer.adapter
+    field = fields.pop() if len(fields) == 1 else None
     for batch, rows in waiting if field is None else _merged(waiting, adapter, field):
-        yield from whole(batch, rows)
+        with start(batch) as forward:
+            yield forward.at_items(rows)
+
+
+def _checked_field(forward: ForwardPass, inserting: bool) -> ReceptiveField | None:
+    caller, field = forward.caller, forward.shown_field(inserting)
+    if field is None or (crops := _surroundings(forward.data, forward.index, caller.adapter, field)) is None:
+        return None
+    data, rows = _as_one([crops], caller.sampler)
+    found = attempt(lambda: caller.task.read(raw_output(caller.adapter, caller.model, data)[rows]), crops.device)
+    return field if isinstance(found, Tensor) and caller.agree(found, forward.answer.outputs[forward.index]) else None
 
 
 def _has_few_of_its_seeds(batch: Any, rows: Tensor | None) -> bool:

@@ -29,10 +29,10 @@ class MaskedModel:
         self.order = ((source == destination) * (source + 1)).argsort(stable=True)
         self.data = replace(batch.graphs.with_edges(self.order), adjacency=None).to_data()
         graph_layers(batch.caller.model, explainer)
-        if batch.graphs.adjacency is not None:
-            if not batch.graphs.has_edge_index and not bool((self.data.adj_t == 1).all()):
+        for store in (each for each in self.data.edge_stores if batch.graphs.adjacency is not None and "adj_t" in each):
+            if not batch.graphs.has_edge_index and not bool((store.adj_t == 1).all()):
                 raise ValueError(f"{explainer} cannot mask an `adj_t` with weights. {REMEDY}")
-            self.data.adj_t = self.data.edge_index
+            store.adj_t = store.edge_index
 
     def _is_our_edges(self, edges: Any) -> bool:
         return _are_in_order(edges, self.data.edge_index, self.data.num_nodes)

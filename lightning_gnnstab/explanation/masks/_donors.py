@@ -43,8 +43,8 @@ class Donors:
 
     Args:
         graphs: The training graphs: a data set, a list, a loader, a data module or one graph. Where nodes have a
-            ``train_mask``, it selects the donors. Of more than 2,000 graphs a fixed sample is taken. A tensor is the
-            feature rows themselves, and a dict has them by node type.
+            ``train_mask``, it selects the donors. Of more than 2,000 graphs, or seeds of a sampler, a fixed sample is
+            taken. A tensor is the feature rows themselves, and a dict has them by node type.
 
     Example:
         >>> from lightning_gnnstab import score_explanations, zoo
@@ -81,7 +81,7 @@ class Donors:
             stores, size, served = [], 0, defaultdict[Any, set[int]](set)
             items = Items(self._graphs, "train", "donors")
             with forked_rng(torch.device("cpu"), 0):
-                for batch in map(graph_in, items.batches(MAX_DONOR_GRAPHS, on_the_side=True)):
+                for batch in map(graph_in, items.on_the_side(MAX_DONOR_GRAPHS)):
                     if not isinstance(batch, Data | HeteroData):
                         raise TypeError(f"`donors` must hold PyG graphs; got a {type(batch).__name__}.")
                     typed = dict(batch.node_items()) if isinstance(batch, HeteroData) else {None: batch.stores[0]}
@@ -109,11 +109,11 @@ class Donors:
 
 
 def _new_nodes(batch: Any, store: Any, served: set[int]) -> Tensor | None:
-    """Of a sampler's nodes, the seeds if it has any, and each of them once."""
+    """Of a sampler's nodes, each once. Without a ``train_mask`` only its seeds count, if it has any."""
     if (numbers := numbers_in_whole(batch, store)) is None:
         return None
     rows = batch.root_n_id.tolist() if has_roots(batch) else range(store.get("batch_size", len(numbers)))
-    listed = numbers.tolist()
+    rows, listed = range(len(numbers)) if "train_mask" in store else rows, numbers.tolist()
     new = {listed[row]: row for row in rows if listed[row] not in served}
     served.update(new)
     return torch.zeros_like(numbers, dtype=torch.bool).index_fill_(0, numbers.new_tensor(list(new.values())), True)

@@ -45,7 +45,7 @@ def corpus(
     items = Items(data, "train", "graphs")
     with training_mode(seed, torch.device("cpu")):
         wanted = max_graphs if num_hops is None else min(max_graphs, _MAX_CROPS)
-        for batch in items.batches(wanted if items.origins else max_graphs, on_the_side=True):
+        for batch in items.on_the_side(wanted if items.origins else max_graphs):
             batch = batch if device is None else on_device(batch, torch.device(device))
             data = explainable(batch, None if labelled else "y")
             graphs = Graphs.from_data(data, edge_keys=())
@@ -78,7 +78,10 @@ def _neighbourhoods(graphs: Graphs, num_hops: int, seeds: Tensor | None) -> Grap
     check_count("num_hops", num_hops, 0)
     usable = graphs.node.get("train_mask", torch.ones_like(graphs.batch)).reshape(graphs.num_nodes, -1)[:, 0]
     assert graphs.node_ids is not None
-    nodes = (usable if seeds is None else torch.isin(graphs.node_ids, seeds)).nonzero().flatten()
+    if seeds is not None:
+        is_seed = torch.isin(graphs.node_ids, seeds)
+        usable = is_seed & usable.bool() if bool(usable[is_seed].any()) else is_seed
+    nodes = usable.nonzero().flatten()
     nodes = nodes[torch.randperm(len(nodes))[:_MAX_CROPS].to(graphs.device)]
     cropper = Cropper(graphs, [])
     nodes = nodes[pointers(cropper.size_bound(nodes, num_hops))[:-1] < MAX_TRAINING_SIZE]

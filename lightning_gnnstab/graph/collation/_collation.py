@@ -13,9 +13,9 @@ from ...numerics import pointers
 from ._irregular import Irregular, Path, Rule, by_row, ptr_key
 
 
-def sparse_matrix(entries: Tensor, values: Tensor, size: int, layout: torch.layout) -> Tensor:
+def sparse_matrix(entries: Tensor, values: Tensor, shape: tuple[int, int], layout: torch.layout) -> Tensor:
     """``entries`` is ``[2, values]``, sorted by row and then by column."""
-    matrix = torch.sparse_coo_tensor(entries, values, (size, size), is_coalesced=True, check_invariants=False)
+    matrix = torch.sparse_coo_tensor(entries, values, shape, is_coalesced=True, check_invariants=False)
     return matrix.to_sparse(layout=layout)
 
 
@@ -60,7 +60,8 @@ class Collation:
 
     def _as_given(self, rows: Tensor, rule: Rule, weights: Tensor | None) -> Tensor:
         if weights is not None:
-            return sparse_matrix(rows.t(), weights, int(self._ptrs["node"][-1]), rule.layout)
+            size = int(self._ptrs["node"][-1])
+            return sparse_matrix(rows.t(), weights, (size, size), rule.layout)
         if rule.layout != torch.strided:
             return rows.coalesce().to_sparse(layout=rule.layout)
         return rows.movedim(0, rule.dim).contiguous() if rule.dim else rows
