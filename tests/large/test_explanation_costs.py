@@ -10,7 +10,7 @@ from torch_geometric.loader import NeighborLoader
 from torch_geometric.utils import k_hop_subgraph
 
 import lightning_gnnstab as gs
-from lightning_gnnstab.explanation.engine import _forward_pass, _messages
+from lightning_gnnstab.explanation.engine import _forward_pass, _merging, _messages
 from lightning_gnnstab.graph import Cropper, Graphs
 
 NODES = 3000
@@ -59,7 +59,7 @@ def assert_plain(found, model, data, node):
         torch.testing.assert_close(found, explained(model, data, node), atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("stock", [G.GCN, G.GAT])
+@pytest.mark.parametrize("stock", [G.GCN, pytest.param(G.GAT, marks=pytest.mark.sweep)])
 def test_the_whole_graph_runs_once_for_several_nodes(keeping, stock):
     data, model = large(), Net(stock)
     found = [explained(model, data, node) for node in range(3)]
@@ -105,6 +105,12 @@ def test_crops_are_the_same_before_and_after_the_edges_are_sorted():
         assert torch.equal(crop.edge_ids, torch.isin(data.edge_index, near).any(0).nonzero().flatten())
 
 
+def logged(model, batches):
+    callback = gs.OARCallback(ood=None, max_explanations=16, num_samples=4, scores=["simoar", "fidelity_plus"])
+    loader = torch.utils.data.DataLoader(batches, None, collate_fn=lambda batch: batch)
+    return make_trainer(callback).validate(model, loader, verbose=False)[0]
+
+
 @pytest.mark.extras
 @pytest.mark.parametrize(
     ("build", "options", "merges"),
@@ -122,16 +128,24 @@ def test_seeds_of_many_batches_are_explained_together(build, options, merges):
     for number, batch in enumerate(() if merges else batches):
         batch.temperature = 1 + number / 10
 
-    def logged():
-        callback = gs.OARCallback(ood=None, max_explanations=16, num_samples=4, scores=["simoar", "fidelity_plus"])
-        loader = torch.utils.data.DataLoader(batches, None, collate_fn=lambda batch: batch)
-        return make_trainer(callback).validate(model, loader, verbose=False)[0]
-
-    found = logged()
+    found = logged(model, batches)
     whole = sum(batch.num_nodes in SIZES for batch in batches)
     assert whole <= 4 if merges else whole >= 8
     with gs.no_shortcuts():
-        assert found == pytest.approx(logged(), abs=1e-6)
+        assert found == pytest.approx(logged(model, batches), abs=1e-6)
+
+
+@pytest.mark.extras
+def test_wrongly_merged_batches_give_way(monkeypatch):
+    def spoilt(*args):
+        data, rows = right(*args)
+        return data.update({"x": -data.x}), rows
+
+    data, model, right = large(), Net(), _merging._as_one
+    batches = list(NeighborLoader(data, [4, 3], torch.arange(600), batch_size=200))
+    wanted = logged(model, batches)
+    monkeypatch.setattr(_merging, "_as_one", spoilt)
+    assert logged(model, batches) == pytest.approx(wanted, abs=1e-6)
 
 
 @pytest.mark.extras
