@@ -100,7 +100,7 @@ class ComparingCallback(EvaluationCallback):
     def _before_step(self, batch_idx: int, dataloader_idx: int) -> None:
         assert self._memories is not None
         self._step_numbers = (batch_idx, dataloader_idx) if len(self._loaders) > 1 else (batch_idx,)
-        self._memories.before_step()
+        self._memories.before_step(next(iter(self._parts_before_step.values())))
 
     def _after_step(self, module: LightningModule, batch: Any) -> None:
         assert self._memories is not None

@@ -1,6 +1,6 @@
 """Whether the model's explanations hold, as it trains."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
@@ -35,6 +35,7 @@ from ..explanation import (
     fit_ood,
     fitted_copy,
     forward_pass,
+    refusal_of_state,
     resolve_explainers,
     takes_options,
     truth_key_for,
@@ -42,12 +43,13 @@ from ..explanation import (
     warn_if_none_learns,
 )
 from ..graph import explainable
-from ..model import ModelAdapter, Snapshot
+from ..model import ModelAdapter, Snapshot, adapter_for
 from ..training import gathered, models_in
 from ._boards import Boards
 from ._ranks import without_padding
 from ._reservoir import Reservoir
 from ._state_keys import StatefulCallback
+from ._stepped import SteppedMemories
 from ._training_data import TrainingData
 
 _VERSION = 1
@@ -146,12 +148,14 @@ class OARCallback(StatefulCallback):
         self._num_hops: int | None = None
         self._outputs: dict[tuple[Stage, int], OutputForm] = {}
         self._skips_vgae = False
+        self._steps: SteppedMemories | None = None
 
     def _label(self) -> str:
         return "+".join(self._explainers)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
+        self._steps = None
         self._logged, self._data = {}, TrainingData()  # a checkpoint is loaded after this
         self._outputs, self._donors, self._skips_vgae = {}, self._options.donors, False
         if self._ood_is_provisional:
@@ -177,6 +181,26 @@ class OARCallback(StatefulCallback):
     def _adapter_for(self, loader: int) -> ModelAdapter:
         """With what the loader's earlier batches have settled. Another loader may serve another task."""
         return self._outputs[self._stage, loader].adapter if (self._stage, loader) in self._outputs else self.adapter
+
+    def _start(self, trainer: Trainer, module: LightningModule, stage: Stage, step: Callable[..., Any]) -> None:
+        super()._start(trainer, module, stage, step)
+        self._steps = self._steps or SteppedMemories(trainer, models_in(module)[:1], reuses=False)
+        self._steps.begin_pass(stage)
+
+    def _before_step(self, batch_idx: int, dataloader_idx: int) -> None:
+        assert self._steps is not None
+        self._steps.before_step(None)
+
+    def _after_step(self, module: LightningModule, batch: Any) -> None:
+        assert self._steps is not None
+        model = models_in(module)[0]
+        self._steps.after_step(adapter_for(model, self.adapter), (batch,))
+        if self._steps.has_state:
+            raise refusal_of_state(model)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().teardown(trainer, pl_module, stage)
+        self._steps = None
 
     def _dry_run(self, module: LightningModule, batch: Any, loader: int) -> None:
         with forward_pass(models_in(module)[0], batch, self._adapter_for(loader)) as forward:

@@ -13,17 +13,18 @@ from .._checks import warn
 from .._compat import TRAINER
 from .._shortcuts import SpotChecks, shortcuts_allowed
 from ..data import Stage
-from ..graph import private_copy, with_tensors
+from ..graph import private_copy
 from ..model import (
     Answer,
     Memories,
     ModelAdapter,
     State,
-    answers_differ,
+    StepPass,
+    has_wide_features,
     isolated,
     method_replaced,
-    raw_output,
     standing_in,
+    state_matters,
     unwrap,
     weights_of,
 )
@@ -47,11 +48,12 @@ class SteppedMemories(Memories):
         has_state: Whether a step was seen to change the running model's answer.
     """
 
-    def __init__(self, trainer: Trainer, running: Sequence[nn.Module]) -> None:
+    def __init__(self, trainer: Trainer, running: Sequence[nn.Module], *, reuses: bool = True) -> None:
         super().__init__()
         self.has_state, self._trainer, self._running = False, trainer, list(map(unwrap, running))
         self._checks, self._num_passes, self._num_batches, self._steps_change = SpotChecks(), 0, 0, False
         self._has_copied = self._missed_some = False
+        self._pass = StepPass(self._running[0]) if reuses and self._running == [trainer.lightning_module] else None
         self._before: dict[nn.Module, State] = {}
         self._at_start: dict[nn.Module, State] = {}
         self._earlier_starts: list[tuple[Weights, State]] = []
@@ -65,13 +67,17 @@ class SteppedMemories(Memories):
     def end_pass(self) -> None:
         self.restart()
         self._before, self._at_start, self._step = {}, {}, ()
+        if self._pass is not None:
+            self._pass.forget()
 
     def _is_due(self) -> bool:
         """The first two batches of the first pass; if steps change anything at all, of passes 2, 4, 8 and so on too."""
         is_such_pass = self._num_passes <= 1 or (self._steps_change and self._num_passes.bit_count() == 1)
         return self._checks.is_due() or (is_such_pass and self._num_batches < 2) or not shortcuts_allowed()
 
-    def before_step(self) -> None:
+    def before_step(self, batch: Any) -> None:
+        if self._pass is not None and not self.changes(self._running[0]) and not has_wide_features(batch):
+            self._pass.await_step(f"{self._loop}_step")
         watched = self._running if self.has_state or self._is_due() else []
         is_whole = self.has_state or self._steps_change or not self._has_copied
         self._before = {model: State.of(model).copied("all" if is_whole else "small") for model in watched}
@@ -80,20 +86,13 @@ class SteppedMemories(Memories):
         self._num_batches += 1
 
     def after_step(self, adapter: ModelAdapter, step: tuple[Any, ...]) -> None:
-        """``step`` has its arguments as they were before it.
-
-        The model is asked about other values than the batch's, since what it kept of those may be what it would assume.
-        """
+        """``step`` has its arguments as they were before it."""
         self._step = step
         changed = [model for model, state in self._before.items() if not self.has_state and state.has_changed()]
         if not changed:
             return
         model, self._steps_change = changed[0], True
-        for batch in (with_tensors(step[0], lambda value: value / 2 if value.is_floating_point() else value), step[0]):
-            then, now = (_tried(model, state, adapter, batch) for state in (self._before[model], State.of(model)))
-            if then is not None or now is not None:
-                self.has_state = then is None or now is None or answers_differ(then, now)
-                break
+        self.has_state = state_matters(model, adapter, step[0], self._before[model])
         if self.has_state and self._missed_some:
             warn(
                 f"The {self._loop} step of {type(model).__name__} has begun to change what it answers. From now on "
@@ -119,6 +118,8 @@ class SteppedMemories(Memories):
         model = unwrap(model)
         if not self.has_state:
             self._unfed.clear()  # its step may be what updates a TGN's memory
+            if self._pass is not None and weights is None and model is self._running[0] and not self.changes(model):
+                answer = partial(self._pass.answer, answer)
             return super().answer(key, model, weights, answer)
         if not overrides(model, f"{self._loop}_step"):
             output = super().answer(key, model, weights, answer)
@@ -194,13 +195,3 @@ def _parts(model: nn.Module) -> list[nn.Module]:
 def _call_hooks(model: nn.Module, *calls: tuple[Any, ...]) -> None:
     for name, *arguments in calls:
         call_with_arity(getattr(model, name), *arguments)
-
-
-def _tried(model: nn.Module, state: State, adapter: ModelAdapter, batch: Any) -> Tensor | None:
-    with (
-        suppress(Exception),
-        state.copied().in_place(),
-        isolated(model),
-    ):  # a real fault comes again when it is measured
-        return raw_output(adapter, model, batch).clone()
-    return None

@@ -33,6 +33,7 @@ from .engine import (
     despite_ties,
     forward_pass,
     forward_passes,
+    refusal_of_state,
 )
 from .explainers import (
     SA,

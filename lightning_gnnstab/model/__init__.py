@@ -39,7 +39,7 @@ from ._isolation import (
     unwrap,
     weights_of,
 )
-from ._memories import Answer, Memories, answers_differ
+from ._memories import Answer, Memories, answers_differ, state_matters
 from ._predictions import (
     Rows,
     as_matrix,
@@ -65,5 +65,6 @@ from ._recognition import (
 from ._rows import evaluated, label_key, locate
 from ._state import State
 from ._step_calls import StepCalls, Watched, method_replaced
+from ._step_pass import StepPass
 from ._task_inference import warn_if_unlike_classes
 from .stacking import RunnerName

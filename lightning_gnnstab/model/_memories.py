@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +12,10 @@ from torch_geometric.nn import TGNMemory
 
 from .._checks import warn
 from .._shortcuts import SpotChecks, shortcuts_allowed
+from ..graph import with_tensors
+from ._adapter import ModelAdapter
 from ._isolation import isolated, standing_in, unwrap
+from ._predictions import raw_output
 from ._state import State
 
 Answer = Callable[[nn.Module], Tensor]
@@ -20,6 +25,24 @@ Weights = Mapping[str, Tensor] | None
 def answers_differ(first: Tensor, second: Tensor) -> bool:
     """By more than sums in another order do."""
     return first.shape != second.shape or not torch.allclose(first, second, 1e-4, 1e-5, equal_nan=True)
+
+
+def state_matters(model: nn.Module, adapter: ModelAdapter, batch: Any, earlier: State) -> bool:
+    """Whether the model answers otherwise from an earlier state than from its present one.
+
+    It is asked about other values than the batch's, since what it kept of those may be what it would have assumed.
+    """
+
+    def tried(state: State, data: Any) -> Tensor | None:
+        with suppress(Exception), state.copied().in_place(), isolated(model):  # a real fault comes again later
+            return raw_output(adapter, model, data).clone()
+        return None
+
+    for data in (with_tensors(batch, lambda value: value / 2 if value.is_floating_point() else value), batch):
+        then, now = tried(earlier, data), tried(State.of(model), data)
+        if then is not None or now is not None:
+            return then is None or now is None or answers_differ(then, now)
+    return False
 
 
 @dataclass

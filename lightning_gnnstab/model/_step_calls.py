@@ -131,7 +131,7 @@ def _positional_names(function: Callable[..., Any]) -> list[str]:
     return inspect.getfullargspec(function).args[1:]
 
 
-def _by_name(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def by_name(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The same for a call by position and by keyword."""
     while hasattr(method, "__wrapped__"):
         method = method.__wrapped__
@@ -180,7 +180,7 @@ class StepCalls:
 
     def _record(self, module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         named, attributes = (
-            _by_name(forward, args, kwargs),
+            by_name(forward, args, kwargs),
             {layer: vars(layer).copy() for layer in self._layers[module]},
         )
         arguments, rewind = Watched(named), None if self.reuse == "always" else _rewinder(module)
@@ -192,7 +192,7 @@ class StepCalls:
     def _replay(
         self, loss: Tensor, module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
-        call = None if self._is_repeating else self._training_pass(module, _by_name(forward, args, kwargs), loss)
+        call = None if self._is_repeating else self._training_pass(module, by_name(forward, args, kwargs), loss)
         if call is None:
             return forward(*args, **kwargs)
         self._calls[module].remove(call)

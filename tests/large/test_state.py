@@ -249,6 +249,21 @@ def test_an_ensembles_members_keep_their_own_state(style, runner):
     assert float(trainer.callback_metrics["val/disagreement"]) == share_changed(*(own.said[-4:] for own in alone))
 
 
+@pytest.mark.parametrize("style", sample_of([Hidden, InLargeBuffer, InWindow, EvolvingWeight, LastInput], [InWindow]))
+def test_explanations_of_a_model_with_state_are_refused(style):
+    model, (graph,) = made(style, 0), snapshots(1).dataset
+    before = all_of(model)
+    for _ in range(2):
+        with pytest.raises(NotImplementedError, match=f"Explanations of {style.__name__}.*carries state"):
+            gs.explain(model, graph, "saliency", index=[0])
+    assert torch.equal(all_of(model), before)
+
+
+def test_nor_are_those_of_a_model_whose_step_keeps_the_state():
+    with pytest.raises(NotImplementedError, match="Explanations of HandedIn.*carries state"):
+        make_trainer(gs.OARCallback(ood=None, adapter=HandedIn.adapter)).validate(made(HandedIn, 0), snapshots(2))
+
+
 def test_a_plain_module_beside_a_model_with_state_draws_a_warning():
     reference = GCNConv(WIDTH, 3)
     with pytest.warns(UserWarning, match="GCNConv.*has no `validation_step`"):

@@ -21,4 +21,5 @@ from ._samplers import (
     with_every_donor,
 )
 from ._stacking import check_nodes_can_go
+from ._stateless import refusal_of_state
 from ._ties import despite_ties

@@ -61,6 +61,7 @@ from ._cropping import NodeCropping
 from ._messages import FusedMessages
 from ._receptive_field import ReceptiveField
 from ._stacking import StackingCheck, outputs_one_by_one, unstackable, warn_that_edges_do_nothing
+from ._stateless import check_stateless, watched
 from ._ties import despite_ties
 
 ExplainedClass = Literal["predicted", "label"]
@@ -373,7 +374,13 @@ def forward_pass(
     if chunk_size is not None:
         check_count("chunk_size", chunk_size)
     device = device_of_batch(data)
-    with isolated(model, seed=seed, device=device) as eager, reusing_products(WeakKeyDictionary()):
+    with (
+        watched(unwrap(model)) as before,
+        isolated(model, seed=seed, device=device) as eager,
+        reusing_products(WeakKeyDictionary()),
+    ):
         if device_of(eager, device) != device:
             raise ValueError(f"The model is on {device_of(eager)} and the batch on {device}. Move one of them.")
-        yield ForwardPass(eager, data, adapter, likely_level, chunk_size)
+        forward = ForwardPass(eager, data, adapter, likely_level, chunk_size)
+        check_stateless(eager, adapter, data, before)
+        yield forward
