@@ -1,5 +1,7 @@
 """Finding graphs for the VGAE, the explainers and the donors, without touching the training loader's state."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,17 +10,28 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch_geometric.data import Data, HeteroData
 
 from .._checks import warn
-from ..data import Loaders, has_order
+from ..data import Loaders, Sampler, has_order
 from ..explanation import MAX_GRAPHS
-from ..graph import count_graphs, graph_in, on_device, private_copy
+from ..graph import asking_store, count_graphs, graph_in, on_device, private_copy
 
 _MAX_BATCHES = 64
 
 
+@dataclass(frozen=True)
+class _Served:
+    """A sampler's batches, which must not be collated as the graphs of a list are."""
+
+    batches: list[Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.batches)
+
+
 def _readable(loader: Any) -> Any:
-    """The loader if its data set can be read on the side, the whole graph of a node sampler, or ``None``."""
-    whole = getattr(loader, "data", None) if not has_order(loader) else None
-    return loader if has_order(loader) else whole if isinstance(whole, Data | HeteroData) else None
+    """The loader if it can be read on the side, the whole graph of a user's own sampler, or ``None``."""
+    if has_order(loader) or Sampler.of(loader) is not None:
+        return loader
+    return loader.data if isinstance(getattr(loader, "data", None), Data | HeteroData) else None
 
 
 class TrainingData:
@@ -29,6 +42,7 @@ class TrainingData:
 
     def __init__(self) -> None:
         self._seen: list[Any] = []
+        self._is_readable: bool | None = None
 
     def observe_training(self, trainer: Trainer, batch: Any, batch_idx: int) -> None:
         if self._wants_batches(trainer):
@@ -39,8 +53,10 @@ class TrainingData:
             self._keep(batch)
 
     def _wants_batches(self, trainer: Trainer) -> bool:
+        if self._is_readable is None:  # telling a sampler takes time
+            self._is_readable = _readable(self._loader(trainer)) is not None
         room = len(self._seen) < _MAX_BATCHES and sum(count_graphs(graph_in(each)) for each in self._seen) < MAX_GRAPHS
-        return room and _readable(self._loader(trainer)) is None
+        return room and not self._is_readable
 
     def _keep(self, batch: Any) -> None:
         if isinstance(graph_in(batch), Data | HeteroData):
@@ -58,4 +74,6 @@ class TrainingData:
                 f"OARCallback has no training data outside `fit`, so {purpose} learns from the evaluated graphs. "
                 "Pass `train_graphs=` to avoid this."
             )
+        if readable is None and any(asking_store(graph_in(batch)) is not None for batch in self._seen):
+            return _Served(self._seen)
         return self._seen if readable is None else readable

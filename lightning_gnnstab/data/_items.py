@@ -56,6 +56,10 @@ class Items:
         """In the data set's order, where there is one. ``limit`` takes a fixed sample of the graphs, seeds or links."""
         return self._passes.batches(limit)
 
+    def on_the_side(self, limit: int | None = None) -> Iterator[Any]:
+        """As :meth:`batches`, but a sampler's workers, generator and cache are left alone, since it may be in use."""
+        return self._passes.batches(limit, on_the_side=True)
+
     def redrawn(self) -> Iterator[Any]:
         """The batches as the global generators draw them now, whatever a sampler has cached or was seeded with."""
         return self._passes.batches(on_the_side=any(each and each.is_fixed for each in self._passes.samplers))

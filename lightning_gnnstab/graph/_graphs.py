@@ -11,16 +11,18 @@ from torch_geometric.data import Batch, Data, HeteroData
 
 from ..numerics import pointers, ranges
 from ._batches import (
+    TRIPLET_KEYS,
     Layout,
     adjacency_layout,
     adjacency_of,
     adjacency_values,
+    asking_store,
     check_explainable,
     edges_of,
     graph_of_nodes,
-    is_sampled,
+    without,
 )
-from ._types import Flattening, Types
+from ._types import Flattening, Types, with_matrices
 from .collation import Collation, Irregular, Owner, Renumbering, Separation, ptr_key, renumber_ragged
 from .lazy import LazyMatrix, detached, take_rows
 
@@ -68,10 +70,12 @@ class Graphs:
         if isinstance(data, HeteroData):
             return cls._from_typed(data)
         edge_index, (batch, num_graphs) = detached(edges_of(data)), graph_of_nodes(data)
+        is_asked = asking_store(data) is not None
+        data = without(data, TRIPLET_KEYS) if is_asked else data
         num_nodes, num_edges = len(batch), edge_index.size(1)
         if num_edges and not 0 <= int(edge_index.min()) <= int(edge_index.max()) < num_nodes:
             raise ValueError(f"`edge_index` names nodes outside 0 to {num_nodes - 1}.")
-        owner, interleaved = batch[edge_index[0]], num_graphs > 1 and is_sampled(data)
+        owner, interleaved = batch[edge_index[0]], num_graphs > 1 and is_asked
         unsorted = (batch.diff() < 0).any() & (not interleaved)
         if num_graphs > 1 and bool(unsorted | (owner != batch[edge_index[1]]).any()):
             raise ValueError("`batch.batch` must be sorted, and no edge may join two graphs.")
@@ -110,6 +114,8 @@ class Graphs:
             raise ValueError("No edge may join two graphs of the batch.")
         graphs = cls(
             *(flat.edge_index, flat.batch, ptr, flat.node, flat.edge, flat.graph, flat.other),
+            adjacency=flat.adjacency,
+            has_edge_index=flat.adjacency is None,
             edge_ids=torch.arange(len(owner), device=ptr.device),
             node_ids=torch.arange(len(flat.batch), device=ptr.device),
             irregular=Irregular(listed=flat.listed),
@@ -304,10 +310,11 @@ class Graphs:
 
     def to_data(self) -> Batch:
         """The batch as the user's model expects it, and as PyG would collate these graphs."""
-        if self.types is not None:
-            shared = self.graph | self.irregular.listed | self.other
-            return self.types.collate(self.edge_index, self.batch, len(self), self.node | self.edge, shared)
         graphs = self if self.adjacency is None else self.by_destination()
+        if self.types is not None:
+            rows, shared = self.node | graphs.edge, self.graph | self.irregular.listed | self.other
+            data = self.types.collate(graphs.edge_index, self.batch, len(self), rows, shared)
+            return data if self.adjacency is None else with_matrices(data, self.adjacency)
         ptrs = {"node": self.ptr, "edge": self.edge_ptr, "graph": torch.arange(len(self) + 1, device=self.device)}
         collation = Collation(graphs.irregular, ptrs)
         for owner, ptr in ptrs.items():
@@ -318,7 +325,7 @@ class Graphs:
             collation.offsets["edge_index"] = self.ptr[:-1]
         if self.adjacency is not None:
             values = graphs.edge[_ADJ_VALUES]
-            collation.values["adj_t"] = adjacency_of(graphs.edge_index, values, self.num_nodes, self.adjacency)
+            collation.values["adj_t"] = adjacency_of(graphs.edge_index, values, (self.num_nodes,) * 2, self.adjacency)
         collation.values |= self.other | {"batch": self.batch, "ptr": self.ptr}
         return collation.finish(self.data_class, self.num_nodes)
 

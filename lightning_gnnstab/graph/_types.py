@@ -15,11 +15,23 @@ from torch_geometric.data import Batch, HeteroData
 
 from .._compat import empty_batch, record_typed_collation
 from ..numerics import pointers
-from ._batches import count_graphs, device_of_batch
+from ._batches import (
+    TRIPLET_KEYS,
+    Layout,
+    adjacency_layout,
+    adjacency_of,
+    adjacency_values,
+    asking_store,
+    count_graphs,
+    device_of_batch,
+    edges_of,
+    without,
+)
 from .collation import REBUILT
 from .lazy import detached, take_rows
 
 NODE_TYPE, EDGE_TYPE = "type of node", "type of edge"
+_SEED_TIME = "time of seed"
 EdgeType = tuple[str, str, str]
 
 
@@ -33,8 +45,8 @@ class Types:
     """By type and key, the name of the attribute of all nodes or edges."""
     constants: dict[Any, dict[str, Any]]
     """By type, what has no row for each of its nodes or edges."""
-    sampled: tuple[str, ...]
-    """The node types that had a sampler's ``batch_size``."""
+    timed: tuple[str, ...]
+    """The node types that have a sampler's ``seed_time``, with a row for each subgraph."""
     data_class: type[HeteroData]
 
     def merged(self, rows: dict[str, Tensor], key: str) -> Tensor:
@@ -63,8 +75,6 @@ class Types:
             store = data[node_type]
             store.batch, store.num_nodes = batch[nodes], len(nodes)
             store.ptr = ptrs[node_type] = torch.searchsorted(store.batch, bounds)
-            if node_type in self.sampled:  # every node is a seed, so that the model cuts none off
-                store.batch_size = len(nodes)
         for number, edge_type in enumerate(self.edge_types):
             members[edge_type] = edges = (rows[EDGE_TYPE] == number).nonzero().flatten()
             data[edge_type].edge_index = local[edge_index[:, edges]]
@@ -75,7 +85,9 @@ class Types:
             data[kind][key], slices[kind][key] = take_rows(rows[name], members[kind]), ptrs[kind]
         for kind, values in self.constants.items():
             data[kind].update(values)
-        for key, value in shared.items():
+        for node_type in self.timed:
+            data[node_type].seed_time = shared[_SEED_TIME]
+        for key, value in (entry for entry in shared.items() if entry[0] != _SEED_TIME):
             data[key] = value
             if isinstance(value, Tensor) and value.shape[:1] == (num_graphs,):
                 slices[key] = bounds
@@ -116,6 +128,33 @@ def _relations(data: HeteroData, edge_types: list[EdgeType]) -> tuple[int, ...]:
     return tuple(relations)
 
 
+def _with_edge_lists(data: HeteroData) -> tuple[HeteroData, Layout | None]:
+    """Each ``adj_t`` as an ``edge_index`` and a value for each edge, and the layout that they had."""
+    stores = [store for store in data.edge_stores if "adj_t" in store or "edge_index" in store]
+    if not any("adj_t" in store for store in stores):
+        return data, None
+    layout, *others = {None if "edge_index" in store else adjacency_layout(store) for store in stores}
+    if layout is None or others:
+        raise NotImplementedError(
+            "Heterogeneous explanations need an `edge_index` in every edge type, or in every one a sparse `adj_t` of "
+            "the same kind."
+        )
+    data = copy.copy(data)
+    for store in (store for store in data.edge_stores if "adj_t" in store):
+        edges = edges_of(store)
+        store.adj_t, store.edge_index = adjacency_values(store, edges), edges
+    return data, layout
+
+
+def with_matrices(data: HeteroData, layout: Layout) -> HeteroData:
+    """The way back, in place."""
+    for (source, _, destination), store in data.edge_items():
+        if "adj_t" in store:
+            shape = data[destination].num_nodes, data[source].num_nodes
+            store.adj_t = adjacency_of(store.pop("edge_index"), store.adj_t, shape, layout)
+    return data
+
+
 class Flattening:
     """A ``HeteroData`` in the order of its types: first all nodes of one type, then those of the next."""
 
@@ -123,7 +162,11 @@ class Flattening:
         self._device = device_of_batch(data)
         self._names: dict[tuple[Any, str], str] = {}
         self._constants: dict[Any, dict[str, Any]] = {}
+        data, self.adjacency = _with_edge_lists(data)
         self._check(data)
+        is_asked = asking_store(data) is not None
+        timed = {k: s["seed_time"] for k, s in data.node_items() if is_asked and "seed_time" in s and "batch" in s}
+        data = without(data, (*TRIPLET_KEYS, *["seed_time"] * bool(timed))) if is_asked else data
         nodes, edges = dict(data.node_items()), {kind: s for kind, s in data.edge_items() if "edge_index" in s}
         sizes = {kind: store.num_nodes for kind, store in nodes.items()}
         self.node = self._rows(data, sizes, NODE_TYPE)
@@ -140,6 +183,7 @@ class Flattening:
         self.num_graphs = max(count_graphs(data), int(self.batch.max()) + 1)
         shared = {key: detached(v) if isinstance(v, Tensor) else v for key, v in data.stores[0].items()}
         self.graph = {k: v for k, v in shared.items() if isinstance(v, Tensor) and v.shape[:1] == (self.num_graphs,)}
+        self.graph |= {_SEED_TIME: detached(next(iter(timed.values())))} if timed else {}
         is_collated = isinstance(data, Batch)
         self.listed = {
             k: v for k, v in shared.items() if is_collated and isinstance(v, list) and len(v) == data.num_graphs
@@ -151,15 +195,12 @@ class Flattening:
             _relations(data, list(edges)),
             self._names,
             self._constants,
-            tuple(kind for kind, store in nodes.items() if "batch_size" in store),
+            tuple(timed),
             next(c for c in type(data).__mro__ if not issubclass(c, Batch) and issubclass(c, HeteroData)),
         )
 
     @staticmethod
     def _check(data: HeteroData) -> None:
-        for kind, store in data.edge_items():
-            if "adj_t" in store:
-                raise NotImplementedError(f"Heterogeneous explanations need `edge_index`, and {kind} has an `adj_t`.")
         if not any("edge_index" in store for store in data.edge_stores):
             raise ValueError("No edge type of the batch has an `edge_index`.")
         ends = {end for kind in data.edge_types for end in (kind[0], kind[2])}
