@@ -146,6 +146,24 @@ def _columns(table: Table, layout: Layout, adapter: ModelAdapter) -> dict[str, l
     return columns | {"held": _usual(table, "held"), "query": _as_list(adapter.query)}
 
 
+def _by_name(columns: dict[str, list[str]], layout: Layout, adapter: ModelAdapter) -> ModelAdapter:
+    """Columns that were found by their usual names stand in the file's order, which the next file need not share."""
+    found = [
+        kind for kind in ("scores", "answers", "labels", "held") if len(columns[kind]) > 1 and not layout.names(kind)
+    ]
+    if not found or (found[0] != "scores" and layout.names("scores")):
+        return adapter
+    endings = {
+        kind: {re.sub("^(held_for|[^_]*)_", "", head, flags=re.I): head for head in columns[kind]} for kind in found
+    }
+    own = list(endings[found[0]])
+    are_numbers = set(own) == set(map(str, range(len(own))))
+    is_named = adapter.class_names is not None and set(adapter.class_names) == set(own)
+    names = list(adapter.class_names or ()) if is_named else sorted(own, key=int) if are_numbers else own
+    columns |= {kind: [each[name] for name in names] for kind, each in endings.items() if set(each) == set(names)}
+    return adapter if are_numbers or is_named else replace(adapter, class_names=names)
+
+
 def _is_wide(adapter: ModelAdapter) -> bool:
     """Whether each column is a label or target of its own."""
     return bool(adapter.multilabel) or not task_of(adapter).has_classes
@@ -156,6 +174,7 @@ def record_of(table: Table, layout: Layout, adapter: ModelAdapter | None) -> Rec
     names = given.class_names if given.output_index is None else None
     adapter = replace(given, output="logits", output_index=None, class_names=names, target=None, mask=None)
     columns, task = _columns(table, layout, adapter), task_of(adapter)
+    adapter = _by_name(columns, layout, adapter)
     as_numbers = ("scores", "time", *(() if task.has_classes else ("answers", "labels")))
     texts, numbers = (
         {name: kind for kind, own in columns.items() if (kind in as_numbers) == are_numbers for name in own}

@@ -130,11 +130,15 @@ class ReleaseComparison(Tabular):
         kept = {name: value for name, value in state.items() if name in self.__dataclass_fields__}
         vars(self).update({"made": {}, "verdicts": []} | kept)
 
-    @cached_property
+    @property
     def on_all_items(self) -> "ReleaseComparison":
         """The same comparison with the unlabelled items, and so without any labels. If there are none, this one."""
-        changes: dict[str, Any] | None = self.unlabelled_too
-        return self if changes is None else replace(self, target=None, unlabelled_too=None, **changes)
+        return self if self.unlabelled_too is None else self._with_unlabelled
+
+    @cached_property
+    def _with_unlabelled(self) -> "ReleaseComparison":
+        changes: dict[str, Any] = self.unlabelled_too or {}
+        return replace(self, target=None, unlabelled_too=None, **changes)
 
     @property
     def num_matched(self) -> int:

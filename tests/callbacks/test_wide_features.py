@@ -98,4 +98,4 @@ def test_the_previous_weights_are_not_asked_what_they_have_answered():
             make_trainer(*callbacks, max_epochs=4, num_sanity_val_steps=0).fit(GraphNet(), *loaders(val=5))
         return len(counted)
 
-    assert calls(gs.ChurnCallback()) - calls() == 4 + 1  # the first weights have had no validation
+    assert calls(gs.ChurnCallback()) - calls() == 4 + 1 + 1  # the first weights, and a check of the step's pass

@@ -135,6 +135,12 @@ def test_a_table_against_a_model_that_runs(as_text):
     assert named.summary["churn"].mean == pytest.approx(flips[graph.test_mask].mean())
 
 
+def test_the_usual_columns_are_matched_by_their_names():
+    table = month("classes", 0).rename(columns=lambda name: {"account": "id"}.get(name, name.replace("p_", "score_")))
+    change = gs.compare_release(table.iloc[:, ::-1], table)
+    assert change.summary["churn"].mean == 0 and change.class_names == CLASSES[::-1]
+
+
 CLEAN = "id,score,label\n007,0.25,0\nNA,0.75,1\n12,0.5,\n"
 
 
