@@ -94,3 +94,13 @@ def test_results_of_version_4():
     assert change.class_names == ["c", "b", "a"] and change.changed()["id"].tolist() == [days[2]]
     assert change.summary["negative_flips"].mean == 0.25
     assert [item.id for item in members.worst()] == [days[2]]
+
+
+def test_a_held_release_and_its_gate_of_version_4():
+    served, change = (gs.load_result(STORED / "v4" / name) for name in ("served", "gate"))
+    table = served.to_frame()
+    assert table["id"].tolist() == ["01", "01", "02", "03"] and table["time"].tolist() == [1, 2, 1, 1]
+    assert table["held_for"].tolist() == [0, 1, 0, 0] and table["zone"].tolist() == ["n", "n", "s", "s"]
+    assert served.made_at.year == 2026 and served.made_from["held back"] == "max_churn=0.25"
+    assert change.on_all_items.summary["churn"].mean == 0.5 and change.causes["weights"].mean == 0.5
+    assert change.sampling_noise["churn"].mean == 0.5 and not change.verdicts[-1]

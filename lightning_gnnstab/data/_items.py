@@ -43,9 +43,15 @@ class Items:
         return self._passes.graphs
 
     @property
+    def is_batched_here(self) -> bool:
+        """Whether several graphs come without a loader."""
+        return self._passes.is_batched_here
+
+    @property
     def draws(self) -> bool:
         """Whether another pass may serve the items otherwise. Only of PyG's samplers is that known before a pass."""
-        return self._passes.can_repeat and (self._passes.drew or any(origin.draws for origin in self.origins))
+        may_differ = any(each and (each.origin.draws or each.shuffles_seeds) for each in self._passes.samplers)
+        return self._passes.can_repeat and (self._passes.drew or may_differ)
 
     @cached_property
     def has_order(self) -> bool:

@@ -106,6 +106,11 @@ class Passes:
         return [getattr(part, "data", None) if sampler is None else sampler.origin.graph for part, sampler in pairs]
 
     @property
+    def is_batched_here(self) -> bool:
+        """Whether several graphs come without a loader."""
+        return any(_is_dataset(part) and len(part) > 1 and _own_order(part) is not None for part in self._parts)
+
+    @property
     def can_repeat(self) -> bool:
         return not any(isinstance(part, Iterator) for part in self._parts)
 

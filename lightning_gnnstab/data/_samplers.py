@@ -35,8 +35,7 @@ def _draws_neighbours(sampler: Any) -> bool:
         return True
     counts = sampler.num_neighbors.values
     hops = [*counts.values(), sampler.num_neighbors.default or []] if isinstance(counts, dict) else [counts]
-    takes_latest = sampler.is_temporal and sampler.temporal_strategy == "last"
-    return not takes_latest and any(count > 0 for own in hops for count in own)
+    return any(count > 0 for own in hops for count in own)  # also for the latest ones, since a type may have no time
 
 
 def _of_neighbours(loader: Any) -> Origin:
@@ -109,6 +108,11 @@ class Sampler:
         """Whether the global generators may have no say in its batches."""
         has_generator = getattr(_unwrapped(self._loader), "generator", None) is not None
         return has_generator or isinstance(self._loader, pyg.CachedLoader)
+
+    @property
+    def shuffles_seeds(self) -> bool:
+        """A model with more layers than the loader has hops sees a seed's batch mates."""
+        return self.origin.kind in ("seeds", "links") and _is_shuffled(_unwrapped(self._loader))
 
     @property
     def needs_numbers(self) -> bool:

@@ -32,7 +32,7 @@ _SINKS = ("tensorboardX", "torch.utils.tensorboard", "wandb", "mlflow", "tqdm", 
 """The packages whose objects take a model's output, and give nothing back."""
 _OPAQUE_PACKAGES = tuple(f"{package}." for package in (*_SINKS, "typing", "torch_geometric.inspector"))
 _OF_LIGHTNING = ("Trainer", "LightningDataModule", "Logger")
-_NESTED = (Tensor, Data, HeteroData, Mapping, list, tuple)
+_NESTED = (Tensor, Data, HeteroData, TemporalData, Mapping, list, tuple)
 
 
 def is_constant(value: Any) -> bool:
@@ -129,7 +129,7 @@ def leaves_of(value: Any, names: Container[str] | None = None) -> Iterator[Any]:
     """The tensors and other values in nested batches, with their keys. ``names`` limits a graph's attributes."""
     if isinstance(value, Tensor):
         yield value
-    elif isinstance(value, Data | HeteroData):
+    elif isinstance(value, Data | HeteroData | TemporalData):
         yield getattr(value, "metadata", tuple)() if isinstance(value, HeteroData) else "graph"
         for store in value.stores:
             yield from leaves_of({key: item for key, item in store.items() if names is None or key in names})

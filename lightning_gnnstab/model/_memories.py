@@ -77,6 +77,10 @@ class Memories:
         """Whether it has been seen to change itself."""
         return self._habits[unwrap(model)].changes
 
+    def matters(self, key: Hashable, model: nn.Module, adapter: ModelAdapter, batch: Any) -> bool:
+        """Whether what it has kept changes its answer. It must have run with its own weights."""
+        return key in self._states and state_matters(unwrap(model), adapter, batch, self._states[key])
+
     def answer(self, key: Hashable, model: nn.Module, weights: Weights, answer: Answer) -> Tensor:
         """What ``answer`` makes of the isolated model."""
         model = unwrap(model)

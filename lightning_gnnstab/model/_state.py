@@ -1,10 +1,12 @@
 """What a model holds from one call to the next: attributes, containers, buffers, and weights that evolve."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
+from operator import is_
+from types import SimpleNamespace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -16,13 +18,14 @@ from torch_geometric.data.data import BaseData
 from torchmetrics import Metric
 
 from .._compat import HOOKS, LAYER_INTERNALS, own_buffers, own_parameters
-from ..identity import CONSTANTS, SMALL, alike, is_opaque
+from ..identity import CONSTANTS, SMALL, alike, is_opaque, users_classes
 from ..numerics import ONE_AT_A_TIME
 from ._isolation import is_lazy_layer
 
 _FEW_ITEMS = 64
 """A longer container may gain, lose and replace items, but nothing is looked for inside them."""
 _EVOLVING_WEIGHTS = 2**20  # a larger weight is a table, which no `forward` writes to
+_MOST_CONTAINERS = 20_000
 _CONTAINERS = (dict, list, deque, set)
 
 
@@ -33,17 +36,20 @@ def _of_the_framework() -> frozenset[str]:
 
 def _is_attribute(name: str, value: Any) -> bool:
     is_internal = name in _of_the_framework() or name.startswith(LAYER_INTERNALS) or name.endswith(HOOKS)
-    return not is_internal and (not callable(value) or _keeps_tensors(value))
+    return not is_internal and (not callable(value) or _is_plain_object(value))
 
 
 def _is_weight(name: str, value: Any) -> bool:
     return not name.startswith(LAYER_INTERNALS) and (value is None or value.numel() <= _EVOLVING_WEIGHTS)
 
 
-def _keeps_tensors(value: Any) -> bool:
-    """Whether it is a plain object with state, as TGN's ``LastNeighborLoader`` is."""
+def _is_plain_object(value: Any) -> bool:
+    """Of the user's own class, or with tensors, as TGN's ``LastNeighborLoader``."""
     is_other = isinstance(value, (*CONSTANTS, Tensor, nn.Module, BaseData, Dataset, DataLoader)) or is_opaque(value)
-    return not is_other and any(isinstance(part, Tensor) for part in getattr(value, "__dict__", {}).values())
+    if is_other or not hasattr(value, "__dict__"):
+        return False
+    is_own = isinstance(value, SimpleNamespace) or bool(users_classes(value))
+    return is_own or any(isinstance(part, Tensor) for part in vars(value).values())
 
 
 @dataclass(frozen=True)
@@ -73,8 +79,16 @@ class _Held:
     def is_searched(self) -> bool:
         return self.counts is not None or len(self.content) <= _FEW_ITEMS
 
+    def _is_in_place(self) -> bool:
+        if isinstance(self.holder, set):
+            return self.holder == set(self.content)
+        now, then = ([*own, *own.values()] if isinstance(own, dict) else own for own in (self.holder, self.content))
+        return len(now) == len(then) and all(map(is_, now, then))
+
     def put_back(self) -> None:
         holder = self.holder
+        if self.counts is None and self._is_in_place():  # another thread may be reading it
+            return
         if self.counts is not None:
             for key in self.now().content.keys() - self.content.keys():
                 del holder[key]
@@ -117,10 +131,10 @@ class State:
         for outer in held:  # it grows
             values = list(outer.values) if outer.is_searched else []
             for value in values:  # so does this
-                holder = value if isinstance(value, _CONTAINERS) else vars(value) if _keeps_tensors(value) else None
+                holder = value if isinstance(value, _CONTAINERS) else vars(value) if _is_plain_object(value) else None
                 if isinstance(value, tuple):
                     values += value[:_FEW_ITEMS]
-                elif holder is not None and id(holder) not in seen:
+                elif holder is not None and id(holder) not in seen and len(held) < _MOST_CONTAINERS:
                     seen.add(id(holder))
                     held.append(_Held.of(holder, None, outer.is_metric))
         return cls(held)
@@ -158,17 +172,19 @@ class State:
         with torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
             return type(self)(list(map(of, self.held)))
 
-    def has_changed(self) -> bool:
-        """Whether the model holds anything else now. Its mode and its Metrics do not count."""
+    def has_changed(self, without: Container[int] = ()) -> bool:
+        """Whether the model holds anything else now, apart from its mode, its Metrics and the dicts of these ids."""
 
         def differs(then: _Held) -> bool:
             first, second = then.content, then.now().content
+            if isinstance(then.holder, set):
+                return then.holder != set(first)
             if not isinstance(first, dict):
                 return len(first) != len(second) or not all(map(_same, first, second))
             keys = (key for key in first if key != "training" or then.counts is None)
             return first.keys() != second.keys() or not all(_same(first[key], second[key]) for key in keys)
 
-        return any(differs(each) for each in self.held if not each.is_metric)
+        return any(differs(each) for each in self.held if not each.is_metric and id(each.holder) not in without)
 
     @contextmanager
     def in_place(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from .._compat import FORWARD_HOOKS, version_of
+from .._compat import FORWARD_HOOKS, own_buffers, own_parameters, version_of
 from ..graph import LazyMatrix, stored_tensors
 from ..identity import alike, leaves_of
 from ..numerics import rng_restorer
@@ -148,7 +148,10 @@ class StepCalls:
     place.
     """
 
-    def __init__(self, model: nn.Module, reuse: Literal["always", "check", "never"]) -> None:
+    _start: State | None
+
+    def __init__(self, model: nn.Module, reuse: Literal["always", "check", "never"], keeps_start: bool = False) -> None:
+        self._keeps_start, self._start = keeps_start, None
         self.reuse, self._is_repeating = reuse, False
         parts = [part for part in model.children() if not isinstance(part, torch.jit.ScriptModule)]
         self._model, self._layers = model, {part: list(part.modules()) for part in parts}
@@ -169,6 +172,27 @@ class StepCalls:
         """Whether the model itself was called, and left its arguments as they were."""
         return bool(self._calls[self._model])
 
+    def has_moved_on(self) -> bool:
+        """Whether the step has changed more than running statistics since its first call. It needs ``keeps_start``."""
+        norms = {id(own_buffers(layer)) for layer in self._layers[self._model] if hasattr(layer, "running_mean")}
+        return self._start is not None and self._start.has_changed(norms)
+
+    @contextmanager
+    def from_the_start(self) -> Iterator[None]:
+        """With the model's state at the step's first call, if that was kept, and the present switches and weights."""
+        if self._start is None:
+            yield
+            return
+        layers = self._layers[self._model]
+        switches = _switches({layer: vars(layer) for layer in layers})
+        trained = [(own_parameters(layer), *each) for layer in layers for each in layer.named_parameters(recurse=False)]
+        with self._start.in_place():
+            for layer, values in switches.items():
+                vars(layer).update({name: value for name, value in values.items() if value is not None})
+            for registry, name, weight in (each for each in trained if each[2].requires_grad):
+                registry[name] = weight
+            yield
+
     def recording(self) -> Any:
         return self._intercepted(list(self._calls), self._record)
 
@@ -179,6 +203,8 @@ class StepCalls:
         )
 
     def _record(self, module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self._keeps_start and self._start is None:
+            self._start = State.of(self._model).copied(with_gradients=True)
         named, attributes = (
             by_name(forward, args, kwargs),
             {layer: vars(layer).copy() for layer in self._layers[module]},

@@ -217,10 +217,15 @@ def collect(
     def go_through(takers: Sequence[Recorder | Draw], number: int) -> None:
         memories.restart()
         with forked_rng(host, derive(0, "draw", number) if number else 0):
-            for batch in items.redrawn() if number else items.batches():
+            for place, batch in enumerate(items.redrawn() if number else items.batches()):
                 run = Run(batch, host, stacker, memories, None if number else watcher)
                 for taker in takers:
                     taker.add(run)
+                if not place and items.is_batched_here and (model := run.model_with_state()) is not None:
+                    raise ValueError(
+                        f"{type(model).__name__} carries state from one call to the next, so it matters how the graphs "
+                        "of `data` are batched. Pass a loader, such as `DataLoader(snapshots, batch_size=1)`."
+                    )
 
     def others() -> list[Draw]:
         each = [first.new_draw(first.sides) for _ in range(draws - 1)]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._numbers import listed
 from ..data import Column, IdIndex, in_one_kind, numbered
-from ..model import ModelAdapter, Rows, chosen_column
+from ..model import ModelAdapter, Rows, chosen_column, task_of
 from ._alignment import Outputs
 from ._ids import item_ids
 from ._item_attributes import structure_of
@@ -120,6 +120,11 @@ class Finder:
         places = self._places(ids, times_of(found), is_timed(found) and not has_own_id)
         return self._checked(places, structure_of(found) if id_key is None and origin is None else {}, found.target)
 
+    def name_by_numbers(self) -> None:
+        """Beside classes that are named by numbers, such as 1 to 5, a table's decisions are such names."""
+        if task_of(self.adapter).has_classes and not self.adapter.multilabel:
+            self.adapter = replace(self.adapter, class_names=list(map(str, range(max(self._raw.size(2), 2)))))
+
     def forget(self) -> None:
         """The hash tables, which are large."""
         self._indices = {}
@@ -144,6 +149,12 @@ class Matching:
     def __init__(self, sides: Sequence[Sequence[Source]], lead: Source) -> None:
         self._lead: RecordedPredictions = lead.model
         self._finders = [[Finder(source, lead.adapter) for source in side] for side in sides]
+        every = [finder for side in self._finders for finder in side]
+        if any(all(map(str.isdecimal, finder.adapter.class_names or "_")) for finder in every):
+            for finder in (
+                finder for finder in every if not (finder.recorded.has_scores or finder.adapter.class_names)
+            ):
+                finder.name_by_numbers()
         self.places = [[finder.find_recorded(self._lead) for finder in side] for side in self._finders]
         if self._lead.names_are_guessed and not all(
             finder.adapter.class_names for side in self._finders for finder in side

@@ -68,6 +68,7 @@ class Run:
     ) -> None:
         self.batch, self.given, self._device = _moved(batch, device), batch, device
         self._stacker, self._memories, self._watcher, self._recurs = stacker, memories, watcher, recurs
+        self._ran: list[tuple[Source, ModelAdapter]] = []
         self._done: dict[Hashable, Tensor] = {}
 
     def outputs(self, sources: Sequence[Source], adapters: Sequence[ModelAdapter], *, stack: bool) -> list[Tensor]:
@@ -91,6 +92,18 @@ class Run:
         )
         return list(map(chosen_column, raws, chosen))
 
+    def model_with_state(self) -> nn.Module | None:
+        """Of those that ran with their own weights, one whose next answer rests on this batch."""
+        for source, adapter in (each for each in self._ran if each[0].weights is None):
+            data = (
+                _moved(self.given, device_of(source.model, self._device))
+                if self._memories.changes(source.model)
+                else None
+            )
+            if data is not None and self._memories.matters(_key(source, adapter), source.model, adapter, data):
+                return source.model
+        return None
+
     def _output(self, source: Source, adapter: ModelAdapter, watcher: Watcher | None, index: int) -> Tensor:
         def answer(model: nn.Module) -> Tensor:
             device = device_of(model, self._device)
@@ -101,6 +114,7 @@ class Run:
                 watcher.watch(index, model)
             return raw_output(adapter, model, data).detach().to(self._device).unsqueeze(0)
 
+        self._ran.append((source, adapter))
         return self._memories.answer(_key(source, adapter), source.model, source.weights, answer)
 
 

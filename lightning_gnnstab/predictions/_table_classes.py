@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -36,20 +37,29 @@ def _number(text: str) -> int | None:
     return int(whole[1]) if whole else _NO_AND_YES.get(folded(text))
 
 
-def _names_in_headings(headings: list[str], words: set[str]) -> list[str] | None:
-    """Such as those of ``p_cat`` and ``p_dog``, if they cover the words."""
-    for names in (headings, [re.split("[_ .]", head, maxsplit=1)[-1] for head in headings]):
-        if len(set(map(folded, names))) == len(names) and set(map(folded, words)) <= set(map(folded, names)):
-            return names
-    return None
+def _shared_start(texts: Sequence[str]) -> str:
+    return "".join(same[0] for same in takewhile(lambda each: len(set(each)) == 1, zip(*texts, strict=False)))
+
+
+def names_in(headings: Sequence[str]) -> list[str]:
+    """Without what they share at either end, as of ``p_cat`` and ``p_dog``, or of ``z0`` and ``z1``."""
+    shared, end = _shared_start(headings), _shared_start([head[::-1] for head in headings])[::-1]
+    numbers = [head[len(shared.rstrip("0123456789")) :] for head in headings]
+    if all(map(str.isdecimal, numbers)):
+        names = [str(int(number)) for number in numbers]
+    else:
+        start, end = re.sub(r"[^_ .]*$", "", shared), re.sub(r"^[^_ .]*", "", end)
+        names = [head.removeprefix(start).removesuffix(end) for head in headings]
+    return names if all(names) and len(set(names)) == len(names) else list(headings)
 
 
 def _names_for(table: Table, words: set[str], headings: list[str]) -> tuple[list[str], bool]:
     """And whether their order is guessed."""
     spellings = {folded(word): word for word in sorted(words, reverse=True)}
     names = [spellings[key] for key in sorted(spellings)]
-    if len(headings) > 1 and (of_columns := _names_in_headings(headings, words)):
-        return of_columns, False
+    named = [name for name in names if len(headings) == 1 and folded(name) in re.split("[_ .]", folded(headings[0]))]
+    if len(names) == 2 and len(named) == 1:  # as `p_fraud` names the positive class
+        return [*(name for name in names if name not in named), *named], False
     if len(headings) <= 2 and (in_order := negative_first(names)):
         return in_order, False
     if headings or len(names) < 2:

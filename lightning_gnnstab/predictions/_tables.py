@@ -16,7 +16,7 @@ from ..data import Column, numbered, repeated_rows
 from ..model import ModelAdapter, or_default, task_of
 from ..sheets import DecimalMark, Table, is_table
 from ._recorded import RecordedPredictions, adapter_as_fields
-from ._table_classes import Classes, classes_in
+from ._table_classes import Classes, classes_in, names_in
 
 Names = str | Sequence[str] | None
 _USUAL = {
@@ -99,8 +99,8 @@ def read_predictions(
             ``destination``. A model is compared by the graph's attribute of that name, unless its ``id_key`` is given.
         scores: One column with the probability of a positive, a value, or a ranking's score; or one for each class,
             label or target.
-        answers: The column with the decisions, or one for each label or target. In a ranking, any number above 0 marks
-            a listed item. Beside ``scores``, they are checked to follow from those.
+        answers: The column with the decisions, or one for each label or target. In a ranking, a flag or a rank from 1
+            marks a listed item. Beside ``scores``, they are checked to follow from those.
         labels: The column with the true classes, values or relevance, or one for each label or target. Cells may be
             empty.
         groups: Columns that divide the items, for ``by_group`` and for limits on the worst group.
@@ -147,21 +147,18 @@ def _columns(table: Table, layout: Layout, adapter: ModelAdapter) -> dict[str, l
 
 
 def _by_name(columns: dict[str, list[str]], layout: Layout, adapter: ModelAdapter) -> ModelAdapter:
-    """Columns that were found by their usual names stand in the file's order, which the next file need not share."""
-    found = [
-        kind for kind in ("scores", "answers", "labels", "held") if len(columns[kind]) > 1 and not layout.names(kind)
-    ]
-    if not found or (found[0] != "scores" and layout.names("scores")):
+    """Several columns name their classes, labels or targets, since another table need not share their order."""
+    first = "scores" if columns["scores"] else "answers"
+    if len(own := names_in(columns[first])) < 2:
         return adapter
-    endings = {
-        kind: {re.sub("^(held_for|[^_]*)_", "", head, flags=re.I): head for head in columns[kind]} for kind in found
-    }
-    own = list(endings[found[0]])
-    are_numbers = set(own) == set(map(str, range(len(own))))
     is_named = adapter.class_names is not None and set(adapter.class_names) == set(own)
+    are_numbers = set(own) == set(map(str, range(len(own))))
     names = list(adapter.class_names or ()) if is_named else sorted(own, key=int) if are_numbers else own
-    columns |= {kind: [each[name] for name in names] for kind, each in endings.items() if set(each) == set(names)}
-    return adapter if are_numbers or is_named else replace(adapter, class_names=names)
+    for kind in (kind for kind in ("scores", "answers", "labels", "held") if len(columns[kind]) == len(own)):
+        theirs = names_in(columns[kind])
+        columns[kind] = [columns[kind][(theirs if set(theirs) == set(own) else own).index(name)] for name in names]
+    is_renamed = adapter.class_names is not None and (layout.names(first) or not set(own) & set(adapter.class_names))
+    return adapter if are_numbers or is_named or is_renamed else replace(adapter, class_names=names)
 
 
 def _is_wide(adapter: ModelAdapter) -> bool:
@@ -276,7 +273,7 @@ def _values(
         target = target.masked_fill(target == adapter.ignore_index, torch.nan)
     answers = _complete(table, columns["answers"]) if columns["answers"] else None
     if queries is not None and answers is not None:
-        answers = (answers > 0).double()
+        answers = ((answers > 0) & (answers <= (adapter.top_k or torch.inf))).double()
         if not columns["scores"]:
             values, adapter = answers, _with_length_of_lists(table, names[0], answers[:, 0], queries, adapter)
     return Classes(values, target, answers), adapter

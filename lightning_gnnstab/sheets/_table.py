@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from os import PathLike
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 import numpy as np
 import torch
@@ -155,10 +156,7 @@ class Table:
         inferred = numbers if delimiter == "," and self._decimal != "," else set()
         few = {*wanted, *every[width:]} - numbers - ids  # of different texts, so that each is made once
         options: dict[str, Any] = {"names": every, "index_col": False, "skiprows": self._header_row, "sep": delimiter}
-        options |= {
-            "dtype": {p: "category" if p in few else str for p in every if p not in inferred},
-            "float_precision": "round_trip",
-        }
+        options |= {"dtype": {p: "category" if p in few else str for p in every if p not in inferred}}
         options |= {"keep_default_na": False, "na_values": [""], "skipinitialspace": True, "skip_blank_lines": False}
         with pd.read_csv(self._path, chunksize=_ROWS_AT_ONCE, low_memory=False, **options) as chunks:
             for chunk in chunks:
@@ -226,7 +224,7 @@ class Table:
         self.refuse(cells.isna(), column, "has no id")
         if pd.api.types.is_float_dtype(cells):
             self.refuse((cells % 1 != 0) | (cells.abs() >= 2**53), column, "has a fraction or a rounded number as id")
-            return torch.tensor(cells.to_numpy("int64"))
+            return torch.tensor(cells.to_numpy("int64").copy())
         if self._is_text:
             is_total = (self.rows == self.rows[-1]) & (folded(cells.iloc[-1]) in _TOTALS)
             self.refuse(is_total, column, "has a total and no id", "Drop that row.")
@@ -246,7 +244,8 @@ class Table:
         elif self._is_text and (is_guarded := cells.str.startswith(tuple(f"'{each}" for each in FORMULA_STARTS))).any():
             cells = cells.where(~is_guarded, cells.str[1:])
         if pd.api.types.is_signed_integer_dtype(cells):
-            return torch.tensor(cells.to_numpy("int64"))
+            return torch.tensor(cells.to_numpy("int64").copy())
+        cells = cells.map(str) if isinstance(cells.iloc[0], UUID) else cells
         if len(cells) > _MANY_TEXTS and pd.api.types.infer_dtype(cells) == "string":
             return Texts(cells)
         return read_column({column: cells.tolist()}, column, "id_key")

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from support.models import make_trainer
-from support.samplers import KINDS, Seen, answers, churn, graph
+from support.samplers import KINDS, Seen, answers, churn, graph, typed_graph
 from torch_geometric import loader as pyg
 from torch_geometric.nn import GraphSAGE
 
@@ -91,6 +91,15 @@ def test_records_alone_and_a_whole_graph_show_the_records_floor(big):
         KINDS["random parts"].net(0), pyg.DataLoader([big]), verbose=False
     )[0]
     assert logged["val/sampling_churn"] > 0.1
+
+
+@extras
+def test_the_latest_neighbours_are_drawn_where_a_type_has_no_time_and_batch_mates_count(big):
+    data, kind = typed_graph(), KINDS["typed neighbours"]
+    data["user"].time = torch.arange(90)
+    latest = pyg.NeighborLoader(data, [2, 2], "user", time_attr="time", temporal_strategy="last", batch_size=30)
+    assert gs.record_predictions(kind.net(0), latest).second_draw is not None
+    assert gs.record_predictions(model_of(0), sampled(big, [-1], shuffle=True)).second_draw is not None
 
 
 class Noting(pyg.RandomNodeLoader):

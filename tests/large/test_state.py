@@ -116,6 +116,20 @@ class InWindow(Hidden):
         return self.head(h)
 
 
+class Box:
+    h = None
+
+
+class InObject(Hidden):
+    def reset(self):
+        self.box = Box()
+
+    def forward(self, data):
+        h = self.mixed(data, torch.zeros(NODES, WIDTH) if self.box.h is None else self.box.h)
+        self.box.h = h.detach()
+        return self.head(h)
+
+
 class EvolvingWeight(FromTraining):
     def build(self):
         self.evolving = nn.Parameter(torch.eye(WIDTH), requires_grad=False)
@@ -150,7 +164,7 @@ class HandedIn(Hidden):
         return out
 
 
-IN_FORWARD = [Hidden, InLargeBuffer, InWindow, EvolvingWeight, LastInput]
+IN_FORWARD = [Hidden, InLargeBuffer, InWindow, InObject, EvolvingWeight, LastInput]
 STYLES = [*IN_FORWARD, FromTraining, ResetInStep, HandedIn]
 
 
@@ -185,6 +199,11 @@ def test_state_runs_on_through_a_pass_and_is_restored(style):
     assert gs.compare_release(new, old, loader).summary["churn"].mean == expected
     assert gs.analyze_stability([old, new], loader).summary["disagreement"].mean == expected
     assert torch.equal(all_of(new), before) and new.training
+
+
+def test_snapshots_without_a_loader_are_not_batched_in_silence():
+    with pytest.raises(ValueError, match=r"LastInput carries state.*DataLoader\(snapshots, batch_size=1\)"):
+        gs.record_predictions(made(LastInput, 0), list(snapshots(3).dataset))
 
 
 def test_checkpoints_in_one_module_have_a_state_each(tmp_path):
@@ -413,3 +432,27 @@ def test_tgns_churn_is_that_of_its_steps():
     plain, watched = fit(), fit(gs.ChurnCallback(), curves)
     assert torch.equal(all_of(plain), all_of(watched))
     assert 0 < curves.rows[1]["val/churn"] == share_changed(plain.said[:3], plain.said[3:])
+
+
+@pytest.mark.parametrize("argument", sample_of(["teacher_adapter", "adapter"], ["adapter"]))
+def test_a_tgn_is_distilled_with_each_event_told_once(argument):
+    teacher, student, plain, batches = made(TGN, 0), made(TGN, 1), made(TGN, 1), list(stream(0, 80))
+    teacher.on_train_epoch_start()
+    callback = gs.DistillationCallback(teacher, 3.0, **{argument: gs.ModelAdapter(forward=TGN.and_update)})
+    loader = torch.utils.data.DataLoader(batches, collate_fn=lambda one: one[0])
+    make_trainer(callback, limit_val_batches=0, max_epochs=1).fit(student, loader)
+    optimizer, running = plain.configure_optimizers(), teacher.eval()
+    plain.on_train_epoch_start()
+    for events in batches:
+        with torch.no_grad():
+            goals = running.and_update(events).sigmoid()
+        out = plain.and_update(events)
+        loss = F.binary_cross_entropy_with_logits(out, (torch.arange(40) < 20).float())
+        optimizer.zero_grad()
+        ((loss + 3 * F.binary_cross_entropy_with_logits(out, goals)) / 4).backward()
+        optimizer.step()
+        plain.on_train_batch_end()
+    assert student.neighbours.cur_e_id == 80
+    torch.testing.assert_close(
+        *(parameters_to_vector(own.parameters()) for own in (student, plain)), atol=1e-5, rtol=1e-4
+    )

@@ -57,7 +57,7 @@ def test_a_failed_gate_has_its_value_its_items_and_a_budget_that_passes(task):
     assert len(rows) == min(is_changed.sum(), 50)
     for item, before, after, _ in rows:
         item, _, label = item.partition("|")
-        place = ids.tolist().index(item), int(label[-1:] or 0)
+        place = ids.tolist().index(item), int("pb" in label)
         words = {"classes": CLASSES, "lists": ["not listed", "listed"]}.get(task, ["no", "yes"])
         for cell, expected in ((before, then[place]), (after, now[place])):
             if task == "values":

@@ -51,7 +51,7 @@ def test_every_number_is_that_of_a_plain_loop(task):
         assert tuple(row[["items", "new", "vanished", "changed"]]) == expected
         for at, label in np.argwhere(abs(then - now) > 0.5):
             key = (old["user"][at], old["film"][at]) if task == "lists" else (old["account"][at],)
-            key += (label,) * (task == "labels")
+            key += (["pa", "pb"][label],) * (task == "labels")
             returns[key] = returns.get(key, 0) + any(abs(now[at, label] - own) <= 0.5 for own in left.get(key, []))
             left.setdefault(key, []).append(then[at, label])
     flipping = history.flipping()

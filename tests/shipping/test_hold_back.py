@@ -60,7 +60,7 @@ def answers_in(record, task, table):
     frame = record.to_frame(wide=True)
     keys = ["user", "film"] if task == "lists" else ["account"]
     frame = table[keys].merge(frame, left_on=keys, right_on=["source", "destination"] if task == "lists" else ["id"])
-    return frame.filter(regex="^answer").to_numpy(), frame.filter(regex="^held(_[01])?$").to_numpy()
+    return frame.filter(regex="^answer").to_numpy(), frame.filter(regex="^held(_p[ab])?$").to_numpy()
 
 
 @pytest.mark.parametrize(("case", "share"), crossed(BUDGETS, [0.3, 0, 0.1, 1]))

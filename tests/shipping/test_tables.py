@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -139,6 +140,42 @@ def test_the_usual_columns_are_matched_by_their_names():
     table = month("classes", 0).rename(columns=lambda name: {"account": "id"}.get(name, name.replace("p_", "score_")))
     change = gs.compare_release(table.iloc[:, ::-1], table)
     assert change.summary["churn"].mean == 0 and change.class_names == CLASSES[::-1]
+
+
+@pytest.mark.parametrize("task", ["classes", "labels"])
+def test_named_columns_are_matched_in_any_order_and_backwards(task):
+    table, options = month(task, 0), OPTIONS[task]
+    adapter = gs.ModelAdapter(multilabel=task == "labels" or None)
+    first, second = (
+        read(task, own, scores=options["scores"][::step], labels=None, adapter=adapter)
+        for own, step in ((table, 1), (table.assign(n=range(240))[::-1], -1))
+    )
+    assert gs.compare_release(first, second).summary["churn"].mean == 0
+
+
+def test_classes_that_count_from_1_and_other_names():
+    stars = [1, 2, 4, 3, 1]
+    table = pd.DataFrame(np.eye(6)[stars, 1:], columns=range(1, 6)).assign(
+        id=[UUID(int=n) for n in (1, 2, 4, 3, 9)], y=stars
+    )
+    scored, said = gs.read_predictions(table, scores=range(1, 6), labels="y"), gs.read_predictions(table, answers="y")
+    for change in (gs.compare_release(scored, said), gs.compare_release(said, scored)):
+        assert change.summary["churn"].mean == 0 and scored.ids[0][0] == str(UUID(int=1))
+    assert gs.compare_release(scored, said).summary.candidate_quality == {"accuracy": 1}
+    table = pd.DataFrame({"id": [2, 1], "p_fraud": [0.9, 0.1], "y": ["fraud", "legit"]})[::-1]
+    assert gs.read_predictions(table, scores="p_fraud", labels="y").target.flatten().tolist() == [0, 1]
+
+
+def test_held_answers_for_several_targets_go_through_a_file():
+    adapter = gs.ModelAdapter(tolerance=0.1)
+    old, new = (
+        gs.read_predictions(month("labels", n), id_key="account", scores=["pa", "pb"], adapter=adapter) for n in (0, 1)
+    )
+    served = gs.hold_back(new, old, max_churn=0.1)
+    served.to_frame(wide=True).to_csv("served.csv", index=False)
+    again = gs.read_predictions("served.csv", adapter=adapter)
+    assert torch.equal(again.held_for, served.held_for) and again.class_names == ["pa", "pb"]
+    assert gs.compare_release(again, old).summary["churn"].mean == pytest.approx(0.1)
 
 
 CLEAN = "id,score,label\n007,0.25,0\nNA,0.75,1\n12,0.5,\n"

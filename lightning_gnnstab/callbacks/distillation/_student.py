@@ -30,6 +30,8 @@ class Student:
         self._is_compiled = "training_step" in vars(model)  # Lightning puts the compiled method there
         self._checks, self._reuses, self._has_stepped = SpotChecks(), True, False
         self._memories, self._writes_to_itself = Memories(), False
+        self._needs_start = False
+        """Whether the step moves a state on, which a pass made after it must not see."""
         self._changes_batches = False
         """Whether the step or the model writes into a batch's tensors. Only then does each pass get its own."""
 
@@ -42,10 +44,10 @@ class Student:
         watched, shallow, before = Watched(batch), private_copy(batch, clone=False), kept_copy(batch)
         rewind, may_reuse = rng_restorer(self._device), self._reuses and shortcuts_allowed()
         self.is_checking = self._checks.is_due()
-        calls = StepCalls(self.model, "never" if not may_reuse else "check" if self.is_checking else "always")
-        held = {
-            name: value for name, value in vars(self.model).items() if value is None or type(value) in (Tensor, tuple)
-        }
+        keeps_start = self.is_checking or self._needs_start
+        calls = StepCalls(
+            self.model, "never" if not may_reuse else "check" if self.is_checking else "always", keeps_start
+        )
         with nullcontext() if self._is_compiled else calls.recording():
             result = run()
 
@@ -54,13 +56,14 @@ class Student:
             may_write = self._changes_batches or not may_reuse or (self.is_checking and not calls.has_whole_pass)
             own = private_copy(before) if may_write else shallow
             also_watched = Watched(own)
-            with forked_rng(self._device), leaving_no_trace(self.model), calls.replaying(loss):
+            is_replayed = calls.has_whole_pass and self.adapter.forward is None
+            has_moved_on = calls.has_moved_on()
+            with calls.from_the_start(), forked_rng(self._device), leaving_no_trace(self.model), calls.replaying(loss):
                 rewind()
-                if self.adapter.forward is not None:  # it may read a hidden state, which the step has moved on
-                    vars(self.model).update(held)
                 raw = raw_output(self.adapter, self.model, own, clone=False)
             if not self._has_stepped and calls.had_other_inputs and self.adapter.forward is None:
                 _warn_of_other_inputs(self.model)
+            self._needs_start |= has_moved_on and (calls.had_other_inputs or not is_replayed)
             self._changes_batches |= also_watched.changed_in_place()
             if may_reuse and calls.reuse == "never" and self._has_stepped:
                 warn(
