@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+import runpy
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -40,6 +41,7 @@ class Recipe:
     batch_size: int
     max_epochs: int
     patience: int
+    ranked: dict[str, list[Data]] | None = None  # by stage, every candidate of the lists; `val` has drawn negatives
 
     def with_fewer_labels(self, share, seed):
         """The training data as an earlier release saw it: a random share of the graphs, or of the labelled nodes."""
@@ -53,12 +55,13 @@ class Recipe:
         graph.train_mask = torch.zeros_like(graph.train_mask).index_fill(0, kept, True)
         return [graph]
 
-    def trained(self, path, seed, label_share=1.0, callbacks=(), monitor="val_loss"):
+    def trained(self, path, seed, label_share=1.0, callbacks=(), monitor="val_loss", label_seed=None):
         """The model with the lowest `monitor` of a run. If `path` holds it already, nothing is trained."""
         L.seed_everything(seed, verbose=False)
         model = self.build()
         if not path.exists():
-            train = self.train if label_share == 1 else self.with_fewer_labels(label_share, seed)
+            label_seed = seed if label_seed is None else label_seed
+            train = self.train if label_share == 1 else self.with_fewer_labels(label_share, label_seed)
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
                 best = ModelCheckpoint(scratch, monitor=monitor, save_weights_only=True)
@@ -97,8 +100,32 @@ def molecules(file, label_columns):
     return graphs[3 * tenth :], graphs[2 * tenth : 3 * tenth], graphs[: 2 * tenth]
 
 
+def top_ten(users=200):
+    """The recommender of examples/explanations, and the lists of its first users among 1,000 artists."""
+    parts = runpy.run_path(str(Path(__file__).parents[1] / "explanations" / "recommender.py"))
+    torch.manual_seed(0)
+    lastfm, listens = parts["LastFM"](ROOT, 1000), parts["LISTENS"]
+
+    def lists(wanted, known):
+        data, candidates = lastfm.graph(lastfm.train, wanted), ~known[:users]
+        data[listens].edge_label_index = candidates.nonzero().t()
+        data[listens].edge_label = wanted[:users][candidates].float()
+        return [data]
+
+    def build():
+        model, adapter = parts["Recommender"](*lastfm.train.shape), gs.ModelAdapter(task="ranking", top_k=10)
+        return gs.SupervisedModule(model, F.binary_cross_entropy_with_logits, adapter=adapter, lr=0.01)
+
+    train = [lastfm.training_batch(step) for step in range(20)]
+    val, test = ([lastfm.graph(lastfm.train, wanted)] for wanted in (lastfm.val, lastfm.test))
+    ranked = {"val": lists(lastfm.val, lastfm.train), "test": lists(lastfm.test, lastfm.train | lastfm.val)}
+    return Recipe(build, train, val, test, 1, 10, 2, ranked)
+
+
 @cache
 def recipe(name):
+    if name == "LastFM":
+        return top_ten()
     if name in ("CiteSeer", "Cora"):
         graph = gs.SparseFeatures()(gs.zoo.node_dataset(name, ROOT))
         return Recipe(lambda: gs.zoo.GCN(graph.num_features, int(graph.y.max()) + 1), *[[graph]] * 3, 1, 300, 40)
