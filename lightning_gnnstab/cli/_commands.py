@@ -30,7 +30,7 @@ from ..study import (
 )
 from ._molecules import run_molecules
 from ._release import run_comparison, run_hold_back, run_record
-from ._stabilize import MODEL_FILE, run_stabilize
+from ._stabilize import CANDIDATE_FILE, MODEL_FILE, run_stabilize
 from ._study import run_study
 from ._summaries import announce, changed_as_csv, write_table, write_text
 
@@ -102,6 +102,9 @@ def stabilize(options: Any) -> int:
     if holds_result(out) and not (out / "runs").is_dir():
         raise ValueError(f"{out} holds another command's result, and would lose it. Choose another `--out`.")
     _publish(run_stabilize(options), out)
+    if (out / CANDIDATE_FILE).exists():
+        print(f"Candidate, to be served only through `gnnstab hold_back --checkpoints`: {out / CANDIDATE_FILE}")
+        return 0
     if not (out / MODEL_FILE).exists():
         return 1
     print(f"Model: {out / MODEL_FILE}")

@@ -20,9 +20,11 @@ from ._study import data_factory, model_factory
 from ._training import models_in_files
 
 MODEL_FILE = "model.ckpt"
+CANDIDATE_FILE = "candidate.ckpt"  # it misses the budget by itself, so whatever ships MODEL_FILE must not find it
 _PASSED_ON = (
     *("max_churn", "max_mae", "min_positive_overlap", "min_top_k_overlap", "max_quality_drop", "max_models"),
     *("shares", "weights", "distillation", "n_jobs", "patience", "monitor", "mode", "progress", "device"),
+    "hold_back",
 )
 
 
@@ -45,7 +47,9 @@ def run_stabilize(options: Any) -> Iterator[StudyResult]:
         **{name: options[name] for name in _PASSED_ON},
         **trainer,
     )
-    _keep(tried.model, out / MODEL_FILE)
+    model = None if tried.chosen is None else tried.models[tried.chosen.name]
+    _keep(None if tried.serving else model, out / MODEL_FILE)
+    _keep(model if tried.serving else None, out / CANDIDATE_FILE)
     title = options.title or f"A steadier {factory.cls.__name__} on {split_spec(options.data, 'data')[0]}"
     yield StudyResult(title, stabilization=tried)
 

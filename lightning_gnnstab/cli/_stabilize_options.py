@@ -39,6 +39,8 @@ class StabilizeOptions:
         title: Of the report.
         progress: Show progress bars.
         device: Where the models are measured, such as cuda; by default on the CPU.
+        hold_back: Also try holding changes back; needs --reference and a budget. If that is chosen, candidate.ckpt is
+            written in place of model.ckpt, and its answers must go through gnnstab hold_back.
     """
 
     out: str
@@ -67,3 +69,4 @@ class StabilizeOptions:
     title: str | None = None
     progress: bool = True
     device: str | None = None
+    hold_back: bool = False

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from torch import nn
 
+from .._checks import warn
 from .._frames import Tabular, frame_of_rows
 from ..measures import HIGHER_IS_STEADIER
 from ..numerics import Estimate
@@ -15,7 +16,11 @@ from ..release import keeps
 if TYPE_CHECKING:
     import pandas as pd
 
-RemedyKind = Literal["plain", "average", "blend", "student"]
+RemedyKind = Literal["plain", "average", "blend", "student", "held"]
+
+
+def budget_name(measure: str) -> str:
+    return f"{'min' if measure in HIGHER_IS_STEADIER else 'max'}_{measure}"
 
 
 @dataclass(frozen=True)
@@ -24,8 +29,8 @@ class Remedy:
 
     Attributes:
         name: Such as ``"student of the 0.5 blend"``.
-        kind: ``"plain"`` retraining, an ``"average"`` of new seeds, a ``"blend"`` of those with the release, or a
-            ``"student"``.
+        kind: ``"plain"`` retraining, an ``"average"`` of new seeds, a ``"blend"`` of those with the release, a
+            ``"student"``, or the answers of one of those with changes ``"held"`` back.
         num_models: How many models a prediction runs.
         num_fits: How many had to be trained, a student's teachers included.
         seconds: How long those took, added up.
@@ -58,7 +63,7 @@ class Stabilization(Tabular):
         remedies: All that were tried. The first is plain retraining.
         has_release: Whether change is counted from a release, or else between two independent runs of a remedy.
         release_quality: The release's, on the test data.
-        models: Each remedy's model, by its name.
+        models: Each remedy's model, by its name. That of a held remedy is its candidate, with nothing held.
     """
 
     measure: str
@@ -93,6 +98,10 @@ class Stabilization(Tabular):
         plain, sound = self._merit(self.remedies[0]), (r for r in self.remedies if not math.isnan(r.val_change.mean))
         return [remedy for remedy in sound if keeps(plain - self._merit(remedy), self.max_quality_drop)]
 
+    def _worth_holding(self) -> list[str]:
+        """New items get a candidate's own answers, so it must keep the quality by itself."""
+        return [remedy.name for remedy in self._good_enough() if not self.is_within_budget(remedy.val_change.mean)]
+
     @property
     def steadiest(self) -> Remedy | None:
         """Of those that keep the quality, the one that changes least on the validation data."""
@@ -111,12 +120,27 @@ class Stabilization(Tabular):
         return min(passing, key=lambda r: (r.kind != "plain", r.num_models, -self._merit(r)), default=None)
 
     @property
+    def serving(self) -> str | None:
+        """If ``chosen`` holds changes back, how its answers must be served; otherwise ``None``."""
+        if self.chosen is None or self.chosen.kind != "held":
+            return None
+        return (
+            "The model does not keep the budget by itself. Serve the stored answers of "
+            f"`hold_back(model, release, data, {budget_name(self.measure)}={self.budget})`, not the model's own."
+        )
+
+    @property
     def model(self) -> nn.Module | None:
-        """The model of ``chosen``, on the CPU and in evaluation mode; ``None`` if nothing was chosen."""
+        """The model of ``chosen``, on the CPU and in evaluation mode; ``None`` if nothing was chosen.
+
+        If it keeps the budget only with changes held back, a warning gives ``serving``.
+        """
         if (chosen := self.chosen) is None:
             return None
         if not self.models:
             raise ValueError("A saved result has no models. Call `stabilize` again with the same `dirpath`.")
+        if self.serving:
+            warn(self.serving)
         return self.models[chosen.name]
 
     def to_frame(self) -> "pd.DataFrame":
@@ -137,7 +161,9 @@ class Stabilization(Tabular):
         return frame_of_rows(rows).rename_axis("remedy")
 
     def _caption(self) -> str:
-        return "no remedy meets the budget" if self.chosen is None else f"chose {self.chosen.name}"
+        if self.chosen is None:
+            return "no remedy meets the budget"
+        return f"chose {self.chosen.name}" + (f". {self.serving}" if self.serving else "")
 
     def _overview(self) -> "pd.DataFrame":
         return self.to_frame().filter(regex="^(?!.*_(low|high)$)")

@@ -5,7 +5,8 @@ import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
@@ -20,12 +21,13 @@ from ..data import Stage, held_out_stage, is_data_module, set_up, users_loader
 from ..measures import MAX_MEMBERS
 from ..model import ModelAdapter
 from ..numerics import Estimate
-from ..predictions import AnyModel, Device, Predictor, copy_of, leading_adapter
+from ..predictions import AnyModel, Device, Predictor, RecordedPredictions, copy_of, leading_adapter
 from ..release import ReleaseComparison, compare_release, one_budget, record_predictions
+from ..release import hold_back as held_back
 from ..stability import average
 from ..training import Recipe
 from ._plan import Candidate, Plan, Release
-from ._stabilization import Remedy, Stabilization
+from ._stabilization import Remedy, Stabilization, budget_name
 
 _SHARES, _WEIGHTS = (0.5, 0.7), (4.0, 16.0)
 _QUALITY_DROP, _ERROR_RISE = 0.01, 0.03
@@ -56,6 +58,7 @@ def stabilize(
     base_seed: int = 0,
     progress: bool = True,
     device: Device = None,
+    hold_back: bool = False,
     **trainer_options: Any,
 ) -> Stabilization:
     """Try the remedies for churn, choose one on the validation data, and report all on the test data.
@@ -88,6 +91,9 @@ def stabilize(
         base_seed: Changes every run.
         progress: Show progress bars.
         device: Where the remedies are measured; by default on the CPU. The Trainer's options say where they train.
+        hold_back: Also try ``hold_back`` on each remedy that keeps the quality but not the budget. It needs a
+            ``reference`` and a budget. Change is then counted on unlabelled items too. If such a remedy is chosen,
+            ``model`` does not keep the budget by itself, and ``serving`` says what to do.
         **trainer_options: Go on to each Lightning ``Trainer``; ``max_epochs`` is 100 by default.
 
     Returns:
@@ -101,6 +107,11 @@ def stabilize(
         min_top_k_overlap=min_top_k_overlap,
     )
     _check_options(max_quality_drop, max_models, num_seeds, shares, weights, has_release=reference is not None)
+    if hold_back and (reference is None or budget is None):
+        raise ValueError(
+            "`hold_back` needs a `reference`, whose answers it keeps, and a budget such as `max_churn`, which says how "
+            "many."
+        )
     for_training, held_out = _read_data(data)
     limits = {} if {"max_steps", "max_time"} & trainer_options.keys() else {"max_epochs": 100}
     recipe = Recipe(factory, for_training, (patience, monitor, mode), base_seed, limits | trainer_options)
@@ -114,12 +125,20 @@ def stabilize(
     plan.callback(release or untrained, 1.0, adapter)  # its options are checked before any training
     splits = _HeldOut(held_out, device)
     adapter, measure, quality = _rehearse(untrained, release, splits, adapter, measure)
+    if hold_back and release is not None:
+        splits = splits.holding(release, {budget_name(measure): budget}, adapter)
+        with warnings.catch_warnings(action="ignore"):  # what cannot be held fails before any training
+            splits.held_changes(untrained, adapter)
 
     with tempfile.TemporaryDirectory() if dirpath is None else nullcontext(dirpath) as folder:
         candidates = plan.candidates(
             lambda variants, bar: recipe.fit(variants, expanded(folder), n_jobs, bar if progress else None), adapter
         )
-    judged = [_judge(each, release, splits, adapter, measure, quality) for each in candidates]
+    judge = partial(_judge, measure=measure, quality=quality, on_all_items=hold_back)
+    judged = [
+        judge(each, splits.changes(each.models[0], each.models[1] if release is None else release, adapter))
+        for each in candidates
+    ]
     remedies = [remedy for remedy, _ in judged]
     if max_quality_drop is None:
         max_quality_drop = _ERROR_RISE * remedies[0].val_quality.mean if quality == "error" else _QUALITY_DROP
@@ -128,6 +147,11 @@ def stabilize(
     result = Stabilization(
         measure, budget, quality, max_quality_drop, remedies, release is not None, of_release, models
     )
+    if hold_back:
+        worth = (each for each in candidates if each.name in result._worth_holding())
+        held = [replace(each, name=f"{each.name}, held back", kind="held") for each in worth]
+        further = [judge(each, splits.held_changes(each.models[0], adapter))[0] for each in held]
+        result = replace(result, remedies=remedies + further, models=models | {c.name: c.models[0] for c in held})
     if result.chosen is None:
         closest = result.steadiest
         detail = "" if closest is None else f" The closest is {closest.name!r}, at {closest.val_change.mean:.4g}."
@@ -189,6 +213,8 @@ def _read_data(data: Any) -> tuple[dict[str, Any], dict[Stage, Any]]:
 class _HeldOut:
     loaders: dict[Stage, Any]
     device: Device
+    served: dict[Stage, RecordedPredictions] = field(default_factory=dict)
+    budget: dict[str, Any] = field(default_factory=dict)
 
     def changes(self, model: nn.Module, other: Release, adapter: ModelAdapter) -> list[ReleaseComparison]:
         """On the validation and the test data."""
@@ -196,6 +222,25 @@ class _HeldOut:
             compare_release(model, other, self.loaders[stage], stage=stage, adapter=adapter, device=self.device)
             for stage in _STAGES
         ]
+
+    def holding(self, release: Release, budget: dict[str, Any], adapter: ModelAdapter) -> "_HeldOut":
+        """The release runs once, since on another draw of a loader it would not give the answers that were held."""
+        served = {
+            stage: record_predictions(release, self.loaders[stage], stage=stage, adapter=adapter, device=self.device)
+            if isinstance(release, nn.Module)
+            else release
+            for stage in _STAGES
+        }
+        return replace(self, served=served, budget=budget)
+
+    def held_changes(self, model: nn.Module, adapter: ModelAdapter) -> list[ReleaseComparison]:
+        found = []
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The reference was recorded without `id_key`")
+            for stage, old in self.served.items():
+                options = {"stage": stage, "adapter": adapter, "device": self.device} | self.budget
+                found.append(compare_release(held_back(model, old, self.loaders[stage], **options), old))
+        return found
 
 
 def _read_release(reference: Any, like: nn.Module, adapter: ModelAdapter | None) -> Release:
@@ -235,18 +280,13 @@ def _rehearse(
 
 
 def _judge(
-    candidate: Candidate,
-    release: Release | None,
-    held_out: _HeldOut,
-    adapter: ModelAdapter,
-    measure: str,
-    quality: str | None,
+    candidate: Candidate, changes: list[ReleaseComparison], measure: str, quality: str | None, on_all_items: bool
 ) -> tuple[Remedy, Estimate]:
     """With the quality, on the test data, of what it is compared with."""
-    figures, other = [], candidate.models[1] if release is None else release
-    for change in held_out.changes(candidate.models[0], other, adapter):
+    figures = []
+    for change in changes:
         found = {} if quality is None else change.summary.quality
         of_other, own = (found.get(f"{side}_{quality}", Estimate(math.nan)) for side in ("reference", "candidate"))
-        figures += [change.summary[measure], own]
+        figures += [(change.on_all_items if on_all_items else change).summary[measure], own]
     costs = candidate.num_models, candidate.num_fits, candidate.seconds
     return Remedy(candidate.name, candidate.kind, *costs, *figures), of_other

@@ -108,7 +108,8 @@ def sweep(axes: Any, swept: SweepResult) -> None:
     axes.set_ylabel("")
 
 
-_MARKERS = {"plain": "X", "average": "s", "blend": "D", "student": "o"}
+_MARKERS = {"plain": "X", "average": "s", "blend": "D", "student": "o", "held": "^"}
+_KINDS = {"plain": "plain retraining", "held": "held back"}
 
 
 @_figure(7.5, 4.0)
@@ -119,7 +120,7 @@ def remedies(axes: Any, tried: Stabilization) -> None:
         x, y = remedy.test_change, remedy.test_quality if tried.quality else Estimate(number)
         colour = ACCENT if remedy is chosen else INK
         axes.plot([x.low, x.high], [y.mean] * 2, [x.mean] * 2, [y.low, y.high], color=colour, alpha=0.2)
-        label = "chosen" if remedy is chosen else "plain retraining" if remedy.kind == "plain" else remedy.kind
+        label = "chosen" if remedy is chosen else _KINDS.get(remedy.kind, remedy.kind)
         size = 11 if remedy.kind == "plain" else 6
         axes.plot(
             x.mean, y.mean, _MARKERS[remedy.kind], color=colour, ms=size, label=None if label in labelled else label

@@ -58,5 +58,7 @@ def remedy_findings(tried: Stabilization) -> Iterator[str]:
             f"which takes {counted(chosen.num_fits, 'training')} and runs {counted(chosen.num_models, 'model')}. "
             f"{_on_test_data(tried, chosen)}"
         )
+    if tried.serving:
+        yield tried.serving.replace("`", "")
     if chosen is not None and tried.budget is not None and not tried.is_within_budget(chosen.test_change.mean):
         yield f"On test data the chosen model misses {_budget(tried)}, which it kept on validation data."

@@ -41,3 +41,18 @@ def test_another_commands_result_is_not_replaced(capsys):
     study.save_result(study.StudyResult(), "kept")
     assert main(["stabilize", "--out", "kept", "--model", "GIN", "--data", "BA3"]) == 2
     assert "would lose it" in capsys.readouterr().err
+
+
+def test_a_candidate_that_needs_holding_back_is_not_written_as_the_model(capsys, no_pages):
+    old = zoo.GIN(1, 3)
+    with torch.no_grad():
+        old.head.bias[1] = 1e3
+    torch.save({"state_dict": old.state_dict()}, "old.ckpt")
+    Path("config.yaml").write_text(CONFIG)
+    command = ["stabilize", "--config", "config.yaml", "--seeds", "1", "--weights", "[]", "--distillation", "{}"]
+    command += ["--shares", "[]", "--hold_back", "true"]
+    assert main(command) == 2 and "and a budget" in capsys.readouterr().err
+    for budget, written in (("1", "model.ckpt"), ("0", "candidate.ckpt")):
+        assert main([*command, "--max_churn", budget]) == 0
+        assert [path.name for path in Path("steadier").glob("*.ckpt")] == [written]
+        assert ("does not keep the budget by itself" in capsys.readouterr().out) == (budget == "0")

@@ -1,7 +1,9 @@
 import math
 import warnings
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -179,6 +181,8 @@ def test_a_recorded_release_is_distilled_and_not_blended():
         ({"max_churn": 5}, "`max_churn` must be a share"),
         ({"max_churn": 0.1, "max_mae": 1}, "one budget"),
         ({"max_mae": 0.1}, "does not fit this task"),
+        ({"hold_back": True}, "`hold_back` needs"),
+        ({"hold_back": True, "max_churn": 0.1, "reference": None}, "`hold_back` needs"),
         ({"max_quality_drop": -1}, "`max_quality_drop`"),
         ({"shares": [1]}, "`shares`"),
         ({"weights": 4}, "`weights`"),
@@ -209,3 +213,46 @@ def test_plain_retraining_does_not_rebuild_a_release_from_the_default_seeds():
     release = gs.fit_seeds(Steady, loader, loader, seeds=2, dirpath="release", **options).members[0]
     result = study.stabilize(Steady, GRAPH, reference=release, **QUICK | {"weights": [], "max_quality_drop": 1})
     assert result.remedies[0].test_change.mean > 0
+
+
+def test_a_held_remedy_equals_holding_back_by_hand(tried, release, folder):
+    budget = 0.02
+    found = run(release, folder, max_churn=budget, hold_back=True)
+    own, held = found.remedies[:5], found.remedies[5:]
+    assert own == tried.remedies and found.chosen in held and {each.kind for each in held} == {"held"}
+    assert [each.name for each in held] == [f"{r.name}, held back" for r in own if r.val_change.mean > budget]
+    old = deepcopy(release).eval()
+    for remedy, stage in product(held, ("val", "test")):
+        model, mask = found.models[remedy.name], GRAPH[f"{stage}_mask"]
+        with warnings.catch_warnings(action="ignore"):
+            served = gs.hold_back(model, release, GRAPH, stage=stage, max_churn=budget).to_frame()["answer"]
+        served, (change, quality) = torch.tensor(served.to_numpy()), figures(remedy, stage)
+        assert change.mean == pytest.approx(float((served != classes(old, mask)).float().mean()))
+        assert quality.mean == pytest.approx(float((served == GRAPH.y[mask]).float().mean())) and change.mean <= budget
+
+    with pytest.warns(UserWarning, match=r"by itself.*hold_back\(model, release, data, max_churn=0.02\)"):
+        assert found.model is found.models[found.chosen.name.removesuffix(", held back")]
+    study.save_result(found, "saved")
+    loaded = study.load_result("saved")
+    for text in (repr(loaded), " ".join(report.findings(loaded)), report.render_report(loaded)):
+        assert "does not keep the budget by itself" in text and found.chosen.name in text
+    assert tried.serving is None
+
+
+def test_a_candidate_that_loses_the_quality_is_not_held():
+    assert study.Stabilization("churn", 0.005, "accuracy", 0.005, REMEDIES, True)._worth_holding() == [
+        "plain",
+        "blend",
+        "good",
+    ]
+
+
+def test_with_holding_back_the_change_is_that_of_all_items(release):
+    graph = GRAPH.clone()
+    graph.y = GRAPH.y.where(GRAPH.train_mask | (torch.arange(150) % 2 == 0), -100)
+    found = run(release, None, graph, max_churn=0.1, hold_back=True, num_seeds=1, weights=[], shares=[], max_epochs=1)
+    (plain, held), old = found.remedies, classes(deepcopy(release).eval(), GRAPH.val_mask)
+    assert plain.val_change.mean == pytest.approx(
+        float((classes(found.models[plain.name], GRAPH.val_mask) != old).float().mean())
+    )
+    assert held.val_change.mean == pytest.approx(int(0.1 * len(old)) / len(old)) and found.chosen is held
