@@ -1,6 +1,8 @@
 """How likely an item's answer is to differ between two further seeds, from a few."""
 
 import math
+from itertools import combinations
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -10,16 +12,16 @@ from ..tasks import Answers, Task
 
 _PRIOR_SEEDS = 4
 """An item's own spread is drawn towards that of all items, which counts as much as so many seeds."""
+_PRIOR_FLIPS = 5
+"""The seeds' own flips set the level of all risks, once there are well over so many."""
 _LEAST = 1e-12
 
 
 def _spread(values: Tensor, part: Tensor, weights: Tensor | None = None) -> Tensor:
     """Of ``[members, items, ...]``. The items of a ``part`` are pooled, by ``weights`` if those are given."""
     own = values.var(0)
-    weights = torch.ones_like(own) if weights is None else weights
-    totals = [
-        own.new_zeros(int(part.max()) + 1).index_add_(0, part, w.flatten(1).sum(1)) for w in (own * weights, weights)
-    ]
+    weights = (torch.ones_like(own) if weights is None else weights) * own.isfinite()
+    totals = [own.new_zeros(int(part.max()) + 1).index_add_(0, part, w.nansum(1)) for w in (own * weights, weights)]
     pooled = (totals[0] / totals[1].clamp(min=1e-300))[part].unsqueeze(1)
     return (
         ((_PRIOR_SEEDS * pooled + (len(values) - 1) * own) / (_PRIOR_SEEDS + len(values) - 1)).sqrt().clamp(min=_LEAST)
@@ -58,8 +60,20 @@ def flip_risk(task: Task, answers: Answers) -> Tensor:
     leads = _leads(task, answers)
     mean, part = leads.mean(0).abs(), answers.columns * (not task.has_queries)
     is_close = mean <= _spread(leads, part) * 2  # far from the boundary, leads spread more and matter less
-    spread = _spread(leads, part, is_close.double() + _LEAST) * math.sqrt(1 + 1 / len(leads))
-    lost = torch.special.ndtr(-mean / spread)
+    distances = mean / _spread(leads, part, is_close.double() + _LEAST)
+    # Leads are not quite normal, so all spreads take one factor, at which the risks add up to the flips that were seen.
+    seen = fmean(int(((one - other).abs() > 0).sum()) for one, other in combinations(answers.decided, 2))
+    expected = _chance_to_differ(distances, len(leads)).nansum()
+    wanted, power = expected * (seen + _PRIOR_FLIPS) / (expected + _PRIOR_FLIPS), 0.0
+    for step in range(10):
+        power += 2.0**-step * (1 if _chance_to_differ(distances * 2**power, len(leads)).nansum() > wanted else -1)
+    return _chance_to_differ(distances * 2**power, len(leads))
+
+
+def _chance_to_differ(distances: Tensor, num_seeds: int) -> Tensor:
+    """From ``[items, rivals]`` leads in spreads. A lead's mean is uncertain, but the same for both further seeds."""
+    certainty = math.sqrt(num_seeds / (num_seeds + 1))
+    lost = torch.special.ndtr(-distances * certainty)
     odds = lost / (1 - lost)
     chances = torch.cat([torch.ones_like(odds[:, :1]), odds], 1) / (1 + odds.sum(1, keepdim=True))
-    return 1 - chances.square().sum(1)
+    return certainty * (1 - chances.square().sum(1))

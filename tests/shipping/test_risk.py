@@ -38,7 +38,7 @@ def flips(result):
 def test_the_risk_foretells_other_seeds_flips_better_than_the_votes(task):
     seen, unseen = results(task)
     flipped = flips(unseen)
-    assert float(seen.risk.mean()) == pytest.approx(float(flipped.float().mean()), rel=0.3)
+    assert float(seen.risk.mean()) == pytest.approx(float(flipped.float().mean()), rel=0.15)
     own, votes = (
         binary_auroc(score.expand_as(flipped).flatten(), flipped.flatten()) for score in (seen.risk, seen.instability)
     )
@@ -62,3 +62,19 @@ def test_without_a_tolerance_it_is_the_difference_to_expect():
     values = torch.randn(5, ITEMS, 1) * 3
     result = StabilityResult(values, None, torch.arange(ITEMS), "graph", decision=Decision("regression"))
     assert float(result.risk.mean()) == pytest.approx(float((values[0] - values[1]).abs().mean()), rel=0.1)
+
+
+def test_the_level_is_right_where_positives_are_rare_and_leads_not_normal():
+    noise = torch.randn(SEEN + 40, 4 * ITEMS) * 0.3
+    positive = (-3 * (torch.randn(4 * ITEMS) + 1.5 + noise).sinh()).double().sigmoid()
+    probs, ids = torch.stack([1 - positive, positive], 2), torch.arange(4 * ITEMS)
+    seen, unseen = (StabilityResult(own, None, ids, "node") for own in (probs[:SEEN], probs[SEEN:]))
+    assert float(seen.risk.mean()) == pytest.approx(float(unseen.instability.mean()), rel=0.15)
+
+
+def test_one_invalid_answer_leaves_the_other_risks():
+    seen = results("classes")[0]
+    probs = seen.probs.clone()
+    probs[0, 0] = torch.nan
+    risk = StabilityResult(probs, None, seen.ids, "node").risk
+    assert risk[0].isnan() and torch.allclose(risk[1:], seen.risk[1:], atol=0.01)
