@@ -113,6 +113,21 @@ def test_the_table_of_remedies(real_data, run, monkeypatch):
     assert student < plain and ratio == pytest.approx(student / plain, abs=0.01)
 
 
+@pytest.mark.sweep
+def test_the_tables_of_holding_back_and_of_risk(real_data, run, monkeypatch):
+    def rows(name, *more):
+        printed = run(f"reduce_churn/{name}.py", "--data", "Cora", "--epochs", 2, *more).printed
+        return [line.strip("| ").split(" | ") for line in printed.splitlines() if line.startswith("| Cora")]
+
+    monkeypatch.syspath_prepend(EXAMPLES / "reduce_churn")
+    budgets = rows("holding", "--runs", 3, "--repeats", 2, "--tables", "budgets")
+    assert [row[4] for row in budgets] == ["one model", "student"] * 2
+    for row in budgets[::2]:
+        assert [float(cell.split()[-1]) for cell in row[5:]] == pytest.approx([0.05, 0.1, 0.25, 0.5, 1], abs=0.01)
+    ((_, seeds, auroc, *_),) = rows("risk", "--runs", 5)
+    assert seeds == "3" and float(auroc) > 0.5
+
+
 @pytest.fixture
 def explanations(real_data, run, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES / "explanations")

@@ -11,7 +11,7 @@ from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
 
-RUNS = {"CiteSeer": 12, "Cora": 12, "Mutagenicity": 8, "ESOL": 8, "Tox21": 8, "LastFM": 8}
+RUNS = {"CiteSeer": 12, "Cora": 12, "Mutagenicity": 8, "ESOL": 6, "Tox21": 5, "LastFM": 5}
 GROWTH = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 
@@ -32,9 +32,6 @@ class Runs:
         self.name, self.options, self.folder = name, options, options.out / name
         self.count, self.record = options.runs or RUNS[name], cache(self._record)
 
-    def three_from(self, run):
-        return tuple((run + step) % self.count for step in range(3))
-
     def model(self, kind, run, step=None):
         own = recipe(self.name)
         own.max_epochs = self.options.epochs or own.max_epochs
@@ -47,7 +44,7 @@ class Runs:
             return own.trained(path, 1000 + 10 * run + step, GROWTH[step], label_seed=300 + run)
         teacher = self.model(step, run)  # a student's `step` is the kind of its release
         if step == "release":
-            seeds = [self.model("plain", other) for other in self.three_from(run + 1)]
+            seeds = [self.model("plain", 500 + 3 * run + seed) for seed in range(3)]  # no other run shares them
             teacher = gs.stability.average([teacher, gs.EnsembleModule.from_members(seeds)])
         distil = gs.DistillationCallback(teacher, drop_edges=0.1, log_validation=True)
         path = self.folder / f"student_{run}_{step}.ckpt"
@@ -72,3 +69,17 @@ def jackknife(found, summary=lambda means: means):
     runs = sorted({run for runs in found for run in runs})
     error = np.std([without(run) for run in runs], 0) * np.sqrt(len(runs) - 1)
     return list(zip(without(None), t.ppf(0.975, len(runs) - 1) * error, strict=True))
+
+
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def quality_of(name, answers, target):
+    """Of the answers themselves: the mean absolute error, or in percent F1, the lists' recall, or accuracy."""
+    answers, target = np.asarray(answers), np.asarray(target)
+    if name == "ESOL":
+        return np.abs(answers - target).mean()
+    if name in ("Tox21", "LastFM"):
+        return 100 * (answers * target).sum() / ((answers + target).sum() / 2 if name == "Tox21" else target.sum())
+    return 100 * (answers == target).mean()

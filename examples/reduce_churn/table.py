@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from recipes import recipe
-from scipy.stats import t
+from runs import jackknife
 from torch_geometric.loader import DataLoader
 
 import lightning_gnnstab as gs
@@ -80,16 +80,9 @@ class Experiment:
         return found
 
 
-def with_intervals(found):
-    """`found` has the figures by the runs that they rest on. The intervals are a jackknife over runs."""
-
-    def summary(without=None):
-        plain, plain_quality, student, quality = np.mean([row for runs, row in found.items() if without not in runs], 0)
-        return np.array([plain, student, student / plain, plain_quality, quality, quality - plain_quality])
-
-    runs = options.runs
-    error = np.std([summary(run) for run in range(runs)], 0) * np.sqrt(runs - 1)
-    return zip(summary(), t.ppf(0.975, runs - 1) * error, strict=True)
+def with_ratio(means):
+    plain, plain_quality, student, quality = means
+    return plain, student, student / plain, plain_quality, quality, quality - plain_quality
 
 
 print("| Data | Situation | Plain change | Student's | Ratio | Plain quality | Student's | Difference |")
@@ -100,5 +93,5 @@ for name in options.data:
             figures = experiment.between_runs()
         else:
             figures = {(run,): experiment.against_release(situation, run) for run in range(options.runs)}
-        cells = (f"{mean:.3f} ± {half:.3f}" for mean, half in with_intervals(figures))
+        cells = (f"{mean:.3f} ± {half:.3f}" for mean, half in jackknife(figures, with_ratio))
         print("|", " | ".join([name, situation, *cells]), "|", flush=True)
