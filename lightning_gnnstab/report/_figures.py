@@ -116,17 +116,20 @@ _KINDS = {"plain": "plain retraining", "held": "held back"}
 def remedies(axes: Any, tried: Stabilization) -> None:
     """Points carry the numbers of the table's rows. Without a quality they are spread by those."""
     chosen, labelled = tried.chosen, set()
+    numbers: dict[tuple[float, float], list[str]] = {}  # held remedies often share a point
     for number, remedy in enumerate(tried.remedies, 1):
         x, y = remedy.test_change, remedy.test_quality if tried.quality else Estimate(number)
         colour = ACCENT if remedy is chosen else INK
         axes.plot([x.low, x.high], [y.mean] * 2, [x.mean] * 2, [y.low, y.high], color=colour, alpha=0.2)
         label = "chosen" if remedy is chosen else _KINDS.get(remedy.kind, remedy.kind)
         size = 11 if remedy.kind == "plain" else 6
-        axes.plot(
-            x.mean, y.mean, _MARKERS[remedy.kind], color=colour, ms=size, label=None if label in labelled else label
-        )
-        axes.annotate(str(number), (x.mean, y.mean), (5, 5), textcoords="offset points", color=colour)
+        style = {"color": colour, "ms": size, "zorder": 2 + (remedy is chosen)}
+        axes.plot(x.mean, y.mean, _MARKERS[remedy.kind], label=None if label in labelled else label, **style)
+        numbers.setdefault((x.mean, y.mean), []).append(str(number))
         labelled.add(label)
+    for point, own in numbers.items():
+        colour = ACCENT if any(tried.remedies[int(number) - 1] is chosen for number in own) else INK
+        axes.annotate(", ".join(own), point, (5, 5), textcoords="offset points", color=colour)
     if tried.budget is not None:
         axes.axvline(tried.budget, color=ACCENT, linestyle="--", linewidth=1, label="budget")
     if tried.release_quality is not None:
