@@ -120,9 +120,12 @@ def test_the_tables_of_holding_back_and_of_risk(real_data, run, monkeypatch):
         return [line.strip("| ").split(" | ") for line in printed.splitlines() if line.startswith("| Cora")]
 
     monkeypatch.syspath_prepend(EXAMPLES / "reduce_churn")
-    budgets = rows("holding", "--runs", 3, "--repeats", 2, "--tables", "budgets")
-    assert [row[4] for row in budgets] == ["one model", "student"] * 2
-    for row in budgets[::2]:
+    found = rows("holding", "--runs", 3, "--repeats", 2, "--students", "Cora")
+    assert [row[4] for row in found[:3]] == ["one model", "one model", "student"]
+    churn = {tuple(row[1:3]): float(row[3].split()[0]) for row in found[4:]}
+    assert churn["0.25", "None"] == pytest.approx(churn["None", "None"] / 4, rel=0.05)
+    assert churn["0.25", "None"] < churn["0.25", "1"]
+    for row in found[:2]:
         assert [float(cell.split()[-1]) for cell in row[5:]] == pytest.approx([0.05, 0.1, 0.25, 0.5, 1], abs=0.01)
     ((_, seeds, auroc, *_),) = rows("risk", "--runs", 5)
     assert seeds == "3" and float(auroc) > 0.5

@@ -15,11 +15,12 @@ import lightning_gnnstab as gs
 SHARES = (0.05, 0.1, 0.25, 0.5)
 BUDGETS = {"ESOL": "max_mae", "Tox21": "min_positive_overlap", "LastFM": "min_top_k_overlap"}
 RELEASES = {"same data": "plain", "70% of the labels": "release"}
-CITATIONS = ("CiteSeer", "Cora")  # students and chains are cheap to train on these
+CHAINS = ("CiteSeer", "Cora")
 
 parser = arguments(__doc__)
 parser.add_argument("--tables", nargs="+", default=["budgets", "chain"], choices=["budgets", "chain"])
 parser.add_argument("--repeats", type=int, default=5, help="how many runs have students and a chain")
+parser.add_argument("--students", nargs="*", default=["CiteSeer"], help="the data sets that get students")
 options = parser.parse_args()
 warnings.filterwarnings("ignore", "The reference was recorded without|.* is not kept")  # the tables show the latter
 
@@ -49,7 +50,8 @@ def budgets(runs, situation):
         return np.array([figures(runs, each, old) for each in (*held, new)])
 
     candidates = ["one model", *["average of 3"] * (runs.name not in BUDGETS and runs.count > 3)]
-    candidates += ["student"] * (runs.name in CITATIONS) + ["new positives pass"] * (runs.name == "Tox21")
+    candidates += ["student"] * (runs.name in options.students and kind == "release")
+    candidates += ["new positives pass"] * (runs.name == "Tox21")
     for candidate in candidates:
         found = {}
         for a, b in (pair for pair in pairs if candidate != "student" or pair[0] < options.repeats):
@@ -64,15 +66,13 @@ def budgets(runs, situation):
 
 
 def along(runs, served, plain, budget):
-    """Churn, answers that return to one that they had left, steps over the budget, held items, and accuracy."""
+    """In percent: churn, answers that return to one that they had left, steps over the budget, held items, accuracy."""
     answers = np.stack([record.to_frame()["answer"] for record in served])
     moved = answers[1:] != answers[:-1]
     returned = np.any([moved[t] & (answers[:t] == answers[t + 1]).any(0) for t in range(len(moved))], 0)
-    gains = [
-        figures(runs, own, other)[1] - figures(runs, other, own)[1] for own, other in zip(served, plain, strict=True)
-    ]
+    gain = figures(runs, served[-1], plain[-1])[1] - figures(runs, plain[-1], served[-1])[1]
     held = 0 if served[-1].held_for is None else (served[-1].held_for > 0).float().mean()
-    return *100 * np.array([moved.mean(), returned.mean(), (moved.mean(1) > budget).mean(), held]), gains[-1]
+    return *100 * np.array([moved.mean(), returned.mean(), (moved.mean(1) > budget).mean(), held]), gain
 
 
 def chain(runs):
@@ -100,5 +100,5 @@ if "budgets" in options.tables:
 if "chain" in options.tables:
     print_row("Data", "Budget", "max_releases", "Churn", "Flip back", "Over budget", "Held at last", "Last accuracy")
     for name in options.data:
-        if name in CITATIONS:
+        if name in CHAINS:
             chain(Runs(name, options))
