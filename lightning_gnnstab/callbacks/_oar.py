@@ -1,16 +1,16 @@
 """Whether the model's explanations hold, as it trains."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from .._checks import check_count, warn
-from .._compat import edge_type_of, generate_state_key
+from .._compat import generate_state_key
 from .._files import check_version
 from ..data import Items, Stage
 from ..explanation import (
@@ -22,6 +22,7 @@ from ..explanation import (
     Explainer,
     On,
     OODScorer,
+    OutputForm,
     Perturb,
     Protect,
     Ratio,
@@ -34,35 +35,25 @@ from ..explanation import (
     fit_ood,
     fitted_copy,
     forward_pass,
+    refusal_of_state,
     resolve_explainers,
     takes_options,
     truth_key_for,
     truth_scores,
     warn_if_none_learns,
 )
-from ..graph import count_graphs, explainable
-from ..model import ModelAdapter, Snapshot, read_rows
+from ..graph import explainable
+from ..model import ModelAdapter, Snapshot, adapter_for
 from ..training import gathered, models_in
 from ._boards import Boards
 from ._ranks import without_padding
 from ._reservoir import Reservoir
 from ._state_keys import StatefulCallback
+from ._stepped import SteppedMemories
 from ._training_data import TrainingData
 
 _VERSION = 1
-
-
-class _Output(NamedTuple):
-    """Which type of a heterogeneous graph the model's rows belong to, and how wide they are."""
-
-    kind: Any
-    columns: int
-
-    def shape(self, batch: Any, level: str | None) -> tuple[int, int]:
-        store = batch if self.kind is None else batch[self.kind]
-        if level == "edge":
-            return store["edge_label_index"].size(-1), self.columns
-        return count_graphs(batch) if level == "graph" else store.num_nodes, self.columns
+_EPOCHS_BESIDE_A_SAMPLER = 4  # more do not move the inverse weights enough to show in OAR
 
 
 class OARCallback(StatefulCallback):
@@ -155,17 +146,18 @@ class OARCallback(StatefulCallback):
         self._has_truth: list[bool] = []
         self._snapshots: dict[int, Snapshot] = {}
         self._num_hops: int | None = None
-        self._outputs: dict[tuple[Stage, int], _Output] = {}
-        self._adapters: dict[tuple[Stage, int], ModelAdapter] = {}
+        self._outputs: dict[tuple[Stage, int], OutputForm] = {}
         self._skips_vgae = False
+        self._steps: SteppedMemories | None = None
 
     def _label(self) -> str:
         return "+".join(self._explainers)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
+        self._steps = None
         self._logged, self._data = {}, TrainingData()  # a checkpoint is loaded after this
-        self._outputs, self._adapters, self._donors, self._skips_vgae = {}, {}, self._options.donors, False
+        self._outputs, self._donors, self._skips_vgae = {}, self._options.donors, False
         if self._ood_is_provisional:
             self.ood, self._ood_is_provisional = None, False
 
@@ -188,14 +180,33 @@ class OARCallback(StatefulCallback):
 
     def _adapter_for(self, loader: int) -> ModelAdapter:
         """With what the loader's earlier batches have settled. Another loader may serve another task."""
-        return self._adapters.get((self._stage, loader), self.adapter)
+        return self._outputs[self._stage, loader].adapter if (self._stage, loader) in self._outputs else self.adapter
+
+    def _start(self, trainer: Trainer, module: LightningModule, stage: Stage, step: Callable[..., Any]) -> None:
+        super()._start(trainer, module, stage, step)
+        self._steps = self._steps or SteppedMemories(trainer, models_in(module)[:1], reuses=False)
+        self._steps.begin_pass(stage)
+
+    def _before_step(self, batch_idx: int, dataloader_idx: int) -> None:
+        assert self._steps is not None
+        self._steps.before_step(None)
+
+    def _after_step(self, module: LightningModule, batch: Any) -> None:
+        assert self._steps is not None
+        model = models_in(module)[0]
+        self._steps.after_step(adapter_for(model, self.adapter), (batch,))
+        if self._steps.has_state:
+            raise refusal_of_state(model)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().teardown(trainer, pl_module, stage)
+        self._steps = None
 
     def _dry_run(self, module: LightningModule, batch: Any, loader: int) -> None:
         with forward_pass(models_in(module)[0], batch, self._adapter_for(loader)) as forward:
             if loader == 0 or not self._outputs:  # the VGAE learns for the first loader's task
                 self._num_hops = forward.num_hops
-            self._adapters[self._stage, loader] = forward.answer.adapter
-            self._outputs[self._stage, loader] = _Output(edge_type_of(forward.answer.store), forward.raw.size(1))
+            self._outputs[self._stage, loader] = OutputForm.of(forward)
             why = Setting.of(forward, self._options.on, self._options).why_no_vgae()
         if why and self._fits_ood and not self._skips_vgae:
             if self._chosen:
@@ -217,9 +228,8 @@ class OARCallback(StatefulCallback):
             self._data.observe_evaluation(module.trainer, batch)
         key = truth_key_for(self._options.on, self._options.truth_key)
         self._has_truth[loader] |= any(key in store for store in batch.stores)
-        adapter = self._adapter_for(loader)
-        rows = read_rows(adapter, batch, self._outputs[self._stage, loader].shape(batch, adapter.level), self._stage)
-        self._reservoirs[loader].add(batch, without_padding(batch, rows, self._num_real))
+        rows = self._outputs[self._stage, loader].rows_of(batch, self._stage)
+        self._reservoirs[loader].add(models_in(module)[0], batch, without_padding(batch, rows, self._num_real))
 
     def _as_evaluated(self, loader: int) -> AbstractContextManager[None]:
         return self._snapshots[loader].in_place() if loader in self._snapshots else nullcontext()
@@ -233,7 +243,9 @@ class OARCallback(StatefulCallback):
         state = None
         if trainer.is_global_zero:
             graphs = self._graphs(trainer, "the VGAE")
-            state = fit_ood(graphs, seed=self._options.seed, num_hops=self._num_hops, device=self._device).state_dict()
+            is_brief = self._options.weighting == "inverse" and Items(graphs, "train").origins
+            fit = partial(fit_ood, epochs=_EPOCHS_BESIDE_A_SAMPLER) if is_brief else fit_ood
+            state = fit(graphs, seed=self._options.seed, num_hops=self._num_hops, device=self._device).state_dict()
         return OODScorer.from_state_dict(gathered(trainer, state)[0])
 
     def _end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -263,9 +275,9 @@ class OARCallback(StatefulCallback):
                 scores += truth_scores(options.on)
             running = RunningScores(self._explainers, Scorer(scores, options), module.device)
             with self._as_evaluated(loader):
-                for batch, index in reservoir.drain():
-                    for model, explainers in ready:
-                        running.add(model, explainers, batch, index, draw=drawing and model is ready[0][0])
+                asked = list(reservoir.drain())
+                for model, explainers in ready:
+                    running.add(model, explainers, asked, draw=drawing and model is ready[0][0])
             for explainer, metrics in running.metrics.items():
                 suffix = f"/{explainer}" if len(self._explainers) > 1 else ""
                 values = {name + suffix: metric.compute() for name, metric in metrics.items()}

@@ -13,6 +13,6 @@ from ._reading import Meeting, Raw, Reader, leading_adapter
 from ._recorded import RecordedPredictions, adapter_as_fields, id_columns, recorded_adapter
 from ._relabelling import Relabelling, warn_if_relabelled
 from ._running import Run
-from ._served import FirstServings, keys_of, origin_of
+from ._served import FirstServings, drawn_among, keys_of, origin_of
 from ._stacked import Stacker
 from ._tables import Layout, read_predictions, with_tables_read

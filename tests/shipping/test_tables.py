@@ -18,6 +18,12 @@ from lightning_gnnstab.cli import main
 from lightning_gnnstab.sheets import _table
 
 
+@pytest.fixture(params=["small", "as if large"])
+def size(request, monkeypatch):
+    if request.param != "small":
+        monkeypatch.setattr(_table, "_MANY_TEXTS", 10)
+
+
 def saved(table, name):
     if name == "frame":
         return table
@@ -31,6 +37,7 @@ def saved(table, name):
 @pytest.mark.parametrize(
     ("task", "name"), crossed(OPTIONS, ["frame", "a.csv", "a.csv.gz", "a.parquet", "a.tsv", "a.CSV.zip"])
 )
+@pytest.mark.usefixtures("size")
 def test_each_task_in_each_form(task, name):
     old, new = month(task, 0), month(task, 1)
     change = gs.compare_release(read(task, new), read(task, saved(old, name), groups="region"))
@@ -53,6 +60,7 @@ def test_each_task_in_each_form(task, name):
 
 
 @pytest.mark.parametrize("task", OPTIONS)
+@pytest.mark.usefixtures("size")
 def test_a_record_goes_back_to_a_table_and_again_to_a_record(task):
     table = month(task, 0)
     record = read(task, table, groups="region")
@@ -79,6 +87,7 @@ def test_decisions_alone(task):
         assert "average_precision" not in change.summary.candidate_quality
 
 
+@pytest.mark.usefixtures("size")
 def test_tables_that_hold_only_their_lists():
     old, new = shared(month("lists", 0), month("lists", 1))
     expected = measure("top_k_overlap", decisions("lists", old), decisions("lists", new))
@@ -94,6 +103,7 @@ def test_tables_that_hold_only_their_lists():
         assert all(verdicts) and verdicts[-1].value == pytest.approx(expected)
 
 
+@pytest.mark.usefixtures("size")
 def test_several_tables_are_members():
     tables = [month("binary", number).rename(columns={"account": "id", "p": "score"}) for number in (1, 2, 3)]
     votes = pd.concat([table.set_index("id")["score"] > 0.5 for table in tables], axis=1).to_numpy()
@@ -105,6 +115,7 @@ def test_several_tables_are_members():
 
 
 @pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.usefixtures("size")
 def test_a_table_against_a_model_that_runs(as_text):
     graph, old, new = node_graph(), NodeNet().eval(), NodeNet().eval()
     numbers = torch.arange(graph.num_nodes) * 7
@@ -122,6 +133,12 @@ def test_a_table_against_a_model_that_runs(as_text):
         gs.compare_release(new, said, graph)
     named = gs.compare_release(new, said, graph, adapter=gs.ModelAdapter(class_names=["z", "m", "a"]))
     assert named.summary["churn"].mean == pytest.approx(flips[graph.test_mask].mean())
+
+
+def test_the_usual_columns_are_matched_by_their_names():
+    table = month("classes", 0).rename(columns=lambda name: {"account": "id"}.get(name, name.replace("p_", "score_")))
+    change = gs.compare_release(table.iloc[:, ::-1], table)
+    assert change.summary["churn"].mean == 0 and change.class_names == CLASSES[::-1]
 
 
 CLEAN = "id,score,label\n007,0.25,0\nNA,0.75,1\n12,0.5,\n"
@@ -164,6 +181,7 @@ def test_a_long_column_with_decimal_commas_or_a_late_fault():
         (CLEAN + "13,high,1\n", r"a.csv: Column 'score' should hold numbers.*1 row \(5\), such as 'high'"),
         (CLEAN + "\n13,,1\n", r"'score' has no number in 1 row \(6\)"),
         (CLEAN + "13,1.5,1\n", r"no probability in 1 row \(5\), such as 1.5.*logits"),
+        (CLEAN + "Total,0.5,1\n", r"has a total and no id in 1 row \(5\)"),
         (CLEAN + ",0.5,1\n", r"has no id in 1 row \(5\)"),
         (CLEAN + "007,0.5,1\n", r"repeats an id in 2 rows \(2, 5\), such as '007'"),
         (CLEAN + "1.23457E+15,0.5,1\n", r"lost digits of an id in 1 row \(5\)"),
@@ -195,6 +213,7 @@ def test_ids_that_have_lost_their_zeros_are_noticed():
         gs.compare_release("b.csv", "a.csv")
 
 
+@pytest.mark.usefixtures("size")
 def test_the_commands_need_no_model(capsys):
     old, new = month("threshold", 0), month("threshold", 1)
     old.to_csv("march.csv", index=False)

@@ -1,12 +1,12 @@
 """From a user's model and batch to explained batches."""
 
 import copy
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import torch
@@ -16,20 +16,23 @@ from ..._checks import check_choice, check_count, warn
 from ..._compat import edge_type_of
 from ..._shortcuts import shortcuts_allowed
 from ...graph import (
+    ROOT,
     Features,
     Graphs,
     Links,
     SamplerLayout,
     anchors_of,
+    asking_store,
     count_graphs,
     device_of_batch,
     explainable,
+    has_roots,
     is_gathered_lazily,
     is_sampled,
     named_as_edges,
     reusing_products,
 )
-from ...identity import cached, kept_copy, recall, remember
+from ...identity import cached, digest_of_batch, kept_copy, recall, remember
 from ...measures import UNLABELLED
 from ...model import (
     Course,
@@ -38,9 +41,11 @@ from ...model import (
     adapter_for,
     cheaper_features,
     device_of,
+    has_lazy_weights,
     has_wide_features,
     interpret,
     isolated,
+    last_check,
     raw_output,
     recorded_steps,
     task_of,
@@ -53,15 +58,66 @@ from ._attempts import attempt
 from ._batch import ExplainedBatch, warn_that_graphs_run_alone
 from ._caller import ModelCaller, Trust
 from ._cropping import NodeCropping
+from ._messages import FusedMessages
+from ._receptive_field import ReceptiveField
 from ._stacking import StackingCheck, outputs_one_by_one, unstackable, warn_that_edges_do_nothing
+from ._stateless import check_stateless, watched
+from ._ties import despite_ties
 
 ExplainedClass = Literal["predicted", "label"]
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**16, 2**22
+_FUSED_EDGES, _KEPT_EDGES = 2**14, 2**18
 
 
-def _observed(model: nn.Module, adapter: ModelAdapter, data: Any) -> tuple[Tensor, list[str], Course]:
+class _Observed(NamedTuple):
+    raw: Tensor
+    steps: list[str]
+    course: Hashable
+
+
+def _observed(model: nn.Module, adapter: ModelAdapter, data: Any) -> _Observed:
     with recorded_steps(model) as steps, Course(data) if shortcuts_allowed() else nullcontext(Course(data)) as course:
-        return raw_output(adapter, model, data), steps, course
+        raw = raw_output(adapter, model, data)
+    return _Observed(raw, steps, course.key())
+
+
+def _fused(run: Callable[[], _Observed]) -> _Observed:
+    with suppress(Exception), FusedMessages():  # any fault of the model shows again on ordinary tensors
+        return run()
+    return run()
+
+
+def _kept(model: nn.Module, key: Hashable, run: Callable[[], _Observed]) -> _Observed:
+    """The last answer of the same weights to the same graph. The model gives it anew in its 8th, 64th, ... call."""
+    key = None if has_lazy_weights(model) else key
+    weights = key and digest_of_batch([*model.parameters(), *model.buffers()])
+    observed, uses = recall(key, weights) or (None, 0)
+    observed = run() if observed is None or uses + 1 == last_check(uses + 1) else observed
+    if len(observed.raw) > 1:  # or else it is that of the graph, and nothing is cropped
+        remember(key, (observed, uses + 1), weights)
+    return observed
+
+
+def _check_seeds(store: Any, index: Tensor) -> None:
+    """The other nodes of a sampled batch lack neighbours, and a row's number is easily taken for a node's id."""
+    if "batch_size" in store and "n_id" in store:
+        seeds = torch.arange(store["batch_size"], device=index.device)
+    elif ROOT in store:
+        seeds = store[ROOT].nonzero().flatten()
+    else:
+        return
+    for asked in index[~torch.isin(index, seeds)][:1].tolist():
+        rows = seeds[store["n_id"][seeds] == asked].tolist() if "n_id" in store else []
+        remedy = (
+            f"Node {asked} of the whole graph is the seed in row {rows[0]}, so pass `index=[{rows[0]}]`."
+            if rows
+            else f"For node {asked} of the whole graph, pass that graph with `index=[{asked}]`, or the batch of a "
+            f"loader with `input_nodes=torch.tensor([{asked}])` and `index=[0]`."
+        )
+        raise ValueError(
+            f"`index` counts the rows of a sampled batch, and row {asked} is none of its {len(seeds):,} seed(s). Only "
+            f"those have their whole neighbourhood. {remedy}"
+        )
 
 
 class ForwardPass:
@@ -81,15 +137,22 @@ class ForwardPass:
         data = self.data
         known = Recognition.of(model, adapter, data) if lazy else Recognition(None, None)
 
-        def taken_apart(batch: Any) -> Graphs:
-            key = known.of_batch("graphs", adapter.edge_keys, adapter.target, batch is data)
-            return cached(key, lambda: Graphs.from_data(kept_copy(batch), adapter.edge_keys, adapter.target)).afresh()
+        def taken_apart(batch: Any, edge_keys: tuple[str, ...] | None, label_key: str | None) -> Graphs:
+            key = known.of_batch("graphs", edge_keys, label_key, batch is data)
+            return cached(key, lambda: Graphs.from_data(kept_copy(batch), edge_keys, label_key)).afresh()
 
         cheaper, run = cheaper_features(data, known), partial(_observed, model, adapter)
-        self.graphs = taken_apart(cheaper)  # it checks the batch, before the model gets it
+        self.graphs = despite_ties(taken_apart, model, adapter, cheaper)  # it checks the batch before the model gets it
         ran, gains = (None, True) if cheaper is data else try_features(cheaper, run)
-        self.graphs = self.graphs if gains else taken_apart(data)
-        self.raw, self._steps, course = ran or run(data)
+        self.graphs = self.graphs if gains else despite_ties(taken_apart, model, adapter, data)
+        # A large graph is cropped, and the crops' outputs on ordinary tensors must be those that are found here.
+        may_be_cropped = lazy and ran is None and count_graphs(data) == 1 and likely_level != "graph"
+        edges, whole = self.graphs.num_edges * may_be_cropped, partial(run, data)
+        whole = partial(_fused, whole) if edges >= _FUSED_EDGES and self.graphs.device.type == "cpu" else whole
+        self._is_cheaper, self._kept_under = edges >= _FUSED_EDGES, known.lasting("answer")
+        self.raw, self._steps, course = ran or (
+            _kept(model, self._kept_under, whole) if edges >= _KEPT_EDGES else whole()
+        )
         known = known.after(course)
         self.answer = interpret(self._with_level(adapter, likely_level), data, self.raw, None)
         self.level, store, types = self.answer.adapter.level, self.answer.store, self.graphs.types
@@ -99,7 +162,10 @@ class ForwardPass:
         if self.answer.outputs.isnan().any():
             warn("The model returned NaN, so these explanations score NaN. Has it diverged?")
         default = _CPU_CHUNK if self.graphs.device.type == "cpu" else _ACCELERATOR_CHUNK
-        self.caller = ModelCaller(model, self.answer.adapter, chunk_size or default, chunk_size is not None, known)
+        # The subgraph around a root is explained whole, if the model answers for each with one row.
+        self._has_crops = self.level != "graph" and not (has_roots(data) and len(self.raw) == len(self.graphs))
+        settled = self.answer.adapter if self._has_crops else replace(self.answer.adapter, level="graph")
+        self.caller = ModelCaller(model, settled, chunk_size or default, chunk_size is not None, known)
         self.caller = replace(self.caller, links=links, output_type=output_type)
         self.caller = replace(self.caller, lazy=lazy, trust=cached(known.lasting("trust"), partial(Trust, lazy)))
         unread = cached(known.of_both("unread"), self._unread)
@@ -112,6 +178,10 @@ class ForwardPass:
     def _with_level(self, adapter: ModelAdapter, likely: str | None) -> ModelAdapter:
         """Settle between graphs and nodes where their numbers are equal. As many links leave the level open."""
         data = self.data
+        if asking_store(data) is not None and not is_sampled(data):  # its rows are links
+            return adapter
+        if adapter.level is None and has_roots(data) and likely != "graph":
+            return replace(adapter, level="node")
         rows = {"graph": [-1 if is_sampled(data) else count_graphs(data)]}
         rows["node"] = [store.num_nodes for store in data.node_stores]
         fitting = [level for level in (likely, *rows) if len(self.raw) in rows.get(level or "", ())]
@@ -147,7 +217,7 @@ class ForwardPass:
     def _guessed_edge_attributes_wrong(self) -> bool:
         """An attribute may be as long as its edges by chance. The model then fails once an edge is gone."""
         graphs = self.graphs.keeping(self.caller.needs(self.graphs))
-        if self.level == "graph" and graphs.num_edges and not all(map(named_as_edges, graphs.edge)):
+        if not self._has_crops and graphs.num_edges and not all(map(named_as_edges, graphs.edge)):
             largest = graphs.select(graphs.edge_ptr.diff().argmax().view(1))
             fewer = EdgeUnits.of(largest, directed=False).of_edge.nonzero().flatten()
             fails = isinstance(attempt(lambda: self.caller.raw(largest.with_edges(fewer)), graphs.device), Exception)
@@ -161,7 +231,11 @@ class ForwardPass:
     @property
     def num_hops(self) -> int | None:
         """The depth of a model of nodes or links."""
-        return None if self.level == "graph" else self._cropping.field.num_hops
+        return self._cropping.field.num_hops if self._has_crops else None
+
+    def shown_field(self, inserting: bool) -> ReceptiveField | None:
+        """After its batches have been explained."""
+        return self._cropping.shown_field(inserting) if self._has_crops else None
 
     def __len__(self) -> int:
         return len(self.graphs if self.index is None else self.index)
@@ -180,12 +254,19 @@ class ForwardPass:
         if index.dtype == torch.bool and index.shape == (size,):
             index = index.nonzero().flatten()
         whole = not index.is_floating_point() and index.dtype != torch.bool and index.dim() <= 1
+        if index.numel() and whole and self.level == "node":
+            _check_seeds(self.answer.store, index.flatten())
         if index.numel() and not (whole and 0 <= int(index.min()) <= int(index.max()) < size):
             raise ValueError(f"`index` must be {ids} from 0 to {size - 1}, or a mask of {size}; got {index}.")
         if index.numel() and int(index.max()) >= len(self.raw):
             raise ValueError(f"`index` names node {int(index.max())}, but the model returns only {len(self.raw)} rows.")
         self.index = index.long().flatten().clone()
         return self
+
+    def at_items(self, rows: Tensor | None) -> Self:
+        """As :meth:`at_rows`, with the rows that ``OutputForm`` has found."""
+        is_of_roots = rows is not None and self._has_crops and has_roots(self.data)
+        return self.at_rows(self.data.root_n_id[rows] if is_of_roots else rows)
 
     def batches(
         self, target: ExplainedClass = "predicted", *, inserting: bool = False, on: On = "edges"
@@ -206,13 +287,16 @@ class ForwardPass:
                     yield from part.one_by_one() if caller.one_by_one else [part]
 
     def _groups(self, inserting: bool, on: On) -> Iterator[tuple[ModelCaller, AnchoredGraphs, Tensor, Tensor]]:
-        """A model is not refused for what it does on cheaper features."""
-        groups = self._graphs() if self.index is None else self._crops(self.index, inserting, on)
+        """A model is not refused for what it does on cheaper features, nor for a fused or kept pass."""
+        groups = (
+            self._crops(self.index, inserting, on) if self._has_crops and self.index is not None else self._graphs()
+        )
         try:
             return chain(list(islice(groups, 1)), groups)
         except ValueError:
-            if not (self.caller.lazy and any(map(is_gathered_lazily, self.graphs.node.values()))):
+            if not (self._is_cheaper or (self.caller.lazy and any(map(is_gathered_lazily, self.graphs.node.values())))):
                 raise
+        remember(self._kept_under, None)
         vars(self).pop("_cropping", None)
         self._run(*self._given, lazy=False)
         return self._groups(inserting, on)
@@ -256,7 +340,10 @@ class ForwardPass:
                 raise unstackable(needed, rebuilt if isinstance(rebuilt, Exception) else None)
             outputs = alone
             warn_that_graphs_run_alone()
-        yield caller, graphs, torch.arange(len(graphs), device=graphs.device), outputs
+        if self.index is not None:
+            graphs, outputs = graphs.select(self.index), outputs[self.index]
+        if self.index is None or len(graphs):
+            yield caller, graphs, torch.arange(len(graphs), device=graphs.device), outputs
 
     def _crops(
         self, index: Tensor, inserting: bool, on: On
@@ -287,7 +374,13 @@ def forward_pass(
     if chunk_size is not None:
         check_count("chunk_size", chunk_size)
     device = device_of_batch(data)
-    with isolated(model, seed=seed, device=device) as eager, reusing_products(WeakKeyDictionary()):
+    with (
+        watched(unwrap(model)) as before,
+        isolated(model, seed=seed, device=device) as eager,
+        reusing_products(WeakKeyDictionary()),
+    ):
         if device_of(eager, device) != device:
             raise ValueError(f"The model is on {device_of(eager)} and the batch on {device}. Move one of them.")
-        yield ForwardPass(eager, data, adapter, likely_level, chunk_size)
+        forward = ForwardPass(eager, data, adapter, likely_level, chunk_size)
+        check_stateless(eager, adapter, data, before)
+        yield forward
