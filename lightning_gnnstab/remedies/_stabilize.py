@@ -238,8 +238,9 @@ class _HeldOut:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The reference was recorded without `id_key`")
             for stage, old in self.served.items():
-                options = {"stage": stage, "adapter": adapter, "device": self.device} | self.budget
-                found.append(compare_release(held_back(model, old, self.loaders[stage], **options), old))
+                data = self.loaders[stage]
+                served = held_back(model, old, data, stage=stage, adapter=adapter, device=self.device, **self.budget)
+                found.append(compare_release(served, old))
         return found
 
 
