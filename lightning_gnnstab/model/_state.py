@@ -46,7 +46,7 @@ def _is_weight(name: str, value: Any) -> bool:
 def _is_plain_object(value: Any) -> bool:
     """Of the user's own class, or with tensors, as TGN's ``LastNeighborLoader``."""
     is_other = isinstance(value, (*CONSTANTS, Tensor, nn.Module, BaseData, Dataset, DataLoader)) or is_opaque(value)
-    if is_other or not hasattr(value, "__dict__"):
+    if is_other or not hasattr(value, "__dict__") or hasattr(value, "__wrapped__"):  # that one stands in for a method
         return False
     is_own = isinstance(value, SimpleNamespace) or bool(users_classes(value))
     return is_own or any(isinstance(part, Tensor) for part in vars(value).values())
