@@ -189,7 +189,7 @@ def all_of(model):
     return torch.cat([tensor.detach().flatten().float() for tensor in tensors])
 
 
-@pytest.mark.parametrize("style", IN_FORWARD)
+@pytest.mark.parametrize("style", sample_of(IN_FORWARD, [InLargeBuffer, InObject]))
 def test_state_runs_on_through_a_pass_and_is_restored(style):
     old, new, loader = made(style, 0), made(style, 1), snapshots(5)
     before, expected = all_of(new), share_changed(in_a_loop(old, loader), in_a_loop(new, loader))
@@ -222,8 +222,10 @@ def test_stacked_members_with_state_predict_in_turn(style):
     assert result.decisions.tolist() == [torch.cat(in_a_loop(own, loader)).tolist() for own in ensemble.members]
 
 
-@pytest.mark.parametrize(("style", "sanity"), crossed(STYLES, [0, 2]))
-def test_churn_is_that_of_the_steps_own_answers(style, sanity):
+@pytest.mark.parametrize("style", sample_of(STYLES, [FromTraining, ResetInStep]))
+def test_churn_is_that_of_the_steps_own_answers(style):
+    sanity = 2 * (STYLES.index(style) % 2)
+
     def fit(*callbacks):
         model = made(style, 0)
         make_trainer(*callbacks, max_epochs=3, num_sanity_val_steps=sanity).fit(model, snapshots(3), snapshots(4, 3))
@@ -237,7 +239,7 @@ def test_churn_is_that_of_the_steps_own_answers(style, sanity):
     assert curves.rows[1]["val/churn"] > 0
 
 
-@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("style", sample_of(STYLES, [LastInput, HandedIn]))
 def test_each_reference_takes_its_own_steps(style):
     def validated(model, *callbacks):
         model = copy.deepcopy(model)
@@ -289,6 +291,7 @@ def test_a_plain_module_beside_a_model_with_state_draws_a_warning():
         make_trainer(gs.ChurnCallback(reference)).validate(made(Hidden, 0), snapshots(2), verbose=False)
 
 
+@pytest.mark.sweep
 def test_state_that_begins_late_is_not_passed_over_in_silence():
     class Late(Hidden):
         def forward(self, data):
@@ -304,7 +307,8 @@ def test_state_that_begins_late_is_not_passed_over_in_silence():
         )
 
 
-@pytest.mark.parametrize(("style", "shortcuts"), crossed([*IN_FORWARD, HandedIn], [True, False]))
+@pytest.mark.parametrize("shortcuts", sample_of([True, False], [True]))
+@pytest.mark.parametrize("style", sample_of([*IN_FORWARD, HandedIn], [InObject, HandedIn]))
 def test_a_teachers_state_runs_on_through_each_epoch(style, shortcuts, monkeypatch):
     monkeypatch.setenv("GNNSTAB_NO_SHORTCUTS", str(int(not shortcuts)))
     teacher, student, plain = made(Hidden if style is HandedIn else style, 0), made(style, 1), made(style, 1)

@@ -10,7 +10,7 @@ import pytest
 import torch
 from support.graphs import node_graph
 from support.models import NodeNet, make_trainer
-from support.sweeps import crossed
+from support.sweeps import crossed, swept
 from support.tables import CLASSES, OPTIONS, TOP_K, decisions, measure, month, read, shared
 from torch_geometric.loader import DataLoader
 
@@ -19,7 +19,7 @@ from lightning_gnnstab.cli import main
 from lightning_gnnstab.sheets import _table
 
 
-@pytest.fixture(params=["small", "as if large"])
+@pytest.fixture(params=["small", swept("as if large")])
 def size(request, monkeypatch):
     if request.param != "small":
         monkeypatch.setattr(_table, "_MANY_TEXTS", 10)
