@@ -67,7 +67,8 @@ class ReFine(TrainedExplainer):
         masked = MaskedModel(batch, "ReFine")
         # Each graph gets weights of its own, and Adam treats each weight alone.
         layers = [layer.detach().requires_grad_() for layer in self._layers(batch)]
-        optimizer = torch.optim.Adam(layers, self.tuning_lr)
+        # The centring leaves some gradients at zero but for rounding, which the default `eps` would turn into steps.
+        optimizer = torch.optim.Adam(layers, self.tuning_lr, eps=1e-6)
         for step in range(self.steps):
             optimizer.zero_grad()
             self._loss(masked, layers, seed, step).sum().backward(inputs=layers)
