@@ -51,8 +51,9 @@ def forward(models, graph):
 
 
 def show(name, plain, ours, repeats, per=1):
-    peaks = [time_and_peak(work, 1)[1] for work in (plain, ours)]
-    baseline, total = medians(plain, ours, repeats=repeats)
+    times, peaks = zip(*(time_and_peak(work, 1) for work in (plain, ours)), strict=True)
+    # A single run is timed as its memory is measured, which halves the wait on the largest graphs.
+    baseline, total = times if repeats == 1 else medians(plain, ours, repeats=repeats)
     own = total / per
     print(
         f"| {name} | {baseline:.2f} | {own:.2f} | {own / baseline:.2f}× | {peaks[0]:.0f} | {peaks[1]:.0f} |", flush=True
