@@ -111,8 +111,29 @@ class ReportOptions:
     out: str | None = None
 
 
+@dataclass(kw_only=True)
+class TableOptions:
+    """How the commands that take tables read them.
+
+    Args:
+        scores: Of tables: the column with the scores, or one for each class, label or target. By default score.
+        answers: Of tables without scores: the column with the decisions. By default answer.
+        labels: Of tables: the column with the true answers. One side's are enough.
+        time: Of tables: the column that tells the rows of one id apart.
+        logits: The tables' scores are logits, and no probabilities.
+        decimal: The mark before the decimals in CSV files, where they leave it open.
+    """
+
+    scores: str | list[str] | None = None
+    answers: str | list[str] | None = None
+    labels: str | list[str] | None = None
+    time: str | None = None
+    logits: bool = False
+    decimal: Literal[".", ","] | None = None
+
+
 @dataclass
-class HistoryOptions:
+class HistoryOptions(TableOptions):
     """Show churn and quality over a folder of releases, and the items that keep flipping.
 
     Args:
@@ -123,12 +144,7 @@ class HistoryOptions:
         changed: A CSV or Parquet file for the items that changed, with their numbers of changes.
         id_key: Of tables: the column with the ids, or two columns for links. By default id.
         adapter: Of tables: arguments of ModelAdapter, as {threshold: 0.2}; by default those of the first record.
-        scores: Of tables: the column with the scores, or one for each class, label or target. By default score.
-        answers: Of tables without scores: the column with the decisions. By default answer.
         labels: Of tables: the column with the true answers. A release without any has no quality.
-        time: Of tables: the column that tells the rows of one id apart.
-        logits: The tables' scores are logits, and no probabilities.
-        decimal: The mark before the decimals in CSV files, where they leave it open.
     """
 
     dir: str
@@ -137,12 +153,6 @@ class HistoryOptions:
     changed: str | None = None
     id_key: str | list[str] | None = None
     adapter: dict[str, Any] = field(default_factory=dict)
-    scores: str | list[str] | None = None
-    answers: str | list[str] | None = None
-    labels: str | list[str] | None = None
-    time: str | None = None
-    logits: bool = False
-    decimal: Literal[".", ","] | None = None
 
 
 @dataclass

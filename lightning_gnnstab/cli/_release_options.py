@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from jsonargparse.typing import PositiveInt
 
-from ._options import ClassSpec
+from ._options import ClassSpec, TableOptions
 
 
 @dataclass
@@ -42,7 +42,7 @@ class RecordOptions:
 
 
 @dataclass
-class GateOptions:
+class GateOptions(TableOptions):
     """Compare a candidate with a recorded release. The exit status is 1 if it breaks a limit or is unsound.
 
     Args:
@@ -83,12 +83,6 @@ class GateOptions:
         reference_model: The release's weights, of the class --model, or its answers on today's data. For the causes.
         weights_limits: Any of the limits on what the weights change alone, as {max_churn: 0.02}.
         all_items: Judge the unlabelled items too, wherever a limit needs no labels.
-        scores: Of tables: the column with the scores, or one for each class, label or target. By default score.
-        answers: Of tables without scores: the column with the decisions. By default answer.
-        labels: Of tables: the column with the true answers. One side's are enough.
-        time: Of tables: the column that tells the rows of one id apart.
-        logits: The tables' scores are logits, and no probabilities.
-        decimal: The mark before the decimals in CSV files, where they leave it open.
     """
 
     dir: str
@@ -128,16 +122,10 @@ class GateOptions:
     reference_model: str | list[str] = field(default_factory=list)
     weights_limits: dict[str, float] = field(default_factory=dict)
     all_items: bool = False
-    scores: str | list[str] | None = None
-    answers: str | list[str] | None = None
-    labels: str | list[str] | None = None
-    time: str | None = None
-    logits: bool = False
-    decimal: Literal[".", ","] | None = None
 
 
 @dataclass
-class HoldBackOptions:
+class HoldBackOptions(TableOptions):
     """Serve a release's answers in place of a candidate's weakest changes, so that they keep one budget.
 
     Args:
@@ -161,12 +149,6 @@ class HoldBackOptions:
         overwrite: Replace what --out holds.
         device: Where the models are measured, such as cuda; by default on the CPU.
         draws: Of a loader that samples, how many passes to average; by default as many as were recorded.
-        scores: Of tables: the column with the scores, or one for each class, label or target. By default score.
-        answers: Of tables without scores: the column with the decisions. By default answer.
-        labels: Of tables: the column with the true answers. One side's are enough.
-        time: Of tables: the column that tells the rows of one id apart.
-        logits: The tables' scores are logits, and no probabilities.
-        decimal: The mark before the decimals in CSV files, where they leave it open.
     """
 
     dir: str
@@ -189,9 +171,3 @@ class HoldBackOptions:
     overwrite: bool = False
     device: str | None = None
     draws: PositiveInt | None = None
-    scores: str | list[str] | None = None
-    answers: str | list[str] | None = None
-    labels: str | list[str] | None = None
-    time: str | None = None
-    logits: bool = False
-    decimal: Literal[".", ","] | None = None

@@ -4,6 +4,7 @@ from ._columns import (
     Column,
     IdIndex,
     as_array,
+    as_written,
     concatenated,
     in_one_kind,
     numbered,

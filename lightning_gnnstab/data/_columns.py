@@ -137,13 +137,17 @@ def repeated_rows(ids: Sequence[Column]) -> np.ndarray:
     return np.zeros(len(ids[0]), bool) if is_unique else _as_index(ids).duplicated(keep=False)
 
 
+def as_written(column: Column) -> list[str]:
+    return list(map(str, column.tolist() if isinstance(column, Tensor) else column))
+
+
 def in_one_kind(first: Sequence[Column], second: Sequence[Column]) -> tuple[list[Column], list[Column]]:
     """A file's ids have no type, so where the other side's are no strings, both are taken as they are written."""
     pairs = []
     for pair in zip(first, second, strict=False):
         kinds = {_kind_of(column) for column in pair if len(column)}
         if len(kinds) > 1 and "strings" in kinds:
-            pair = tuple(list(map(str, own.tolist() if isinstance(own, Tensor) else own)) for own in pair)  # type: ignore[assignment]
+            pair = as_written(pair[0]), as_written(pair[1])
             _check_no_zeros_lost(*pair)
         pairs.append(pair)
     is_paired = len(first) == len(second)

@@ -131,6 +131,15 @@ def _positional_names(function: Callable[..., Any]) -> list[str]:
     return inspect.getfullargspec(function).args[1:]
 
 
+@contextmanager
+def intercepted(modules: list[nn.Module], function: Callable[..., Any]) -> Iterator[None]:
+    """Each one's ``forward`` goes to ``function``, with the module and its own ``forward`` first."""
+    with ExitStack() as stack:
+        for module in dict.fromkeys(modules):
+            stack.enter_context(method_replaced(module, "forward", partial(function, module)))
+        yield
+
+
 def by_name(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The same for a call by position and by keyword."""
     while hasattr(method, "__wrapped__"):
@@ -160,13 +169,6 @@ class StepCalls:
         self.had_other_inputs = False
         """Whether the model itself was called, but only with other arguments than in the replay."""
 
-    @contextmanager
-    def _intercepted(self, modules: list[nn.Module], function: Callable[..., Any]) -> Iterator[None]:
-        with ExitStack() as stack:
-            for module in modules:
-                stack.enter_context(method_replaced(module, "forward", partial(function, module)))
-            yield
-
     @property
     def has_whole_pass(self) -> bool:
         """Whether the model itself was called, and left its arguments as they were."""
@@ -194,13 +196,11 @@ class StepCalls:
             yield
 
     def recording(self) -> Any:
-        return self._intercepted(list(self._calls), self._record)
+        return intercepted(list(self._calls), self._record)
 
     def replaying(self, loss: Tensor) -> Any:
         """Each recorded output is handed out once, so that two calls of a layer with dropout stay two."""
-        return self._intercepted(
-            [module for module, calls in self._calls.items() if calls], partial(self._replay, loss)
-        )
+        return intercepted([module for module, calls in self._calls.items() if calls], partial(self._replay, loss))
 
     def _record(self, module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self._keeps_start and self._start is None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from .._compat import compiled_original
 from .._shortcuts import SpotChecks, shortcuts_allowed
 from ._isolation import device_of
 from ._memories import Answer, answers_differ
-from ._step_calls import Watched, by_name, method_replaced
+from ._step_calls import Watched, by_name, intercepted, method_replaced
 
 
 class StepPass:
@@ -33,17 +32,11 @@ class StepPass:
         self._waiting.close()
         self._calls = []
 
-    def _intercepted(self, modules: list[nn.Module], function: Callable[..., Any]) -> ExitStack:
-        stack = ExitStack()
-        for module in dict.fromkeys(modules):
-            stack.enter_context(method_replaced(module, "forward", partial(function, module)))
-        return stack
-
     def _step(self, step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self._waiting.close()
         parts = [part for part in self._model.children() if not isinstance(part, torch.jit.ScriptModule)]
         is_compiled = any(compiled_original(layer) is not None for layer in self._model.modules())
-        with self._intercepted([] if is_compiled else [self._model, *parts], self._record):
+        with intercepted([] if is_compiled else [self._model, *parts], self._record):
             return step(*args, **kwargs)
 
     def _record(self, module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -77,7 +70,7 @@ class StepPass:
         if all(output is None for _, _, output in calls):
             return answer(model)
         plain = answer(model) if self._checks.is_due() else None
-        with self._intercepted([module for module, _, _ in calls], replay):
+        with intercepted([module for module, _, _ in calls], replay):
             found = answer(model)
         if plain is not None:
             self._is_trusted = bool(used) and not answers_differ(found, plain)

@@ -156,14 +156,12 @@ class Matching:
             ):
                 finder.name_by_numbers()
         self.places = [[finder.find_recorded(self._lead) for finder in side] for side in self._finders]
-        if self._lead.names_are_guessed and not all(
-            finder.adapter.class_names for side in self._finders for finder in side
-        ):
+        if self._lead.names_are_guessed and not all(finder.adapter.class_names for finder in every):
             raise ValueError(
                 f"The classes of `{lead.name}` are words, {listed(self._lead.class_names or ())}, and another side's "
                 "are numbers. Name those in their order, as `class_names` in its adapter."
             )
-        for finder in (finder for side in self._finders for finder in side):
+        for finder in every:
             finder.forget()
         self._lead_at = next((s, side.index(lead)) for s, side in enumerate(sides) if lead in side)
 

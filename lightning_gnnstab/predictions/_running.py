@@ -94,14 +94,11 @@ class Run:
 
     def model_with_state(self) -> nn.Module | None:
         """Of those that ran with their own weights, one whose next answer rests on this batch."""
-        for source, adapter in (each for each in self._ran if each[0].weights is None):
-            data = (
-                _moved(self.given, device_of(source.model, self._device))
-                if self._memories.changes(source.model)
-                else None
-            )
-            if data is not None and self._memories.matters(_key(source, adapter), source.model, adapter, data):
-                return source.model
+        for source, adapter in self._ran:
+            if source.weights is None and self._memories.changes(source.model):
+                data = _moved(self.given, device_of(source.model, self._device))
+                if self._memories.matters(_key(source, adapter), source.model, adapter, data):
+                    return source.model
         return None
 
     def _output(self, source: Source, adapter: ModelAdapter, watcher: Watcher | None, index: int) -> Tensor:

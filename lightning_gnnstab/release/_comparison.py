@@ -20,7 +20,7 @@ from ..tasks import Answers, Decision, task_for
 from ._change import Change, ChangeSummary
 from ._holding import Holding
 from ._hotspots import hotspots, numbered_groups
-from ._limits import Limit, Verdict, keeps
+from ._limits import Limit, Verdict, budget_name, keeps
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -235,6 +235,11 @@ class ReleaseComparison(Tabular):
         return found if self._against_itself is None else found | {"sampling": self._against_itself}
 
     @property
+    def _shown_causes(self) -> dict[str, "ReleaseComparison"]:
+        """Empty where the weights are all that is known, since they are the whole change then."""
+        return self.by_cause if self.released is not None or self.two_draws is not None else {}
+
+    @property
     def causes(self) -> dict[str, Estimate]:
         """``main_measure`` with one thing changed alone. They do not add up.
 
@@ -316,9 +321,7 @@ class ReleaseComparison(Tabular):
         holding, own, is_floor = self._holding(measure), self.summary[measure].mean, measure in HIGHER_IS_STEADIER
         for share in shares:
             check_share("shares", share, allow_zero=True)
-            budget = (
-                Limit(f"min_{measure}", 1 - share * (1 - own)) if is_floor else Limit(f"max_{measure}", share * own)
-            )
+            budget = Limit(budget_name(measure), 1 - share * (1 - own) if is_floor else share * own)
             held = holding.held(budget)[0]
             summary = self._between(candidate=holding.values(held)).summary
             rows[share] = {measure: summary[measure].mean, "held": holding.items[:, held].numel()}
@@ -347,7 +350,7 @@ class ReleaseComparison(Tabular):
             values = side.values[model, items]
             columns[f"{name}_score"] = values[:, -1] if values.size(1) <= 2 else values.amax(1)
         columns["changed"] = self._is_changed[items]
-        for cause, own in self.by_cause.items() if self.released is not None or self.two_draws is not None else ():
+        for cause, own in self._shown_causes.items():
             has = (
                 ~self.two_draws[1].isnan().all(1) if cause == "sampling" and self.two_draws is not None else slice(None)
             )
@@ -403,6 +406,6 @@ class ReleaseComparison(Tabular):
 
     def _overview(self) -> "pd.DataFrame":
         table = self.summary.to_frame()
-        for cause, own in self.by_cause.items() if self.released is not None or self.two_draws is not None else ():
+        for cause, own in self._shown_causes.items():
             table[f"{cause} alone"] = {name: estimate.mean for name, estimate in own.summary.items()}
         return table

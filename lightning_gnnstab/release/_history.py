@@ -245,7 +245,7 @@ def release_history(
             change = compare_release(records[new], records[old])
         except ValueError as error:
             raise ValueError(f"With {old!r} as the reference and {new!r} as the candidate: {error}") from error
-        every = change if change.unlabelled_too is None else change.on_all_items
+        every = change.on_all_items
         counts = {"new": change.num_new, "vanished": change.num_vanished, "changed": int(every._is_changed.sum())}
         measured[new] = counts, change._change.estimates() | ({} if every is change else every._change.estimates())
         if not task_for(change.decision).is_continuous or change.decision.tolerance is not None:

@@ -69,7 +69,7 @@ class Holding:
             raise ValueError(f"A budget on `{measure}` does not fit this task, whose measures are {allowed}.")
         then, now = old.decided[0], new.decided[0]
         if task.has_queries:
-            query = new.columns * 0 if new.queries is None else new.queries.unique(return_inverse=True)[1]
+            query = new.query_numbers
             both = sum(_standardised(side.values[0, :, 0], query) for side in (old, new))
             assert isinstance(both, Tensor)
             entering = _in_order_of_query((now > then).nonzero().flatten(), -both, query)
@@ -131,7 +131,7 @@ class Holding:
         wanted[items[0]], wanted[items[1]] = 0, 1
         listed = self.task.answers(served[None], None, self.new.labels, self.new.queries).decided[0]
         if not torch.equal(listed, wanted):  # equal scores at the end of a list
-            queries = self.new.columns * 0 if self.new.queries is None else self.new.queries
+            queries = self.new.query_numbers
             tied = torch.isin(queries, queries[listed != wanted]) & (wanted == 1)
             own = served[tied].nan_to_num(neginf=-1e30)
             served[tied] = own + own.abs().clamp(min=1e-30) * 4 * torch.finfo(torch.float32).eps

@@ -37,10 +37,10 @@ def hotspots(groupings: Mapping[str, tuple[Tensor, list[Any]]], moves: Tensor, u
     import pandas as pd
 
     moves, found = moves.double(), []
-    total, count, unit = float(moves.sum()), len(moves), units
+    total, count = float(moves.sum()), len(moves)
     centred = moves - total / max(count, 1)
     # Of one item, as the items of a unit vary together.
-    variance = max(float(centred.square().sum()), float(unit.bincount(centred).square().sum())) / max(count, 1)
+    variance = max(float(centred.square().sum()), float(units.bincount(centred).square().sum())) / max(count, 1)
     for name, (group, keys) in groupings.items() if total > 0 and variance > 0 else ():
         sizes, sums = group.bincount(minlength=len(keys)), group.bincount(moves, minlength=len(keys))
         for number in ((sizes >= MIN_GROUP_SIZE) & (sizes < count)).nonzero().flatten().tolist():

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 from .._checks import check_choice, check_count, check_share, warn_ignored
+from ..measures import HIGHER_IS_STEADIER
 
 MIN_GROUP_SIZE = 30
 _ROUNDING = 1e-6  # of a limit: what float32 makes of a value that is exactly at it
@@ -114,6 +115,11 @@ def beside_noise(verdict: Verdict, limit: Limit, floor: float, same_batches: boo
     elif not limit.judge(floor).passed:
         note += ". Evaluate with all neighbours, average more `draws`, or compare with the live reference"
     return replace(verdict, reason="; ".join(filter(None, (verdict.reason, note))))
+
+
+def budget_name(measure: str) -> str:
+    """The argument that limits this measure of change."""
+    return f"{'min' if measure in HIGHER_IS_STEADIER else 'max'}_{measure}"
 
 
 def limits_in(given: Mapping[str, Any]) -> list[Limit]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data import Column, concatenated, numbered, take
+from ..data import Column, as_written, concatenated, numbered, take
 from ..predictions import Finder, RecordedPredictions, Source
 
 
@@ -41,13 +41,9 @@ def as_links(recorded: RecordedPredictions) -> tuple[RecordedPredictions, Tensor
     return links, rows
 
 
-def _as_texts(column: Column) -> Column:
-    return list(map(str, column.tolist() if isinstance(column, Tensor) else column))
-
-
 def _joined(first: Column, second: Column) -> Column:
     is_alike = isinstance(first, Tensor) == isinstance(second, Tensor)
-    return concatenated([first, second] if is_alike else [_as_texts(first), _as_texts(second)])
+    return concatenated([first, second] if is_alike else [as_written(first), as_written(second)])
 
 
 def with_unlisted(lists: Source, other: Source) -> RecordedPredictions:

@@ -11,16 +11,12 @@ from .._checks import warn
 from .._frames import Tabular, frame_of_rows
 from ..measures import HIGHER_IS_STEADIER
 from ..numerics import Estimate
-from ..release import keeps
+from ..release import budget_name, keeps
 
 if TYPE_CHECKING:
     import pandas as pd
 
 RemedyKind = Literal["plain", "average", "blend", "student", "held"]
-
-
-def budget_name(measure: str) -> str:
-    return f"{'min' if measure in HIGHER_IS_STEADIER else 'max'}_{measure}"
 
 
 @dataclass(frozen=True)

@@ -22,12 +22,12 @@ from ..measures import MAX_MEMBERS
 from ..model import ModelAdapter
 from ..numerics import Estimate
 from ..predictions import AnyModel, Device, Predictor, RecordedPredictions, copy_of, leading_adapter
-from ..release import ReleaseComparison, compare_release, one_budget, record_predictions
+from ..release import ReleaseComparison, budget_name, compare_release, one_budget, record_predictions
 from ..release import hold_back as held_back
 from ..stability import average
 from ..training import Recipe
 from ._plan import Candidate, Plan, Release
-from ._stabilization import Remedy, Stabilization, budget_name
+from ._stabilization import Remedy, Stabilization
 
 _SHARES, _WEIGHTS = (0.5, 0.7), (4.0, 16.0)
 _QUALITY_DROP, _ERROR_RISE = 0.01, 0.03

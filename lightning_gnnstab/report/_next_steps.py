@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..measures import HIGHER_IS_STEADIER
-from ..release import Limit
+from ..release import Limit, budget_name
 from ..study import Verdict
 from ._change import CHANGE_MEASURES, ChangeWords, amount, effect
 from ._words import counted, percent
@@ -32,10 +31,6 @@ class Step:
     """The table of ``held_back``, the limit, and the release's quality."""
 
 
-def _keyword(measure: str) -> str:
-    return f"{'min' if measure in HIGHER_IS_STEADIER else 'max'}_{measure}"
-
-
 def next_steps(said: ChangeWords, verdicts: Sequence[Verdict]) -> list[Step]:
     """The most pressing first. Nothing is advised on a change that cannot be trusted."""
     failed = {verdict.what: verdict for verdict in verdicts if not verdict.passed}
@@ -50,7 +45,7 @@ def next_steps(said: ChangeWords, verdicts: Sequence[Verdict]) -> list[Step]:
     if is_of_change and said.has_changed:
         steps += [*_of_causes(said, failed), *_holding(said, failed), *_of_training(said)]
     if not verdicts:
-        code = f"verdicts = gs.check_release(change, {_keyword(said.change.main_measure)}=...)"
+        code = f"verdicts = gs.check_release(change, {budget_name(said.change.main_measure)}=...)"
         steps.append(Step("Set a limit", "Give the `verdicts` to `write_report`, or run `gnnstab gate`.", code))
     return steps or [Step("Read the failed checks", "No answer changed, so their notes hold the reason.")]
 
@@ -104,7 +99,7 @@ def _of_causes(said: ChangeWords, failed: dict[str, Verdict]) -> Iterator[Step]:
             f"Even with the released weights, today's data {effect(key, causes['data'])}. If the data is as it should "
             "be, limit what the weights change alone."
         )
-        code = f"gs.check_release(change, weights_limits={{{_keyword(key)!r}: ...}})"
+        code = f"gs.check_release(change, weights_limits={{{budget_name(key)!r}: ...}})"
         yield Step("Check what is new in the data", text, code)
 
 
@@ -119,7 +114,7 @@ def _holding(said: ChangeWords, failed: dict[str, Verdict]) -> Iterator[Step]:
         return
     if not (own := amount(key, change.summary[key].mean)) > 0:
         return
-    words = {measure: Limit(_keyword(measure), 0).words for measure in (key, "churn", "positive_overlap")}
+    words = {measure: Limit(budget_name(measure), 0).words for measure in (key, "churn", "positive_overlap")}
     broken = {measure: failed[what].limit for measure, what in words.items() if what in failed}
     limit = broken.get(key)
     share = 0.5 if limit is None else min(max(amount(key, limit) / own, 0), 1)
@@ -133,7 +128,7 @@ def _holding(said: ChangeWords, failed: dict[str, Verdict]) -> Iterator[Step]:
     if change.on_all_items is not change:
         text += ". Its budget counts the unlabelled items too, so gate the result with `all_items`"
     name, bound = next(iter(broken.items()), (key, float(f"{row[key]:.3g}")))
-    code = f"served = gs.hold_back(candidate, release, {_keyword(name)}={bound:g})"
+    code = f"served = gs.hold_back(candidate, release, {budget_name(name)}={bound:g})"
     released = None if quality is None else change.summary.reference_quality[quality]
     yield Step(_HOLD, f"{_HOLDING} {text}.", code, (table, limit, released))
 

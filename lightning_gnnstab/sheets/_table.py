@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from .._files import expanded
-from ..data import Column, Texts, read_column, take
+from ..data import Column, Texts, as_written, read_column, take
 from ._labels import DecimalMark, is_missing, numbers_in
 from ._sheet import HEADER_WITHIN, Sheet, find_header, folded, listed_rows
 
@@ -265,7 +265,7 @@ class Table:
         codes, names = pd.factorize(cells)
         distinct = self._as_given(pd.Series(names), column) if len(names) else []
         if (codes < 0).any():
-            distinct = [*map(str, distinct.tolist() if isinstance(distinct, torch.Tensor) else distinct), "unknown"]
+            distinct = [*as_written(distinct), "unknown"]
         if len(codes) > _MANY_TEXTS and isinstance(distinct[0], str):
             return Texts.of_codes(codes % len(distinct), distinct)  # type: ignore[arg-type]
         return take(distinct, torch.from_numpy(codes % len(distinct)))

@@ -32,7 +32,7 @@ def _leads(task: Task, answers: Answers) -> Tensor:
     """``[members, items, rivals]``: by how much the answer is ahead of each other one, or of the boundary."""
     values = answers.values.double()
     if task.has_queries:
-        query = answers.columns * 0 if answers.queries is None else answers.queries.unique(return_inverse=True)[1]
+        query = answers.query_numbers
         size, k = int(query.max()) + 1, task.decision.top_k or 0
         places = torch.stack([_places(own[:, 0], query, size) for own in values])
         return ((places + 1).log() - math.log(k + 0.5)).unsqueeze(2)  # ranks, since scales differ between seeds

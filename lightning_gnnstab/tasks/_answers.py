@@ -55,3 +55,8 @@ class Answers:
     def columns(self) -> Tensor:
         """``labels``, or 0 for every item."""
         return torch.zeros_like(self.decided[0], dtype=torch.long) if self.labels is None else self.labels
+
+    @property
+    def query_numbers(self) -> Tensor:
+        """``queries`` numbered from 0 up, or 0 for every item."""
+        return torch.zeros_like(self.columns) if self.queries is None else self.queries.unique(return_inverse=True)[1]

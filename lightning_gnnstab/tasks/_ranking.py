@@ -70,7 +70,7 @@ class Ranking(Regression):
         scores, relevant = answers.values[model, :, 0], answers.target > 0
         if not relevant.any():
             return math.nan
-        query = _or_one_query(answers.queries, scores).unique(return_inverse=True)[1]
+        query = answers.query_numbers
         order = scores.argsort(descending=True, stable=True)  # of equal scores, the earlier item comes first
         order = order[query[order].argsort(stable=True)]
         size, hits = int(query.max()) + 1, relevant[order]
